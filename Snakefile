@@ -1,0 +1,28 @@
+"""shardwise: snakemake --profile slurm --configfile CONFIG   (or --cores N)"""
+
+from shardwise import bundle
+from shardwise.drivers.snakemake import Run
+
+# Checks the config, data and model before any job. Without a config, it runs the example.
+analysis = Run(workflow, config, example=bundle.root() / "config/example.yaml")
+plan, path = analysis.plan, analysis.path
+
+
+include: "workflow/rules/shard.smk"
+include: "workflow/rules/fit.smk"
+include: "workflow/rules/sample.smk"
+include: "workflow/rules/combine.smk"
+include: "workflow/rules/refine.smk"
+include: "workflow/rules/results.smk"
+
+
+onstart:
+    analysis.watcher.start()
+
+
+onsuccess:
+    analysis.succeeded()
+
+
+onerror:
+    analysis.failed()

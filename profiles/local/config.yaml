@@ -1,0 +1,3 @@
+# Every job on this machine.
+cores: all
+retries: 1

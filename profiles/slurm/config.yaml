@@ -1,0 +1,9 @@
+# Set the account and partition in the analysis's config, under `cluster`.
+executor: slurm
+jobs: 200
+local-cores: 1
+retries: 2  # with twice the memory and time at each attempt
+latency-wait: 60
+slurm-status-command: squeue  # works with or without Slurm's accounting database
+slurm-init-seconds-before-status-checks: 5
+seconds-between-status-checks: 5

@@ -1,0 +1,23 @@
+"""Exact Bayesian posteriors from independent cluster jobs.
+
+The names in `__all__` are the public API. Every submodule is internal.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from shardwise.bundle import snakefile
+from shardwise.errors import InputError, ShardwiseError
+
+if TYPE_CHECKING:
+    from shardwise.api import Result, combine, fit, load, run
+
+__all__ = ["InputError", "Result", "ShardwiseError", "combine", "fit", "load", "run", "snakefile"]
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, so that a job can set its thread count before NumPy is imported.
+    if name in __all__:
+        from shardwise import api
+
+        return getattr(api, name)
+    raise AttributeError(f"module 'shardwise' has no attribute '{name}'")

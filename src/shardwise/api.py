@@ -1,0 +1,186 @@
+"""The Python API: the workflow's own stages, run in this process or on Dask workers."""
+
+import os
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from shardwise import runtime, storage
+from shardwise.config import IN_MEMORY, load_config, parse_config
+from shardwise.drivers.direct import drive, run_here
+from shardwise.errors import InputError, suggest
+from shardwise.plan import Functions, work_folder
+from shardwise.settings import Config
+from shardwise.stages import prepare
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """A finished run."""
+
+    draws: "xr.DataTree"
+    """All of posterior.nc. ArviZ takes it as it is."""
+    summary: dict[str, Any]
+    """All of summary.json."""
+    folder: Path | None
+    """Where the files are, unless the run had no `output`."""
+
+    @property
+    def trusted(self) -> bool:
+        return bool(self.summary["trusted"])
+
+    @property
+    def reasons(self) -> list[str]:
+        return list(self.summary["reasons"])
+
+    @property
+    def posterior(self) -> "xr.Dataset":
+        return self.draws["posterior"].to_dataset()
+
+    def __repr__(self) -> str:
+        verdict = "trusted" if self.trusted else f"NOT TRUSTED: {' '.join(self.reasons)}"
+        return f"<shardwise.Result, ESS {self.summary['ess'] or 0:,.0f}, {verdict}>"
+
+
+def fit(
+    model: Callable[..., Any] | str,
+    data: Any,
+    *,
+    client: Any = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Result:
+    """Fit a NumPyro model to a table.
+
+    `data` is a data frame, a dict of arrays with one entry per row, or what the config key takes.
+    `settings` are config keys, and `population` may be a function too. Without `output`, the files
+    go to a temporary folder. `client` is a Dask client, cluster or scheduler address.
+    """
+    content = {"model": model, **settings}
+    functions = {key: content[key] for key in ("model", "population") if callable(content.get(key))}
+    content |= dict.fromkeys(functions, IN_MEMORY)
+    # Dask workers must see the folder, and the working directory is the likelier to be shared.
+    with tempfile.TemporaryDirectory(prefix="shardwise-", dir="." if client else None) as scratch:
+        content["output"] = settings.get("output") or scratch
+        content["data"] = _as_files(data, Path(content["output"]))
+        config = parse_config(_as_yaml(content), Path.cwd(), "shardwise.fit")
+        result = _execute(config, functions, client, progress)
+    return result if settings.get("output") else Result(result.draws, result.summary, None)
+
+
+def run(
+    config: str | os.PathLike[str] | Mapping[str, Any], *, client: Any = None, progress: bool = True
+) -> Result:
+    """Run or resume the analysis in a config file or dict, without Snakemake."""
+    if isinstance(config, Mapping):
+        parsed = parse_config(_as_yaml(config), Path.cwd(), "shardwise.run")
+    else:
+        parsed = load_config(Path(config))
+    return _execute(parsed, {}, client, progress)
+
+
+def load(folder: str | os.PathLike[str]) -> Result:
+    """Read the results in an output folder."""
+    import xarray as xr
+
+    path = Path(folder)
+    if not (path / "summary.json").exists():
+        raise InputError(f"{path} holds no finished run. `shardwise status` shows how far it is.")
+    summary = storage.read_json(path / "summary.json")
+    with xr.open_datatree(path / "posterior.nc") as draws:
+        return Result(draws.load(), summary, path)
+
+
+def combine(
+    shards: Sequence[Mapping[str, Any]],
+    *,
+    method: str = "consensus",
+    supports: Mapping[str, Any] | None = None,
+    seed: int = 1,
+) -> dict[str, np.ndarray]:
+    """Merge draws from subposteriors that each had the prior to the power 1/K.
+
+    Each shard maps site names to arrays whose first axis counts draws, as `MCMC.get_samples()`
+    does. `supports` gives NumPyro constraints for the sites that have one, which are then merged
+    in the unconstrained space. Without the likelihood there is no refinement and no verdict.
+    """
+    from shardwise.core.combiners import COMBINERS
+    from shardwise.core.combiners.sites import merge_sites
+
+    if method not in COMBINERS:
+        raise InputError(f"There is no method '{method}'. {suggest(method, COMBINERS)}")
+    with runtime.double_precision():
+        return merge_sites(np.random.default_rng(seed), shards, method, supports or {})
+
+
+def _execute(config: Config, functions: Functions, client: Any, progress: bool) -> Result:
+    client = client or config.cluster.dask_scheduler
+    runtime.restart_clock()
+    if client is None:
+        drive(prepare.make_plan(config, functions), run_here, progress=progress)
+        return load(config.output)
+
+    from shardwise.drivers.dask import DaskRunner
+
+    # Checked as the command line checks it, where possible, so that the plans are identical.
+    apart = not functions
+    plan = (
+        prepare.make_plan_apart(config, cache=False)
+        if apart
+        else prepare.make_plan(config, functions)
+    )
+    runner = DaskRunner(client)
+    try:
+        drive(plan, runner, progress=progress)
+    finally:
+        runner.close()
+    return load(config.output)
+
+
+def _as_files(data: Any, output: Path) -> Any:
+    if isinstance(data, str | os.PathLike | list | tuple):
+        return data
+    import pandas as pd
+
+    columns = {}
+    for name, given in data.items():
+        values = np.asarray(given)
+        if values.ndim not in (1, 2):
+            raise InputError(
+                f"`data`: '{name}' must have one entry or one vector per row. Pass a constant as "
+                f"`arguments={{'{name}': {{'value': ...}}}}`."
+            )
+        wide = (
+            {f"{name}[{index}]": one for index, one in enumerate(values.T)}
+            if values.ndim == 2
+            else None
+        )
+        columns |= wide or {str(name): values}
+    if len({len(values) for values in columns.values()}) != 1:
+        raise InputError("`data`: every array must have the same number of rows.")
+    frame = pd.DataFrame(columns)
+    mixed = {name: "str" for name, dtype in frame.dtypes.items() if dtype == np.dtype(object)}
+    name = storage.digest(list(frame), int(pd.util.hash_pandas_object(frame).sum()))
+    path = work_folder(output.absolute()) / f"data-{name}.parquet"
+    if not path.exists():
+        with storage.atomic(path) as scratch:
+            frame.astype(mixed).to_parquet(scratch)
+    return path
+
+
+def _as_yaml(value: Any) -> Any:
+    """Paths and arrays as a config file would give them."""
+    if isinstance(value, Mapping):
+        return {key: _as_yaml(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_yaml(item) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else value

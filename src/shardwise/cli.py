@@ -1,0 +1,121 @@
+"""The `shardwise` command. Heavy imports wait until a subcommand needs them."""
+
+import argparse
+import os
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+from shardwise import bundle, runtime
+from shardwise.errors import InputError, ShardwiseError, suggest
+from shardwise.job import explain
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = _parser()
+    arguments, rest = parser.parse_known_args(argv)
+    if rest and arguments.command is not _run:
+        parser.error(f"unrecognised arguments: {' '.join(rest)}")
+    arguments.snakemake_flags = rest
+    try:
+        return int(arguments.command(arguments))
+    except (ShardwiseError, OSError) as error:
+        status, cause = explain(error)
+        print(f"error: {cause}", file=sys.stderr)
+        return status
+    except KeyboardInterrupt:
+        print("Interrupted. Finished work is kept.", file=sys.stderr)
+        return 1
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="shardwise", description="Exact Bayesian posteriors from independent cluster jobs."
+    )
+    parser.add_argument("--version", action="version", version=version("shardwise"))
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    added = {}
+    for command in (_run, _check, _loglike, _status, _init):
+        name, text = command.__name__.removeprefix("_"), command.__doc__
+        added[name] = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        added[name].set_defaults(command=command)
+        if command is not _init:
+            added[name].add_argument("config", type=Path, metavar="CONFIG")
+    added["run"].add_argument("--profile", help="local (default), slurm, pbs, htcondor or a folder")
+    added["loglike"].add_argument("points", type=Path, metavar="POINTS.csv")
+    added["loglike"].add_argument("out", type=Path, metavar="OUT.csv")
+    added["init"].add_argument("folder", type=Path, nargs="?", default=Path(), metavar="FOLDER")
+    return parser
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    """Run or resume an analysis. Other flags go to Snakemake."""
+    from shardwise import api, status
+    from shardwise.config import load_config
+    from shardwise.plan import Plan
+
+    config = load_config(arguments.config)
+    if config.cluster.dask_scheduler and not arguments.profile:
+        if arguments.snakemake_flags:
+            raise InputError("Snakemake's flags do not apply with `cluster.dask_scheduler`.")
+        api.run(arguments.config)
+        code, text = status.closing(Plan.load(Path(config.output)))
+        print(text)
+        return code
+    command = [sys.executable, "-m", "snakemake", "--snakefile", bundle.snakefile()]
+    command += ["--profile", _profile(arguments.profile or "local"), *arguments.snakemake_flags]
+    # Snakemake takes this process's place, so that signals and the exit status are its own.
+    os.execv(sys.executable, [*command, "--configfile", str(arguments.config.absolute())])
+
+
+def _check(arguments: argparse.Namespace) -> int:
+    """Read and validate the config, data and model. Run nothing."""
+    from shardwise import status
+    from shardwise.config import load_config
+    from shardwise.stages.prepare import make_plan_apart
+
+    print(status.outline(make_plan_apart(load_config(arguments.config), cache=False)))
+    return 0
+
+
+def _loglike(arguments: argparse.Namespace) -> int:
+    """Add the full log-likelihood to a table of parameter values."""
+    runtime.claim(cores=1)
+    from shardwise.config import load_config
+    from shardwise.loglike import write_log_likelihood
+    from shardwise.stages.prepare import make_plan
+
+    write_log_likelihood(make_plan(load_config(arguments.config)), arguments.points, arguments.out)
+    return 0
+
+
+def _status(arguments: argparse.Namespace) -> int:
+    """Show how far a run has come, and why any job failed. CONFIG may be the output folder."""
+    from shardwise import status
+    from shardwise.config import load_config
+    from shardwise.plan import Plan, plan_file
+
+    given = arguments.config
+    output = given if given.is_dir() else Path(load_config(given).output)
+    started = plan_file(output).exists()
+    print(status.overview(Plan.load(output)) if started else f"No run has started in {output}.")
+    return 0
+
+
+def _init(arguments: argparse.Namespace) -> int:
+    """Write a commented starter config, model and table."""
+    from shardwise.starter import write_starter
+
+    print(f"Wrote a starter analysis. Try: shardwise run {write_starter(arguments.folder)}")
+    return 0
+
+
+def _profile(name: str) -> str:
+    own = {path.name: path for path in (bundle.root() / "profiles").iterdir()}
+    del own["default"]
+    if name in own:
+        return str(own[name])
+    users = Path(os.environ.get("XDG_CONFIG_HOME", Path.home() / ".config"), "snakemake")
+    if any((place / name).exists() for place in (Path(), users, Path("/etc/xdg/snakemake"))):
+        return name
+    raise InputError(f"There is no profile or folder '{name}'. {suggest(name, sorted(own))}")

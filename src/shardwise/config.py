@@ -1,0 +1,156 @@
+"""Read a config file, validate it, and make its paths absolute."""
+
+import glob
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from shardwise import limits
+from shardwise.errors import InputError
+from shardwise.settings import Config
+from shardwise.text import detect_encoding, natural_order
+
+# Stands in a config for a function that was passed to the Python API as an object.
+IN_MEMORY = "<python>"
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        problem=f"the key '{key.value}' appears twice", problem_mark=key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise InputError(f"{path}: no such config file. `shardwise init` writes a starter.")
+    if path.stat().st_size > limits.MAX_CONFIG_BYTES:
+        raise InputError(f"{path}: too large for a config. Give the YAML file, not the data.")
+    try:
+        content = yaml.load(path.read_text(detect_encoding(path), errors="replace"), _Loader)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f"{path}, line {mark.line + 1}" if mark else str(path)
+        problem = getattr(error, "problem", None) or "it is not text"
+        raise InputError(
+            f"{where}: not valid YAML: {problem}. Indent with spaces, and quote odd values."
+        ) from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path}: expected `key: value` lines. `shardwise init` writes a starter.")
+    return content
+
+
+def load_config(path: Path) -> Config:
+    return parse_config(read_yaml(path), path.absolute().parent, str(path))
+
+
+def parse_config(content: dict[str, Any], base: Path, source: str) -> Config:
+    """Validate `content`, which came from `source`, and resolve its paths against `base`."""
+    try:
+        config = Config.model_validate(content)
+    except ValidationError as error:
+        raise InputError(f"{source}: {_explain(error)}") from None
+    paths = _Paths(base, source)
+    resolved: dict[str, Any] = {"output": str(paths.folder("output", config.output))}
+    for key in ("model", "population"):
+        if reference := getattr(config, key):
+            resolved[key] = paths.function(key, reference)
+    if config.data:
+        resolved["data"] = paths.files("data", config.data)
+    if config.gw and config.gw.events and config.gw.injections:
+        files = {
+            "events": paths.files("gw.events", config.gw.events),
+            "injections": paths.file("gw.injections", config.gw.injections),
+        }
+        resolved["gw"] = config.gw.model_copy(update=files)
+    return config.model_copy(update=resolved)
+
+
+def _explain(error: ValidationError) -> str:
+    first = error.errors()[0]
+    key = ".".join(str(part) for part in first["loc"])
+    if first["type"] == "missing":
+        return f"`{key}` is required. Add it."
+    if first["type"] == "value_error":
+        problem = str(first["ctx"]["error"])
+    elif first["type"] == "model_type":
+        problem = f"expected `key: value` entries, not {first['input']!r}"
+    else:
+        problem = f"{first['msg'].replace('Input should', 'must')}, not {first['input']!r}"
+    stop = "" if problem.endswith((".", "?")) else "."
+    return f"`{key}`: {problem}{stop}" if key else problem + stop
+
+
+class _Paths:
+    def __init__(self, base: Path, source: str) -> None:
+        self.base, self.source = base, source
+
+    def folder(self, key: str, text: str) -> Path:
+        path = self.base / self._expand(key, text)
+        existing = next(place for place in (path, *path.parents) if place.exists())
+        if not existing.is_dir():
+            raise self._error(key, f"{existing} is a file. Name a folder.")
+        return path.resolve()
+
+    def file(self, key: str, text: str) -> str:
+        path = self.base / self._expand(key, text)
+        if not path.is_file():
+            problem = "is a folder, not a file" if path.is_dir() else "does not exist"
+            raise self._error(
+                key, f"{path} {problem}. Relative paths start from the config file's folder."
+            )
+        if not os.access(path, os.R_OK):
+            raise self._error(key, f"{path} cannot be read. Change its permissions.")
+        if path.stat().st_size > limits.MAX_INPUT_BYTES:
+            raise self._error(key, f"{path} is above the limit of 1 TiB. Use a part of the data.")
+        return str(path.absolute())
+
+    def files(self, key: str, patterns: list[str]) -> list[str]:
+        found: list[str] = []
+        for pattern in patterns:
+            expanded = self._expand(key, pattern)
+            if (self.base / expanded).exists() or not re.search(r"[*?[]", expanded):
+                found.append(self.file(key, pattern))
+                continue
+            matches = glob.glob(expanded, root_dir=self.base, recursive=True)  # noqa: PTH207
+            paths = [self.base / match for match in sorted(matches, key=natural_order)]
+            if not any(path.is_file() for path in paths):
+                raise self._error(key, f"no file matches {self.base / expanded}. Check the glob.")
+            found += [str(path.absolute()) for path in paths if path.is_file()]
+        seen = set()
+        for name in found:
+            if (real := Path(name).resolve()) in seen:
+                raise self._error(key, f"{name} is named twice. List each file once.")
+            seen.add(real)
+        return found
+
+    def function(self, key: str, reference: str) -> str:
+        if reference == IN_MEMORY:
+            return reference
+        file, _, name = reference.rpartition(":")
+        if not file or not name.isidentifier():
+            raise self._error(key, f"write '{reference}' as `file.py:function`.")
+        return f"{self.file(key, file)}:{name}"
+
+    def _expand(self, key: str, text: str) -> str:
+        def value(match: re.Match[str]) -> str:
+            name = match[1] or match[2]
+            if name not in os.environ:
+                raise self._error(key, f"the environment variable {name} is not set. Set it.")
+            return os.environ[name]
+
+        expanded = re.sub(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", value, text)
+        return os.path.expanduser(expanded)  # noqa: PTH111
+
+    def _error(self, key: str, problem: str) -> InputError:
+        return InputError(f"{self.source}: `{key}`: {problem}")

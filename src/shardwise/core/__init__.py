@@ -1,0 +1,1 @@
+"""The numerical core. Nothing here reads a file or knows a model."""

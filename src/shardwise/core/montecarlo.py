@@ -1,0 +1,76 @@
+"""Monte Carlo averages over many sets of samples, for many parameter points at once.
+
+GW events, injections and the fits under a population model are all such sets. They are laid out
+in blocks of one width, so sets of unequal size waste at most one block each, and are visited a
+tile at a time, so that memory stays bounded and the work stays in the processor's cache.
+Parameter points are the last axis, which fills the vector registers and turns a table look-up
+into the load of one contiguous row.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+BLOCK = 128
+_TILE = 4
+
+
+def count_blocks(sizes: Sequence[int]) -> int:
+    blocks = sum(-(-size // BLOCK) for size in sizes)
+    return -(-max(blocks, 1) // _TILE) * _TILE
+
+
+def lay_out(sizes: Sequence[int], blocks: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Arrange consecutive sets of the given sizes in `blocks` blocks.
+
+    Returns each place's sample index, whether the place is in use, and each block's set. Spare
+    places point at a real sample, so that they produce no NaN before they are masked.
+    """
+    index = np.zeros(blocks * BLOCK, dtype=int)
+    used = np.zeros(blocks * BLOCK, dtype=bool)
+    owner = np.zeros(blocks, dtype=np.int32)
+    sample = block = 0
+    for which, size in enumerate(sizes):
+        places = slice(block * BLOCK, block * BLOCK + size)
+        index[places], used[places] = np.arange(sample, sample + size), True
+        owner[block:] = which
+        sample, block = sample + size, block - (-size // BLOCK)
+    return index.reshape(blocks, BLOCK), used.reshape(blocks, BLOCK), owner
+
+
+def weight_sums(
+    weigh: Callable[[Any], jax.Array], samples: Any, owner: jax.Array, sets: int, points: int
+) -> tuple[jax.Array, jax.Array]:
+    """Σw and Σw² of each set in float64, with shape (sets, points).
+
+    `weigh` maps samples of shape (blocks, BLOCK, ...) to weights of shape (blocks, BLOCK, points).
+    """
+
+    def tile_sums(tile: Any) -> tuple[jax.Array, jax.Array]:
+        weights = weigh(tile).astype(jnp.float64)
+        return weights.sum(axis=1), (weights * weights).sum(axis=1)
+
+    if points == 1:  # too little work per tile to pay for a loop
+        sums = tile_sums(samples)
+    else:
+        tiles = jax.tree.map(lambda leaf: leaf.reshape(-1, _TILE, *leaf.shape[1:]), samples)
+        sums = jax.lax.map(tile_sums, tiles)
+    first, second = (
+        jax.ops.segment_sum(part.reshape(-1, points), owner, sets, indices_are_sorted=True)
+        for part in sums
+    )
+    return first, second
+
+
+def log_means(
+    first: jax.Array, second: jax.Array, counts: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Σ log(mean weight) over sets, and its Monte Carlo variance. Sets of count 0 are spare."""
+    real = (counts > 0)[:, None]
+    size = jnp.maximum(counts, 1)[:, None]
+    total = jnp.where(real, first, 1.0)
+    variance = jnp.where(first == 0, jnp.inf, second / jnp.where(total > 0, total, 1.0) ** 2)
+    return jnp.log(total / size).sum(axis=0), jnp.where(real, variance - 1 / size, 0.0).sum(axis=0)

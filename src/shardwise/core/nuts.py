@@ -1,0 +1,113 @@
+"""NumPyro's NUTS, with chains dealt to devices and advanced in segments that can be saved."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.infer.hmc import hmc
+
+from shardwise.core.devices import Devices, repeat_last
+
+SEGMENT = 50
+
+
+@dataclass(frozen=True)
+class Tuning:
+    chains: int
+    warmup: int
+    draws: int
+    max_tree_depth: int
+    dense_mass: bool = False
+    thin: int = 1
+
+    @property
+    def iterations(self) -> int:
+        return self.warmup + self.draws * self.thin
+
+
+class Nuts:
+    """Runs `lanes` chains per device on `log_density(x, own, shared)`.
+
+    `own` is data that differs between chains, and `shared` data that does not. Both are arguments
+    of the compiled program, so it serves any data of the same shape.
+    """
+
+    def __init__(
+        self,
+        log_density: Callable[[jax.Array, Any, Any], jax.Array],
+        tuning: Tuning,
+        *,
+        devices: int,
+        lanes: int = 1,
+    ) -> None:
+        self.devices = Devices(devices)
+        self.width = self.devices.count * lanes
+        self._lanes = lanes
+        init_kernel, step_kernel = hmc(
+            potential_fn_gen=lambda own, shared: lambda x: -log_density(x, own, shared)
+        )
+
+        def start(chain: Any, shared: Any) -> Any:
+            seed, x, own = chain
+            state = init_kernel(
+                x,
+                tuning.warmup,
+                step_size=0.1,
+                dense_mass=tuning.dense_mass,
+                max_tree_depth=tuning.max_tree_depth,
+                trajectory_length=None,
+                model_args=(own, shared),
+                rng_key=jax.random.PRNGKey(seed),
+            )
+            # Weakly typed leaves would change type after one step, and be compiled twice.
+            return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state), own
+
+        def advance(chain: Any, shared: Any) -> Any:
+            state, own = chain
+
+            def step(state: Any, _: None) -> Any:
+                state = step_kernel(state, model_args=(own, shared))
+                return state, (state.z, state.diverging, -state.potential_energy)
+
+            state, trace = jax.lax.scan(step, state, length=SEGMENT)
+            return (state, own), trace
+
+        self._start = self.devices.map(self._over_lanes(start))
+        self._advance = self.devices.map(self._over_lanes(advance))
+
+    def start(self, seeds: np.ndarray, points: np.ndarray, own: Any, shared: Any) -> Any:
+        """The state of up to `width` chains. Spare places repeat the last chain."""
+        chains = repeat_last((seeds, points, own), self.width)
+        return self._start(self._deal(chains), shared)
+
+    def advance(self, state: Any, shared: Any) -> tuple[Any, list[np.ndarray]]:
+        """The state after `SEGMENT` iterations, and their positions, divergences and densities."""
+        state, trace = self._advance(state, shared)
+        return state, self.collect(trace)
+
+    def collect(self, tree: Any) -> list[np.ndarray]:
+        """The leaves of a state or trace, with one row per chain."""
+        leaves = jax.tree.leaves(tree)
+        return [np.array(leaf).reshape(self.width, *leaf.shape[2:]) for leaf in leaves]
+
+    def restore(self, like: Any, leaves: list[np.ndarray]) -> Any:
+        """The inverse of `collect`, for up to `width` chains."""
+        return self._deal(jax.tree.structure(like).unflatten(repeat_last(leaves, self.width)))
+
+    def _deal(self, tree: Any) -> Any:
+        shape = (self.devices.count, self._lanes)
+        return self.devices.deal(jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), tree))
+
+    def _over_lanes(self, function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+        if self._lanes > 1:
+            return jax.vmap(function, in_axes=(0, None))
+
+        # vmap would run both sides of every branch in the sampler.
+        def single(chain: Any, shared: Any) -> Any:
+            result = function(jax.tree.map(lambda leaf: leaf[0], chain), shared)
+            return jax.tree.map(lambda leaf: leaf[None], result)
+
+        return single

@@ -1,0 +1,1 @@
+"""Ways to run the stages: under Snakemake, in this process, or on Dask workers."""

@@ -1,0 +1,151 @@
+"""What the Snakefile calls. It imports no JAX, because every cluster job parses the Snakefile."""
+
+import os
+import re
+import shlex
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any, NoReturn
+
+from shardwise import folder, resources, status, storage
+from shardwise.config import load_config, parse_config
+from shardwise.errors import ShardwiseError
+from shardwise.job import explain
+from shardwise.plan import Plan, work_folder
+from shardwise.settings import Config
+from shardwise.stages import prepare, stopping
+
+
+class Run:
+    """One analysis under Snakemake. In the main process, making it checks the input."""
+
+    def __init__(self, workflow: Any, content: dict[str, Any], example: Path) -> None:
+        with _explained():
+            if content:
+                files = workflow.configfiles if workflow.modifier.is_main_snakefile() else []
+                base = Path(files[-1]).absolute().parent if files else Path.cwd()
+                config = parse_config(content, base, str(files[-1]) if files else "config")
+            else:
+                config = load_config(example)
+            if not workflow.is_main_process:
+                self.plan = Plan.load(Path(config.output))
+            elif workflow.dryrun:
+                self.plan = prepare.make_plan_apart(config, cache=False)
+                print(status.outline(self.plan), file=sys.stderr)
+            else:
+                self.plan, self._lock = _begin(config)
+            self._root = _plain_path(self.plan.output)
+        self.watcher = status.Watcher(self.plan)
+
+    def path(self, file: Path) -> str:
+        return str(self._root / file.relative_to(self.plan.output))
+
+    def paths(self, file_of: Callable[[int], Path]) -> list[str]:
+        return [self.path(file_of(shard)) for shard in range(self.plan.shards)]
+
+    def log(self, stage: str, *indices: str) -> str:
+        return self.path(self.plan.log_file(stage, *indices))
+
+    def command(self, stage: str, *wildcards: str) -> str:
+        python = shlex.quote(sys.executable).replace("{", "{{").replace("}", "}}")
+        indices = [f"{{wildcards.{name}}}" for name in wildcards]
+        gpus = self.plan.config.cluster.gpus if "shard" in wildcards else 0
+        words = [python, "-m shardwise.job", str(self._root), stage, *indices]
+        return " ".join(words) + f" --cores {{threads}} --gpus {gpus} > {{log}} 2>&1"
+
+    def cores(self, stage: str) -> int:
+        return resources.request(self.plan, stage).cores if self._runs(stage) else 1
+
+    def resources(self, stage: str) -> dict[str, Any]:
+        """Under the names that the Slurm, PBS and HTCondor profiles read."""
+        if not self._runs(stage):
+            return {}
+
+        def asked(field: str, scale: int = 1) -> Callable[..., int]:
+            return lambda wildcards, attempt: (
+                scale * getattr(resources.request(self.plan, stage, attempt), field)
+            )
+
+        cluster = self.plan.config.cluster
+        given = {
+            "slurm_account": cluster.account,
+            "slurm_partition": cluster.partition,
+            "pbs_account": cluster.account,
+            "pbs_queue": cluster.partition,
+            # Not `gpu`, for which the Slurm plugin starts one task per GPU.
+            "gres": f"gpu:{cluster.gpus}" if cluster.gpus else None,
+            "request_gpus": cluster.gpus,
+        }
+        return {name: value for name, value in given.items() if value} | {
+            "mem_mb": asked("memory_mb"),
+            "htcondor_request_mem_mb": asked("memory_mb"),
+            "runtime": asked("minutes"),
+        }
+
+    def previous_round(self, wildcards: Any) -> str:
+        round_ = int(wildcards.round)
+        return self.path(self.plan.weights_file(round_ - 1) if round_ else self.plan.consensus_file)
+
+    def final_inputs(self, reduce: Callable[..., Any]) -> list[str]:
+        """Walk the rounds. At one that is not done, Snakemake runs it and then asks again."""
+        if not self.plan.has_rounds:
+            return self.paths(self.plan.fits_file)
+        for round_ in count():
+            reduce(round=round_)
+            if stopping.is_last(self.plan, round_):
+                return [self.path(self.plan.weights_file(round_))]
+        raise AssertionError
+
+    def succeeded(self) -> None:
+        self.watcher.stop()
+        if self.plan.receipt_file.exists():  # not so when only an earlier stage was asked for
+            code, text = status.closing(self.plan)
+            print(text, flush=True)
+            if code:
+                sys.exit(code)
+
+    def failed(self) -> NoReturn:
+        self.watcher.stop()
+        code, lines = status.failures(self.plan, running=False)
+        more = [f"{len(lines) - 3} more jobs failed: see `shardwise status`."] * (len(lines) > 3)
+        again = "Finished work is kept: run the same command to go on."
+        print("\n".join([*lines[:3], *more, again]), file=sys.stderr)
+        sys.exit(code)
+
+    def _runs(self, stage: str) -> bool:
+        return self.plan.has_fits if stage == "fit" else self.plan.has_rounds
+
+
+def _begin(config: Config) -> tuple[Plan, Any]:
+    output = Path(config.output)
+    # Bad input must leave nothing behind, so a new folder is made only after the check.
+    held = folder.lock(output) if work_folder(output).is_dir() else None
+    plan = prepare.make_plan_apart(config, cache=held is not None)
+    held = held or folder.lock(output)
+    folder.adopt(plan)
+    return plan, held
+
+
+def _plain_path(output: Path) -> Path:
+    """A name for the folder that neither Snakemake nor a scheduler's shell can misread."""
+    if re.fullmatch(r"[A-Za-z0-9_./-]+", str(output)):
+        return output
+    link = Path(".snakemake", "shardwise", storage.digest(str(output)))
+    if not link.is_symlink():
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(output)
+    return link
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """Snakemake would print a traceback, and exit with its own status."""
+    try:
+        yield
+    except (ShardwiseError, OSError) as error:
+        code, cause = explain(error)
+        print(f"error: {cause}", file=sys.stderr, flush=True)
+        os._exit(code)

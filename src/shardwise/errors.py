@@ -1,0 +1,32 @@
+"""The failures that shardwise explains in one message, and the exit statuses."""
+
+import difflib
+from collections.abc import Iterable
+
+EXIT_TRUSTED = 0
+EXIT_FAILED = 1
+EXIT_BAD_INPUT = 2
+EXIT_UNTRUSTED = 3
+
+
+class ShardwiseError(Exception):
+    """A failure whose message is complete: it is shown without a traceback."""
+
+    exit_status = EXIT_FAILED
+
+
+class InputError(ShardwiseError, ValueError):
+    """The config, data or model is at fault. The message names the file, field and fix."""
+
+    exit_status = EXIT_BAD_INPUT
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or lists them if none is near."""
+    by_lower = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lower, n=1)
+    if nearest:
+        return f"Did you mean '{by_lower[nearest[0]]}'?"
+    names = list(by_lower.values())
+    more = f" and {len(names) - 20} more" if len(names) > 20 else ""
+    return f"The choices are: {', '.join(names[:20])}{more}."

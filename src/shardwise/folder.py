@@ -1,0 +1,125 @@
+"""Take charge of an output folder: lock it, and clear whatever must not be reused."""
+
+import shutil
+from pathlib import Path
+
+import filelock
+
+from shardwise import storage
+from shardwise.errors import InputError, ShardwiseError
+from shardwise.plan import Plan, work_folder
+from shardwise.stages import STAGES, steps
+
+_RESULT_NAMES = ("posterior.nc", "summary.json", "report.html", "diagnostics.csv")
+
+
+def lock(output: Path) -> filelock.BaseFileLock:
+    """An operating-system lock, which ends with its process however that ends."""
+    held = _lock_of(output)
+    try:
+        work_folder(output).mkdir(parents=True, exist_ok=True)
+        held.acquire(timeout=1)
+    except filelock.Timeout:
+        raise InputError(
+            f"{output}: another run is using this folder. Wait for it, or change `output`."
+        ) from None
+    except OSError as error:
+        raise InputError(f"`output`: cannot write to {output} ({error.strerror}).") from None
+    return held
+
+
+def is_locked(output: Path) -> bool:
+    try:
+        with _lock_of(output).acquire(timeout=0):
+            return False
+    except filelock.Timeout:
+        return True
+    except OSError:  # someone else's folder
+        return False
+
+
+def adopt(plan: Plan) -> None:
+    """Make `plan` the folder's own. The caller holds the lock."""
+    for path in [*plan.output.glob(".*"), *plan.work.rglob(".*")]:
+        if path.name.endswith(storage.PARTIAL_SUFFIX):
+            _remove(path)
+    for log, _ in unfinished_logs(plan.output):
+        log.replace(log.with_suffix(".earlier"))
+    if not (_repair(plan) and _results_are_current(plan)):
+        _set_results_aside(plan)
+    plan.save()
+
+
+def unfinished_logs(output: Path) -> list[tuple[Path, str]]:
+    """Each log of a job that is running, failed or was killed, with its last line."""
+    last_lines = {
+        log: (log.read_text("utf-8", "replace").strip().splitlines() or [""])[-1]
+        for log in sorted(output.glob("logs/*.log"))
+        if log.stem.partition("-")[0] in STAGES
+    }
+    return [(log, line) for log, line in last_lines.items() if line != "done"]
+
+
+def _lock_of(output: Path) -> filelock.BaseFileLock:
+    return filelock.FileLock(work_folder(output) / "lock", thread_local=False)
+
+
+def _repair(plan: Plan) -> bool:
+    """Remove damaged files and all that came after a missing one. True if nothing is left to do."""
+    for step in steps.before_results(plan):
+        if all([_is_whole(path) for job in step for path in job.outputs]):  # noqa: C419
+            continue
+        stage, indices = step[0].stage, step[0].indices
+        if stage in ("shard", "fit", "sample", "combine"):
+            later = {"shard": ["fits", "samples"], "fit": ["samples"]}.get(stage, [])
+            for name in [*later, "rounds"]:
+                _remove(plan.folder(name))
+            return False
+        round_ = indices[0]
+        _remove(plan.batch_file(round_).parent if stage == "propose" else plan.weights_file(round_))
+        for folder in plan.folder("rounds").glob("round-*"):
+            if int(folder.name.removeprefix("round-")) > round_:
+                _remove(folder)
+        return False
+    return True
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        storage.load_meta(path)
+    except FileNotFoundError:
+        return False
+    except ShardwiseError:
+        if path.exists():  # not damaged, but from a newer release
+            raise
+        return False
+    return True
+
+
+def _results_are_current(plan: Plan) -> bool:
+    try:
+        receipt = storage.read_json(plan.receipt_file)
+        found = {path.name: storage.file_hash(path) for path in plan.result_files}
+    except (FileNotFoundError, ShardwiseError):
+        return False
+    return bool(receipt["key"] == plan.keys["results"] and receipt["files"] == found)
+
+
+def _set_results_aside(plan: Plan) -> None:
+    """Old results must not pass for this run's, and are not deleted either."""
+    plan.receipt_file.unlink(missing_ok=True)
+    old = [path for name in _RESULT_NAMES if (path := plan.output / name).exists()]
+    if old:
+        previous = plan.output / "previous"
+        taken = [int(path.name) for path in previous.glob("*") if path.name.isdecimal()]
+        target = previous / str(max(taken, default=0) + 1)
+        target.mkdir(parents=True)
+        for path in old:
+            path.replace(target / path.name)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

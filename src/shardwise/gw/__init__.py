@@ -1,0 +1,1 @@
+"""Gravitational-wave population inference. The engine knows it only as a `Problem`."""

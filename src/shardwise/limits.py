@@ -1,0 +1,11 @@
+"""Sizes past which input is refused. docs/limits.md gives the reasons."""
+
+MAX_SHARDS = 2_000
+MAX_PARAMETERS = 300
+MAX_LEVELS = 100_000
+MAX_DATASETS = 100_000
+MAX_COLUMNS = 5_000
+MAX_SHARD_BYTES = 8 * 2**30
+MAX_INPUT_BYTES = 2**40
+MAX_CONFIG_BYTES = 2**20
+MAX_TARGET_ESS = 1_000_000

@@ -1,0 +1,111 @@
+"""The one abstraction: a prior, a way to split data, and statistics that add over shards.
+
+It has two halves. `Problem` needs no JAX, so the jobs that only move or sum data start quickly.
+`Density` is the part that JAX compiles.
+"""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from shardwise.errors import InputError
+from shardwise.plan import Functions, Plan
+from shardwise.settings import Config
+from shardwise.storage import Arrays, Json
+
+if TYPE_CHECKING:
+    from jax import Array
+
+type Parameters = dict[str, Any]
+DEFAULT_SHARDS = 4
+
+
+class Density(ABC):
+    """`x` is one point of the unconstrained space, and `shard` is what `load` returned."""
+
+    @abstractmethod
+    def load(self, arrays: Arrays, meta: Json) -> Any:
+        """Turn a shard file into a pytree whose shapes are the same for every shard."""
+
+    @abstractmethod
+    def constrain(self, x: "Array") -> Parameters:
+        """The model's own parameters."""
+
+    @abstractmethod
+    def log_prior(self, x: "Array") -> "Array":
+        """The prior density of `x`, with the Jacobian of `constrain`."""
+
+    @abstractmethod
+    def statistics(self, parameters: Parameters, shard: Any) -> dict[str, "Array"]:
+        """Values that add over shards, for a batch of points along the leading axis."""
+
+    @abstractmethod
+    def seed_log_likelihood(self, parameters: Parameters, shard: Any) -> "Array":
+        """What the shard sampler explores. It only seeds the proposal, so it may be inexact."""
+
+    @abstractmethod
+    def chunk(self, shard: Any) -> int:
+        """How many points to pass to `statistics` at once."""
+
+    def report(self, x: "Array") -> Parameters:
+        """What the results hold for one point."""
+        return self.constrain(x)
+
+    def blame(self, parameters: Parameters, shard: Any) -> str:
+        """Name the part of the model that is not finite at one point."""
+        return "the likelihood"
+
+
+class Problem(ABC):
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+
+    @classmethod
+    @abstractmethod
+    def survey(cls, config: Config, functions: Functions) -> Json:
+        """Read and check all input, raising `InputError`, and return what later stages need.
+
+        The engine reads these keys, and a kind adds its own:
+
+        - `shards`, `dimension`, and `parameters` (each name with its shape)
+        - `prior_mean` and `prior_precision` in the unconstrained space, and `improper` (names)
+        - `sampling`: defaults for the shard sampler; `gradients`: whether rounds use them
+        - `starts_per_chain`: each chain starts at the best of so many points
+        - `shard_bytes` and `shard_values`: the size of the largest shard
+        - `description` and `notes`: sentences for the user; `files`: everything that was read
+        - `depends`: for the stages `shards`, `fits`, `samples` and `rounds`, what else their output
+          depends on. `files` there lists paths whose content counts.
+        """
+
+    @abstractmethod
+    def split(self) -> None:
+        """Write every shard's file."""
+
+    @abstractmethod
+    def density(self, *, exact: bool = False) -> Density:
+        """`exact` forbids lower precision for the sake of speed."""
+
+    def log_likelihood(self, summed: Arrays) -> Arrays:
+        """From the summed statistics: `log_likelihood`, and any values to keep beside it."""
+        return {"log_likelihood": summed["log_likelihood"]}
+
+    def allowed(self, values: Arrays) -> np.ndarray:
+        """Which points pass the cuts on the global totals."""
+        return np.ones(len(values["log_likelihood"]), dtype=bool)
+
+    def review(self, points: np.ndarray, log_weights: np.ndarray, values: Arrays) -> Json:
+        """The model's own `reasons` for distrust, and `warnings`, given the final draws."""
+        return {"reasons": [], "warnings": []}
+
+
+def resolve_shards(config: Config, units: int, unit_name: str, source: Path | str) -> int:
+    if config.shards is None:
+        return min(DEFAULT_SHARDS, units)
+    if config.shards > units:
+        raise InputError(
+            f"{source}: `shards` is {config.shards}, but there are only {units} {unit_name}. "
+            f"Set `shards` to {units} or fewer."
+        )
+    return config.shards

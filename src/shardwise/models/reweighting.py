@@ -1,0 +1,189 @@
+"""The likelihood of a population from stored draws: Σᵢ log mean_j p(θᵢⱼ | Λ) / prior(θᵢⱼ)."""
+
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro import handlers
+
+from shardwise.core import montecarlo
+from shardwise.errors import InputError
+from shardwise.models import loading, structure
+from shardwise.models.base import Density, Parameters
+from shardwise.models.population import FOLDS
+from shardwise.models.program import Layout, Program, site_log_prob
+from shardwise.plan import Functions
+from shardwise.settings import Config
+from shardwise.storage import Arrays, Json
+
+_SEED_SAMPLES = 64
+
+
+class PopulationDensity(Density):
+    """`linked` names the sites that the population shares with the per-dataset model."""
+
+    def __init__(self, program: Program, linked: list[str], most_datasets: int) -> None:
+        self.program, self.linked, self.most_datasets = program, linked, most_datasets
+
+    @classmethod
+    def from_survey(cls, function: Callable[..., Any], survey: Json) -> "PopulationDensity":
+        facts = survey["population"]
+        most = -(-len(survey["datasets"]) // survey["shards"])
+        return cls(Program(function, Layout(**facts["layout"])), facts["linked"], most)
+
+    def load(self, arrays: Arrays, meta: Json) -> Any:
+        fitted = arrays["fitted"]
+        datasets, draws = int(fitted.sum()), arrays["log_prior"][0].size
+        if datasets == 0:
+            raise InputError(f"Every fit in one job failed: {meta['failures']}. Correct the data.")
+        samples = {
+            "values": {
+                name: (values := arrays[f"draws/{name}"][fitted]).reshape(-1, *values.shape[3:])
+                for name in self.linked
+            },
+            "log_prior": arrays["log_prior"][fitted].ravel(),
+        }
+        sets = max(self.most_datasets, datasets)
+        folds = np.diff(np.linspace(0, draws, FOLDS + 1).astype(int)).tolist()
+        index, used, owner = montecarlo.lay_out(
+            folds * datasets, montecarlo.count_blocks(folds * sets)
+        )
+        real = np.arange(sets) < datasets
+        thinned = np.linspace(0, draws - 1, _SEED_SAMPLES).astype(int)
+        thinned = np.minimum(np.arange(sets), datasets - 1)[:, None] * draws + thinned
+        return {
+            "samples": jax.tree.map(lambda leaf: leaf[index], samples) | {"used": used},
+            "owner": owner,
+            "counts": np.outer(real, folds).astype(float),
+            "thinned": jax.tree.map(lambda leaf: leaf[thinned], samples),
+        }
+
+    def constrain(self, x: jax.Array) -> Parameters:
+        return self.program.values(x, {}, self.program.layout.free)
+
+    def report(self, x: jax.Array) -> Parameters:
+        layout = self.program.layout
+        return self.program.values(x, {}, [*layout.free, *layout.derived])
+
+    def log_prior(self, x: jax.Array) -> jax.Array:
+        return self.program.log_prior(x, {})
+
+    def statistics(self, parameters: Parameters, shard: Any) -> dict[str, jax.Array]:
+        def weigh(tile: Any) -> jax.Array:
+            log_weights = jax.vmap(self._log_weights, (0, None), -1)(parameters, tile)
+            return jnp.where(tile["used"][..., None], jnp.exp(log_weights), 0.0)
+
+        counts = shard["counts"]
+        points = len(next(iter(parameters.values())))
+        sums = montecarlo.weight_sums(weigh, shard["samples"], shard["owner"], counts.size, points)
+        first, second = (part.reshape(*counts.shape, points) for part in sums)
+        total, variance = montecarlo.log_means(first.sum(1), second.sum(1), counts.sum(1))
+        folds = jax.vmap(montecarlo.log_means, 1, 1)(first, second, counts)[0]
+        return {"log_likelihood": total, "variance": variance, "folds": folds}
+
+    def seed_log_likelihood(self, parameters: Parameters, shard: Any) -> jax.Array:
+        log_sums = jax.nn.logsumexp(self._log_weights(parameters, shard["thinned"]), axis=1)
+        return jnp.where(shard["counts"][:, 0] > 0, log_sums, 0.0).sum()
+
+    def chunk(self, shard: Any) -> int:
+        return 32
+
+    def _log_weights(self, parameters: Parameters, samples: Any) -> jax.Array:
+        def log_density(values: Parameters) -> jax.Array:
+            model = handlers.substitute(self.program.function, data=parameters | values)
+            trace = handlers.trace(model).get_trace()
+            return jnp.asarray(sum(site_log_prob(trace[name]).sum() for name in self.linked))
+
+        return jax.vmap(jax.vmap(log_density))(samples["values"]) - samples["log_prior"]
+
+
+def survey(config: Config, functions: Functions, fits: Json) -> Json:
+    """Turn the survey of the per-dataset fits into that of the population over them."""
+    function = loading.load_function(config, "population", functions)
+    file = loading.file_of(function)
+    with loading.users_code(file, "A population model takes no arguments."):
+        found = structure.discover(function, lambda _: {}, None)
+        linked = [name for name in found.layout.free if name in fits["parameters"]]
+        _check_links(file, found, linked, fits["parameters"])
+        free = {name: shape for name, shape in found.layout.free.items() if name not in linked}
+        layout = replace(found.layout, free=free, prior=[*free, *found.observed])
+        structure.check_size(file, layout)
+        derived = _check_order(file, Program(function, found.layout), found, linked)
+        program = Program(function, replace(layout, derived=derived))
+        prior = structure.prior_summary(program, {}, found.improper)
+
+    sources = loading.source_files(config, "population")
+    note = "The log-evidence is a log Bayes factor: the population against the independent fits."
+    draws = (config.sampling.chains or 4) * (config.sampling.draws or 1000)
+    samples = draws * len(fits["datasets"]) / fits["shards"]
+    samples_depend = {
+        "files": sources,
+        "model": [getattr(function, "__name__", ""), loading.source_text(function)],
+        "prior": [[f"{value:.7g}" for value in values] for values in prior.values()],
+    }
+    return (
+        fits
+        | prior
+        | {
+            "dimension": layout.dimension,
+            "parameters": {name: found.shapes[name] for name in free},
+            "improper": [*found.improper, *(name for name in fits["improper"] if name in linked)],
+            "sampling": {"chains": 4, "warmup": 150, "draws": 100, "max_tree_depth": 6},
+            "gradients": False,
+            "shard_values": fits["shard_values"] + samples,
+            "shard_bytes": fits["shard_bytes"] + 8 * samples * (fits["dimension"] + 1),
+            "notes": [*fits["notes"], note],
+            "files": [*fits["files"], *sources],
+            "population": {"layout": asdict(program.layout), "linked": linked},
+            "depends": fits["depends"]
+            | {"fits": fits["depends"]["fits"] | {"linked": linked}, "samples": samples_depend},
+        }
+    )
+
+
+def _check_links(
+    file: str, found: structure.Structure, linked: list[str], per_dataset: dict[str, list[int]]
+) -> None:
+    if not linked or found.layout.discrete:
+        raise InputError(
+            f"{file}: the population model must sample a parameter of the per-dataset model "
+            f"({', '.join(per_dataset)}) under the same name, and have no discrete sites."
+        )
+    for name in linked:
+        if found.shapes[name] != per_dataset[name]:
+            raise InputError(
+                f"{file}: site '{name}' has shape {found.shapes[name]} here, and "
+                f"{per_dataset[name]} in the per-dataset model. Describe one dataset, without a "
+                "plate over datasets."
+            )
+
+
+def _check_order(
+    file: str, whole: Program, found: structure.Structure, linked: list[str]
+) -> list[str]:
+    """Refuse hyperpriors that depend on linked sites. Returns the derived sites that do not."""
+    rng = np.random.default_rng(0)
+    layout = whole.layout
+    moves = np.concatenate([np.full(int(np.prod(s)), n in linked) for n, s in layout.free.items()])
+    x = 0.3 * rng.standard_normal(layout.dimension)
+
+    @jax.jit
+    def sites(x: jax.Array) -> Parameters:
+        return {
+            name: site_log_prob(site) if site["type"] == "sample" else site["value"]
+            for name, site in whole.trace(x, {}).items()
+            if site["type"] in ("sample", "deterministic") and name not in linked
+        }
+
+    before, after = sites(x), sites(x + moves * 0.3 * rng.standard_normal(len(x)))
+    steady = [name for name in before if np.allclose(before[name], after[name], equal_nan=True)]
+    for name in [*layout.free, *found.observed]:
+        if name not in linked and name not in steady:
+            raise InputError(
+                f"{file}: site '{name}' depends on a per-dataset parameter. Give the per-dataset "
+                "parameters their distribution with `numpyro.sample` alone, after the others."
+            )
+    return [name for name in found.shapes if name in steady and name not in layout.free]

@@ -1,0 +1,70 @@
+"""A NumPyro function over a table, as the engine sees it."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from shardwise import runtime, storage
+from shardwise.core.balance import balance
+from shardwise.models.base import Density, Problem
+from shardwise.models.loading import load_function
+from shardwise.plan import Functions
+from shardwise.settings import Config
+from shardwise.storage import Json
+from shardwise.tables.binding import Binding
+
+if TYPE_CHECKING:
+    from shardwise.models.rows import RowDensity
+
+# Imports inside methods keep JAX and pandas out of the jobs that do not need them.
+
+
+class TableProblem(Problem):
+    @classmethod
+    def survey(cls, config: Config, functions: Functions) -> Json:
+        from shardwise.models.table_survey import survey
+
+        return survey(config, functions)
+
+    def split(self) -> None:
+        from shardwise.tables.deal import spill
+
+        plan = self.plan
+        with spill(self._dealt(), plan.shards, plan.folder("shards")) as shards:
+            most = max(shard.shape[0] for shard in shards)
+            for index, shard in enumerate(shards):
+                meta = {"most_rows": most} | runtime.usage()
+                storage.save(plan.shard_file(index), {"rows": shard}, meta)
+
+    def density(self, *, exact: bool = False) -> Density:
+        return self.row_density()
+
+    def row_density(self) -> "RowDensity":
+        from shardwise.models.rows import RowDensity
+
+        function = load_function(self.plan.config, "model", self.plan.functions)
+        return RowDensity.from_survey(function, self.plan.survey["table"])
+
+    def _dealt(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Pieces of the table, with each row's shard."""
+        from shardwise.tables import deal
+        from shardwise.tables.table import Table
+
+        plan, config, facts = self.plan, self.plan.config, self.plan.survey["table"]
+        binding = Binding(**facts["binding"])
+        pieces = deal.pieces(Table(config.data or [], facts["expected"]), binding)
+        rng, sizes, column = plan.rng("shard"), np.array(facts["unit_rows"]), binding.dealt_by
+        if plan.has_fits:
+            assigned = balance(rng, sizes, plan.shards)
+            for file, rows in pieces:
+                # A last column says which dataset each row belongs to.
+                dataset = np.full(len(rows), file) if column is None else rows[:, column]
+                yield np.column_stack([rows, dataset]), assigned[dataset.astype(int)]
+            return
+        if config.group_by and column is not None:
+            dealer = deal.by_group(rng, plan.shards, column, sizes)
+        else:
+            dealer = deal.evenly(rng, plan.shards, column, max(len(sizes), 1))
+        for _, rows in pieces:
+            yield rows, dealer(rows)

@@ -1,0 +1,82 @@
+"""Set up a process for numerical work: threads, devices, precision and the compilation cache."""
+
+import os
+import resource
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from shardwise.errors import ShardwiseError
+
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_cpu_start = 0.0
+_claimed = False
+
+
+def claim(cores: int, gpus: int | None = None) -> None:
+    """Limit this process to its share of the machine. Call before JAX first computes.
+
+    Each core becomes one CPU device that runs one chain or one chunk of points, so the arithmetic
+    is the same for any number of cores. `gpus=None` leaves the choice of platform to JAX.
+    """
+    os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
+    os.environ["JAX_NUM_CPU_DEVICES"] = os.environ["PJRT_NPROC"] = str(cores)
+    flags = "--xla_cpu_prefer_vector_width=512 --xla_cpu_multi_thread_eigen=false"
+    os.environ["XLA_FLAGS"] = f"{flags} {os.environ.get('XLA_FLAGS', '')}"
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if gpus == 0:
+        os.environ["JAX_PLATFORMS"] = "cpu"
+
+
+def cache_compilation(work: Path) -> None:
+    """Share compiled programs between the jobs of a run, unless the user named another cache."""
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(work / "compiled"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+
+def claim_once(cores: int, work: Path) -> None:
+    """For a long-lived worker, which takes whatever device JAX finds there."""
+    global _claimed
+    if not _claimed:
+        claim(cores)
+        cache_compilation(work)
+        _claimed = True
+
+
+def require_gpu() -> None:
+    import jax
+
+    if jax.default_backend() == "cpu":
+        raise ShardwiseError(
+            "`cluster.gpus` is set, but JAX finds no GPU in this job. "
+            "Install `jax[cuda13]`, or remove the setting."
+        )
+
+
+@contextmanager
+def double_precision() -> Iterator[None]:
+    """Compute in float64 without changing the setting for the rest of a user's program."""
+    import jax
+
+    with jax.enable_x64(True):
+        yield
+
+
+def restart_clock() -> None:
+    """For a process that runs many jobs: count CPU time from now, not from its start."""
+    global _cpu_start
+    _cpu_start = time.process_time()
+
+
+def usage() -> dict[str, Any]:
+    """What the current job has used so far."""
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    jax = sys.modules.get("jax")
+    return {
+        "cpu_seconds": time.process_time() - _cpu_start,
+        "peak_memory_mb": peak / (2**20 if sys.platform == "darwin" else 2**10),
+        "devices": [device.device_kind for device in jax.local_devices()] if jax else [],
+    }

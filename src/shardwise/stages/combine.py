@@ -1,0 +1,87 @@
+"""Merge the shards' draws by consensus, and summarise them for the proposals."""
+
+import numpy as np
+
+from shardwise import runtime, storage
+from shardwise.core import regions
+from shardwise.core.combiners import merge
+from shardwise.core.combiners.prior import PriorSummary
+from shardwise.core.gaussian import Gaussian
+from shardwise.core.mixture import Mixture, fit_mixture
+from shardwise.plan import Plan
+from shardwise.stages import records
+
+_POOLED_DRAWS = 8000
+_ANCHORS = 512
+_CONFLICT = 4.0
+
+
+def run(plan: Plan) -> None:
+    rng = plan.rng("combine")
+    samples = [storage.load(plan.samples_file(shard))[0] for shard in range(plan.shards)]
+    prior = PriorSummary(*(np.array(plan.survey[k]) for k in ("prior_mean", "prior_precision")))
+    healthy = [draws for one in samples if len(draws := _healthy_draws(one))]
+    if not healthy:  # no chain moved, so the rounds start from the prior
+        spread = np.where(prior.precision > 0, prior.precision, 0.25) ** -0.5
+        healthy = [prior.mean + spread * rng.standard_normal((_POOLED_DRAWS, len(spread)))]
+
+    whole_prior = prior if plan.config.shard_prior == "full" else None
+    consensus = merge(rng, healthy, plan.config.combiner, repeated_prior=whole_prior)
+    pooled = rng.permutation(np.concatenate(healthy))[:_POOLED_DRAWS]
+    # Repeated draws would be both fitted and held out, and reward a needlessly fine mixture.
+    distinct = rng.permutation(np.unique(pooled, axis=0))
+    mixture = Mixture.of([Gaussian.fit(pooled)], 5)
+    if len(distinct) >= 20:
+        held_out = np.arange(len(distinct)) % 5 == 0
+        mixture = fit_mixture(rng, distinct, np.ones(len(distinct)), held_out)
+
+    arrays = {
+        "draws": consensus,
+        "anchors": pooled[:_ANCHORS],
+        **records.pack_mixture("pooled", mixture.with_tails(max(5, len(prior.mean) / 2))),
+        **records.pack_mixture("prior", _prior_component(prior, pooled)),
+        **records.pack_scouts(_scouts([one["draws"] for one in samples])),
+    }
+    meta = {"conflicting": _conflicting([one["draws"] for one in samples])}
+    storage.save(plan.consensus_file, arrays, meta | runtime.usage())
+
+
+def _healthy_draws(samples: storage.Arrays) -> np.ndarray:
+    """Leave out chains that never moved, or never reached the density that the others did."""
+    draws, log_density = samples["draws"], samples["log_density"]
+    keep = _moving(draws)
+    if keep.any():
+        keep &= log_density > log_density[keep].max() - 15 - draws.shape[2]
+    return draws[keep].reshape(-1, draws.shape[2])
+
+
+def _moving(chains: np.ndarray) -> np.ndarray:
+    return np.all((np.ptp(chains, axis=1) > 0) & (np.abs(chains).max(axis=1) < 1e50), axis=1)
+
+
+def _prior_component(prior: PriorSummary, pooled: np.ndarray) -> Mixture:
+    flat = prior.precision == 0
+    mean = np.where(flat, pooled.mean(axis=0), prior.mean)
+    variance = np.where(flat, 25 * pooled.var(axis=0), 1 / np.where(flat, 1, prior.precision))
+    return Mixture.of([Gaussian.from_covariance(mean, np.diag(variance))], 5)
+
+
+def _scouts(shards: list[np.ndarray]) -> list[regions.Scout]:
+    chains = np.concatenate(shards)
+    chains = chains[_moving(chains)]
+    groups = regions.group_chains(chains)[: regions.MAX_REGIONS] if len(chains) else []
+    if len(groups) < 2:
+        return []
+    return [
+        regions.Scout(Gaussian.fit(chains[group].reshape(-1, chains.shape[2])), len(group))
+        for group in groups
+    ]
+
+
+def _conflicting(shards: list[np.ndarray]) -> list[int]:
+    """Shards whose mean lies far from the typical shard's, along any axis."""
+    means = np.array([draws.mean(axis=(0, 1)) for draws in shards])
+    variances = np.array([draws.var(axis=(0, 1)) for draws in shards])
+    spread = np.sqrt(variances + np.median(variances, axis=0)) + 1e-300
+    distance = np.max(np.abs(means - np.median(means, axis=0)) / spread, axis=1)
+    return np.flatnonzero(distance > _CONFLICT).tolist()

@@ -1,0 +1,137 @@
+"""Fit every dataset of one shard on its own (`mode: each`), many chains at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from shardwise import runtime, storage
+from shardwise.core import chain_checks
+from shardwise.core.nuts import Nuts, Tuning
+from shardwise.models.program import site_log_prob
+from shardwise.models.rows import RowDensity
+from shardwise.models.table import TableProblem
+from shardwise.plan import Plan
+from shardwise.resources import fit_sampling
+from shardwise.stages.chains import find_starts, run_chains
+from shardwise.stages.reuse import reused
+from shardwise.stages.shard import require_same_model
+from shardwise.storage import Arrays
+
+_LANES = 64
+_ROWS_PER_DEVICE = 2**15
+
+
+@dataclass(frozen=True)
+class _Pack:
+    """Datasets that one compiled program serves."""
+
+    members: np.ndarray
+    rows: int
+
+
+def run(plan: Plan, shard: int) -> None:
+    require_same_model(plan)
+    rows = storage.load(plan.shard_file(shard))[0]["rows"]
+    rows = rows[np.argsort(rows[:, -1], kind="stable")]
+    datasets, first = np.unique(rows[:, -1].astype(int), return_index=True)
+    tables = np.split(rows[:, :-1], first[1:])
+    fitter = reused(plan, "fitter", lambda: _Fitter(plan))
+
+    target = plan.fits_file(shard)
+    packs = list(_packs(plan, fitter.density.style, datasets))
+    checkpoints = [target.with_suffix(f".{index}.checkpoint") for index in range(len(packs))]
+    failures: dict[int, str] = {}
+    results = []
+    for index, (pack, checkpoint) in enumerate(zip(packs, checkpoints, strict=True)):
+        data = [
+            fitter.density.load({"rows": tables[member]}, {"most_rows": pack.rows})
+            for member in pack.members
+        ]
+        result = fitter.fit(plan.rng("fit", shard, index), data, pack.rows, checkpoint)
+        for failed in np.flatnonzero(~result["fitted"]):
+            failures[int(datasets[pack.members[failed]])] = fitter.explain(data[failed])
+        results.append(result | {"datasets": datasets[pack.members]})
+    arrays = {name: np.concatenate([one[name] for one in results]) for name in results[0]}
+    storage.save(target, arrays, {"failures": failures} | runtime.usage())
+    for checkpoint in checkpoints:
+        checkpoint.unlink(missing_ok=True)
+
+
+def _packs(plan: Plan, style: str, datasets: np.ndarray) -> Iterator[_Pack]:
+    everywhere = np.array(plan.survey["table"]["unit_rows"])
+    if style == "padded":
+        # Bands a factor of eight wide bound both the padding and the number of compilations.
+        bands = np.floor(np.log(everywhere.max() / np.maximum(everywhere, 32)) / np.log(8)).clip(0)
+    else:
+        bands = everywhere if style == "plain" else np.arange(len(everywhere))
+    for band in np.unique(bands[datasets]):
+        yield _Pack(np.flatnonzero(bands[datasets] == band), int(everywhere[bands == band].max()))
+
+
+class _Fitter:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.density: RowDensity = TableProblem(plan).row_density()
+        dense = self.density.program.layout.dimension <= 10
+        self.tuning = Tuning(**fit_sampling(plan), dense_mass=dense)
+        self._samplers: dict[int, Nuts] = {}
+        self._log_density = jax.jit(self._joint)
+        self._at_points = jax.jit(jax.vmap(self._log_density, (0, 0, None)))
+        self._describe = jax.jit(jax.vmap(jax.vmap(self._report, (0, None))))
+
+    def fit(self, rng: np.random.Generator, data: list[Any], rows: int, checkpoint: Path) -> Arrays:
+        per = self.tuning.chains
+        own = jax.tree.map(lambda *leaves: np.repeat(leaves, per, axis=0), *data)
+        count = len(data) * per
+        points, finite = find_starts(
+            rng, lambda x: np.array(self._at_points(x, own, None)), self.plan.survey["table"], count
+        )
+        lanes = int(np.clip(min(_ROWS_PER_DEVICE // rows, count // 2), 1, _LANES))
+        if lanes not in self._samplers:
+            devices = jax.local_device_count()
+            self._samplers[lanes] = Nuts(
+                self._log_density, self.tuning, devices=devices, lanes=lanes
+            )
+        start = (rng.integers(2**31, size=count), points, own)
+        chains = run_chains(self._samplers[lanes], self.tuning, start, None, checkpoint)
+
+        def by_dataset(values: Any) -> np.ndarray:
+            return np.array(values).reshape(len(data), per, *values.shape[1:])
+
+        fitted = by_dataset(finite).all(axis=1)
+        draws = by_dataset(chains.draws)
+        result = jax.tree.map(by_dataset, self._describe(chains.draws, own)) | {
+            "r_hat": np.array([chain_checks.worst_r_hat(one) for one in draws]),
+            "ess": np.array([chain_checks.least_ess(one) for one in draws]),
+            "divergent_fraction": by_dataset(chains.diverging).mean(axis=(1, 2)),
+        }
+        for values in result.values():
+            values[~fitted] = np.nan
+        return result | {"fitted": fitted}
+
+    def explain(self, data: Any) -> str:
+        x = jnp.array(self.plan.survey["table"]["prior_mean"])
+        culprit = self.density.blame(self.density.constrain(x), data)
+        return f"{culprit} is zero or NaN at every starting point tried"
+
+    def _joint(self, x: jax.Array, data: Any, _: None) -> jax.Array:
+        # Unlike a shard's, a dataset's prior may depend on its own rows.
+        program, arguments = self.density.program, self.density.arguments(data)
+        parameters = program.values(x, arguments, program.layout.free)
+        return program.log_prior(x, arguments) + self.density.seed_log_likelihood(parameters, data)
+
+    def _report(self, x: jax.Array, data: Any) -> dict[str, jax.Array]:
+        layout = self.density.program.layout
+        trace = self.density.program.trace(x, self.density.arguments(data))
+        values = {
+            f"draws/{name}": jnp.asarray(trace[name]["value"], float)
+            for name in [*layout.free, *layout.derived]
+        }
+        if linked := self.plan.survey.get("population", {}).get("linked"):
+            values["log_prior"] = jnp.asarray(sum(site_log_prob(trace[n]).sum() for n in linked))
+        return values

@@ -1,0 +1,65 @@
+"""Fit one round's proposal to everything learned so far, and draw the round's batch."""
+
+from dataclasses import asdict
+
+import numpy as np
+
+from shardwise import runtime, storage
+from shardwise.core import rounds
+from shardwise.core.gaussian import Gaussian
+from shardwise.core.proposal import Seed, first_proposal, next_proposal
+from shardwise.core.verdict import Probes
+from shardwise.plan import Plan
+from shardwise.stages import records
+from shardwise.storage import Arrays
+
+
+def run(plan: Plan, round_: int) -> None:
+    rng = plan.rng("propose", round_)
+    combined = storage.load(plan.consensus_file)[0]
+    seed = Seed(*(records.unpack_mixture(name, combined) for name in ("pooled", "prior")))
+    scouts = records.scouts_before(plan, round_)
+    history = records.load_history(plan, round_)
+    if round_ == 0:
+        proposal = first_proposal(Gaussian.fit(combined["draws"]), seed, scouts)
+    else:
+        proposal = next_proposal(rng, history, seed, scouts)
+
+    size = plan.config.draws_per_round or _batch_size(plan, round_, history)
+    points, component = proposal.sample(rng, size)
+    points = np.nan_to_num(points).clip(-1e100, 1e100)
+    arrays = {
+        "points": points,
+        "component": component,
+        "log_proposal": proposal.log_density(points),
+    }
+    if round_ == 0:
+        arrays = _with_anchors(arrays, combined["anchors"], seed)
+    else:
+        origins = [records.load_round(plan, 0, anchors=True), *history]
+        arrays |= records.pack("probes", asdict(Probes.choose(rng, origins, proposal.log_density)))
+
+    gradients = rounds.gradient_count(points.shape[1], size) if plan.survey["gradients"] else 0
+    meta = {
+        "id": storage.digest(points[:8], size),
+        "size": size,
+        "gradients": gradients,
+        "shares": proposal.shares,
+    }
+    storage.save(plan.batch_file(round_), arrays, meta | runtime.usage())
+
+
+def _batch_size(plan: Plan, round_: int, history: list[rounds.Round]) -> int:
+    ess = storage.load_meta(plan.weights_file(round_ - 1))["ess"] if history else 0.0
+    last = history[-1] if history else None
+    return rounds.batch_size(plan.survey["dimension"], plan.config.target_ess, last, ess)
+
+
+def _with_anchors(arrays: Arrays, anchors: np.ndarray, seed: Seed) -> Arrays:
+    """Actual shard draws, evaluated once, so that later proposals can be tested against them."""
+    extra = {
+        "points": anchors,
+        "component": np.full(len(anchors), -1),
+        "log_proposal": seed.pooled.log_density(anchors),
+    }
+    return {name: np.concatenate([arrays[name], extra[name]]) for name in extra}

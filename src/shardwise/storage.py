@@ -1,0 +1,140 @@
+"""Atomic, versioned files. Arrays are stored as .npz, which carries checksums and no pickle."""
+
+import hashlib
+import json
+import math
+import os
+import shutil
+import uuid
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shardwise.errors import ShardwiseError
+
+FORMAT_VERSION = 1
+PARTIAL_SUFFIX = ".partial"
+_META = "meta.json"
+
+type Arrays = dict[str, np.ndarray]
+type Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Spilled:
+    """A float64 array that lies on disk as raw bytes, to be stored without loading it."""
+
+    path: Path
+    shape: tuple[int, ...]
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` only if the block finishes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+    try:
+        yield scratch
+        with scratch.open("rb+") as file:
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, content: Json) -> None:
+    write_text(path, _encode(content))
+
+
+def read_json(path: Path) -> Json:
+    with _reading(path, remove=False):
+        return _decode(path, path.read_bytes())
+
+
+def save(path: Path, arrays: Mapping[str, np.ndarray | Spilled], meta: Json) -> None:
+    with atomic(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+        archive.writestr(_META, _encode(meta))
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                if isinstance(array, Spilled):
+                    header = {"descr": "<f8", "fortran_order": False, "shape": array.shape}
+                    np.lib.format.write_array_header_1_0(member, header)
+                    with array.path.open("rb") as source:
+                        shutil.copyfileobj(source, member)
+                else:
+                    np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+
+
+def load(path: Path) -> tuple[Arrays, Json]:
+    with _reading(path), zipfile.ZipFile(path) as archive:
+        meta = _decode(path, archive.read(_META))
+        arrays = {}
+        for name in archive.namelist():
+            if name != _META:
+                with archive.open(name) as member:
+                    arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member)
+        return arrays, meta
+
+
+def load_meta(path: Path) -> Json:
+    with _reading(path), zipfile.ZipFile(path) as archive:
+        return _decode(path, archive.read(_META))
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest(*parts: Any) -> str:
+    """A short, stable name for JSON-like values."""
+    return hashlib.sha256(json.dumps(plain(parts), sort_keys=True).encode()).hexdigest()[:12]
+
+
+@contextmanager
+def _reading(path: Path, remove: bool = True) -> Iterator[None]:
+    try:
+        yield
+    except (zipfile.BadZipFile, KeyError, ValueError, EOFError) as error:
+        if remove:  # which is what makes the next run rebuild it
+            path.unlink(missing_ok=True)
+        raise ShardwiseError(
+            f"{path} is damaged ({error}). Run the analysis again to rebuild it."
+        ) from error
+
+
+def _encode(content: Json) -> str:
+    return json.dumps(plain({"format_version": FORMAT_VERSION} | content), indent=1) + "\n"
+
+
+def _decode(path: Path, text: bytes) -> Json:
+    content: Json = json.loads(text)
+    if content["format_version"] > FORMAT_VERSION:
+        raise ShardwiseError(
+            f"{path} has format version {content['format_version']}, and this shardwise reads "
+            f"up to {FORMAT_VERSION}. Upgrade shardwise."
+        )
+    return content
+
+
+def plain(value: Any) -> Any:
+    """Strict JSON has no NumPy types, and null in place of NaN and infinity."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value

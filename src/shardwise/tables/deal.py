@@ -1,0 +1,73 @@
+"""Deal a table's rows into shard files, in memory that does not grow with the table."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from shardwise import storage
+from shardwise.core.balance import balance
+from shardwise.tables.binding import Binding
+from shardwise.tables.table import Field, Table
+
+type Dealer = Callable[[np.ndarray], np.ndarray]
+"""Gives the shard of each row in a piece."""
+
+
+def pieces(table: Table, binding: Binding) -> Iterator[tuple[int, np.ndarray]]:
+    codes = {
+        name: {label: code for code, label in enumerate(labels)}
+        for name, labels in binding.levels.items()
+    }
+    return table.pieces([Field(*field) for field in binding.fields], codes)
+
+
+def evenly(rng: np.random.Generator, shards: int, column: int | None, strata: int) -> Dealer:
+    """Shuffle each piece and deal it round the shards, one stratum after another."""
+    turn = np.zeros(strata, dtype=int)
+    unseen = np.ones(strata, dtype=bool)
+    dealt = 0
+
+    def deal(rows: np.ndarray) -> np.ndarray:
+        nonlocal dealt
+        stratum = np.zeros(len(rows), int) if column is None else rows[:, column].astype(int)
+        order = rng.permutation(len(rows))
+        order = order[np.argsort(stratum[order], kind="stable")]
+        counts = np.bincount(stratum, minlength=strata)
+        starts = np.cumsum(counts) - counts
+        # A new stratum starts where the last one stopped, so that small ones do not pile up.
+        new = unseen & (counts > 0)
+        turn[new], unseen[new] = dealt + starts[new], False
+        assigned = np.empty(len(rows), dtype=int)
+        assigned[order] = (np.arange(len(rows)) + (turn - starts)[stratum[order]]) % shards
+        turn[:] += counts
+        dealt += len(rows)
+        return assigned
+
+    return deal
+
+
+def by_group(rng: np.random.Generator, shards: int, column: int, sizes: np.ndarray) -> Dealer:
+    assigned = balance(rng, sizes, shards)
+    return lambda rows: assigned[rows[:, column].astype(int)]
+
+
+@contextmanager
+def spill(
+    dealt: Iterator[tuple[np.ndarray, np.ndarray]], shards: int, folder: Path
+) -> Iterator[list[storage.Spilled]]:
+    """Append each piece's rows to their shards' scratch files, and yield those."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(storage.PARTIAL_SUFFIX, ".", folder) as scratch:
+        paths = [Path(scratch, str(shard)) for shard in range(shards)]
+        totals, width = np.zeros(shards, dtype=int), 0
+        for rows, assigned in dealt:
+            counts, width = np.bincount(assigned, minlength=shards), rows.shape[1]
+            parts = np.split(rows[np.argsort(assigned, kind="stable")], np.cumsum(counts)[:-1])
+            for shard in np.flatnonzero((counts > 0) | (totals.sum() == 0)):
+                with paths[shard].open("ab") as file:
+                    file.write(parts[shard].astype("<f8").tobytes())
+            totals += counts
+        yield [storage.Spilled(p, (int(n), width)) for p, n in zip(paths, totals, strict=True)]

@@ -1,0 +1,13 @@
+rule fit:
+    """With `mode: each`, fit every dataset of one shard on its own."""
+    input:
+        ancient(path(plan.shard_file("{shard}"))),
+    output:
+        path(plan.fits_file("{shard}")),
+    log:
+        analysis.log("fit", "{shard}"),
+    threads: analysis.cores("fit")
+    resources:
+        **analysis.resources("fit"),
+    shell:
+        analysis.command("fit", "shard")
