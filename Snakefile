@@ -8,6 +8,15 @@ analysis = Run(workflow, config, example=bundle.root() / "config/example.yaml")
 plan, path = analysis.plan, analysis.path
 
 
+rule all:
+    """Has no output and so always runs, which gives a finished analysis its verdict again."""
+    localrule: True
+    input:
+        [path(file) for file in plan.result_files],
+    shell:
+        "true"
+
+
 include: "workflow/rules/shard.smk"
 include: "workflow/rules/fit.smk"
 include: "workflow/rules/sample.smk"
@@ -18,11 +27,7 @@ include: "workflow/rules/results.smk"
 
 onstart:
     analysis.watcher.start()
-
-
 onsuccess:
     analysis.succeeded()
-
-
 onerror:
     analysis.failed()

@@ -1,5 +1,4 @@
 # Snakemake reads this profile by itself, under any other.
-quiet: [all]  # shardwise prints its own progress; each job's log is in OUTPUT/logs
 nolock: true  # shardwise locks the output folder, with a lock that a killed run cannot leave behind
 ignore-incomplete: true  # outputs are written atomically, so one that exists is whole
 rerun-triggers: [mtime]  # folder names, not Snakemake's records, say what is out of date

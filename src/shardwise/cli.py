@@ -63,6 +63,7 @@ def _run(arguments: argparse.Namespace) -> int:
         print(text)
         return code
     command = [sys.executable, "-m", "snakemake", "--snakefile", bundle.snakefile()]
+    command += ["--workflow-profile", str(bundle.root() / "profiles" / "default")]
     command += ["--profile", _profile(arguments.profile or "local"), *arguments.snakemake_flags]
     # Snakemake takes this process's place, so that signals and the exit status are its own.
     os.execv(sys.executable, [*command, "--configfile", str(arguments.config.absolute())])

@@ -10,13 +10,3 @@ rule results:
         analysis.log("results"),
     shell:
         analysis.command("results")
-
-
-rule all:
-    """Has no output and so always runs, which gives a finished analysis its verdict again."""
-    localrule: True
-    default_target: True
-    input:
-        [path(file) for file in plan.result_files],
-    shell:
-        "true"

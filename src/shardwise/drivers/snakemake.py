@@ -1,5 +1,6 @@
 """What the Snakefile calls. It imports no JAX, because every cluster job parses the Snakefile."""
 
+import logging
 import os
 import re
 import shlex
@@ -37,6 +38,8 @@ class Run:
                 print(status.outline(self.plan), file=sys.stderr)
             else:
                 self.plan, self._lock = _begin(config)
+                if workflow.modifier.is_main_snakefile() and not workflow.output_settings.verbose:
+                    _quieten()
             self._root = _plain_path(self.plan.output)
         self.watcher = status.Watcher(self.plan)
 
@@ -127,6 +130,21 @@ def _begin(config: Config) -> tuple[Plan, Any]:
     held = held or folder.lock(output)
     folder.adopt(plan)
     return plan, held
+
+
+def _quieten() -> None:
+    """Keep Snakemake's account of each job in its log file, and its own errors on the terminal.
+
+    Its `--quiet` flag cannot do this: it hides too little, or errors as well.
+    """
+
+    def worth_showing(record: logging.LogRecord) -> bool:
+        about_a_job = str(getattr(record, "event", "")).lower().endswith("job_error")
+        return record.levelno >= logging.ERROR and not about_a_job
+
+    for handler in logging.getLogger("snakemake.logging").handlers:
+        if not isinstance(handler, logging.FileHandler):
+            handler.addFilter(worth_showing)
 
 
 def _plain_path(output: Path) -> Path:
