@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import paramax
+from flowjax.bijections import Affine, Coupling, MaskedAutoregressive
 from flowjax.distributions import StandardNormal
 from flowjax.flows import coupling_flow, masked_autoregressive_flow
 
@@ -24,6 +25,7 @@ _STEPS_PER_EPOCH = 100
 _EPOCHS = 20
 _CHUNK = 2048
 _GRADIENT_LOSS = 0.25
+_MAX_LOG_SCALE = 3.0
 
 
 @dataclass(frozen=True)
@@ -59,8 +61,8 @@ def fit_flow(
     slopes = None if gradients is None else (gradients @ frame.root).astype(np.float32)
     test = white[resample(rng, weights * held_out, 2 * _CHUNK)]
     with jax.enable_x64(False):
-        network = _new_network(jax.random.key(rng.integers(2**31)), points.shape[1])
-        state = _optimiser().init(_trainable(network)[0])
+        network = _new_network(points.shape[1])
+        state = jax.jit(_optimiser().init)(_trainable(network)[0])
         best, best_score = network, -np.inf
         for _ in range(_EPOCHS):
             chosen = resample(rng, weights * ~held_out, _STEPS_PER_EPOCH * _BATCH)
@@ -73,16 +75,34 @@ def fit_flow(
     return Flow(frame, best)
 
 
-@eqx.filter_jit
-def _new_network(key: jax.Array, dimension: int) -> Any:
+class _AffineFrom(eqx.Module):
+    """Builds the elementwise map y = x exp(s) + t from a network's two outputs."""
+
+    def __call__(self, outputs: jax.Array) -> Affine:
+        scale = jnp.exp(_MAX_LOG_SCALE * jnp.tanh(outputs[1] / _MAX_LOG_SCALE))
+        return eqx.tree_at(lambda affine: (affine.loc, affine.scale), Affine(), (outputs[0], scale))
+
+
+@eqx.filter_jit  # run eagerly, each of its hundreds of small operations would be compiled alone
+def _new_network(dimension: int) -> Any:
     build = masked_autoregressive_flow if dimension <= _MAX_AUTOREGRESSIVE else coupling_flow
     network = build(
-        key,
+        jax.random.key(0, impl="rbg"),
         base_dist=StandardNormal((dimension,)),
         flow_layers=_LAYERS,
         nn_width=64,
         nn_activation=jax.nn.silu,
     )
+
+    def is_layer(node: Any) -> bool:
+        return isinstance(node, MaskedAutoregressive | Coupling)
+
+    def constructors(tree: Any) -> list[Any]:
+        layers = filter(is_layer, jax.tree.leaves(tree, is_leaf=is_layer))
+        return [layer.transformer_constructor for layer in layers]
+
+    # FlowJAX's own constructor closes over arrays, which cannot leave a compiled function.
+    network = eqx.tree_at(constructors, network, replace_fn=lambda _: _AffineFrom())
     # Small weights start the flow near the identity, which the whitening has made a good guess.
     weights, fixed = _trainable(network)
     return eqx.combine(jax.tree.map(lambda leaf: 0.3 * leaf, weights), fixed)

@@ -47,6 +47,7 @@ def weight_sums(
     """Σw and Σw² of each set in float64, with shape (sets, points).
 
     `weigh` maps samples of shape (blocks, BLOCK, ...) to weights of shape (blocks, BLOCK, points).
+    For one point it may leave the last axis out.
     """
 
     def tile_sums(tile: Any) -> tuple[jax.Array, jax.Array]:

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+_NEARLY_EQUAL = 10.0  # no weight is more than this many times the mean
+
 
 def log_sum_exp(values: np.ndarray, axis: int | None = None) -> np.ndarray:
     peak = np.max(values, axis=axis, keepdims=True, initial=-np.inf)
@@ -33,15 +35,24 @@ def log_mean(log_weights: np.ndarray) -> tuple[float, float]:
 
 def pareto_k(log_weights: np.ndarray) -> float:
     """Shape of the weights' upper tail (Vehtari et al. 2024). Infinite with too few weights."""
-    from arviz_stats.base import array_stats
-
     finite = log_weights[np.isfinite(log_weights)]
     if len(finite) < 50:
         return np.inf
+    if finite.max() - log_mean(finite)[0] < np.log(_NEARLY_EQUAL):
+        # The fit is blind to scale, and reads ripples of a few percent on nearly equal weights as
+        # a heavy tail. Log-normal noise drowns ripples, and leaves the shape of a real power-law
+        # tail as it is (Breiman's lemma).
+        finite = finite + np.random.default_rng(0).normal(0, 0.3, len(finite))
+    return _tail_shape(finite)
+
+
+def _tail_shape(log_weights: np.ndarray) -> float:
+    from arviz_stats.base import array_stats
+
     try:
         with np.errstate(all="ignore"):
             # ArviZ takes log-likelihoods, whose negatives are its leave-one-out log-weights.
-            shape = float(array_stats.psislw(-finite)[1])
+            shape = float(array_stats.psislw(-log_weights)[1])
     except ValueError:  # the largest weights are all equal, so there is no tail
         return 0.0
     return shape if np.isfinite(shape) else np.inf

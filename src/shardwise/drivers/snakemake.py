@@ -19,6 +19,9 @@ from shardwise.plan import Plan, work_folder
 from shardwise.settings import Config
 from shardwise.stages import prepare, stopping
 
+# A failed job is explained at the end, from its own log.
+_JOB_NOISE = ("-m shardwise.job", "Exiting because a job", "At least one job did not complete")
+
 
 class Run:
     """One analysis under Snakemake. In the main process, making it checks the input."""
@@ -139,7 +142,8 @@ def _quieten() -> None:
     """
 
     def worth_showing(record: logging.LogRecord) -> bool:
-        about_a_job = str(getattr(record, "event", "")).lower().endswith("job_error")
+        event, text = str(getattr(record, "event", "")).lower(), str(record.msg)
+        about_a_job = event.endswith("job_error") or any(words in text for words in _JOB_NOISE)
         return record.levelno >= logging.ERROR and not about_a_job
 
     for handler in logging.getLogger("snakemake.logging").handlers:

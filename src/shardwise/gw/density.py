@@ -60,11 +60,10 @@ class GWDensity(Density):
         index = order[index]
 
         def place(values: np.ndarray) -> np.ndarray:
-            dtype = self.dtype if values.dtype.kind == "f" else values.dtype
-            return values[index][..., None].astype(dtype)
+            return values[index].astype(self.dtype if values.dtype.kind == "f" else values.dtype)
 
         return {
-            "constant": np.where(used[..., None], place(constant - scale[owner]), -np.inf),
+            "constant": np.where(used, place(constant - scale[owner]), -np.inf),
             "features": jax.tree.map(place, list(features)),
             "owner": block_owner,
             "counts": np.concatenate([sizes[:-1], spare]).astype(float),
@@ -100,16 +99,21 @@ class GWDensity(Density):
     ) -> tuple[jax.Array, jax.Array]:
         parameters = priors.with_fixed(self.prior, parameters)
         prepared = [part.prepare(parameters, self.dtype, smooth) for part in self.components]
+        points = len(next(iter(parameters.values())))
+        if points == 1:  # sums over arrays whose last axis has length one are not vectorised
+            prepared = jax.tree.map(lambda leaf: leaf[..., 0], prepared)
+
+        def spread(leaf: jax.Array) -> jax.Array:
+            return leaf[..., None] if points > 1 and leaf.dtype == self.dtype else leaf
 
         def weigh(tile: Any) -> jax.Array:
-            exponent, features = tile
+            exponent, features = jax.tree.map(spread, tile)
             product: Any = 1.0
             for part, ready, own in zip(self.components, prepared, features, strict=True):
                 log_part, plain_part = part.factor(ready, own)
                 exponent, product = exponent + log_part, product * plain_part
             return jnp.exp(exponent) * product
 
-        points = len(next(iter(parameters.values())))
         samples = (shard["constant"], shard["features"])
         sets = len(shard["counts"]) + 1
         return montecarlo.weight_sums(weigh, samples, shard["owner"], sets, points)

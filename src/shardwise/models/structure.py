@@ -98,4 +98,19 @@ def _read(file: str, trace: program.Trace) -> Structure:
             if name in ("chain", "draw", "dataset") or not re.match(r"\w", name):
                 raise InputError(f"{file}: netCDF cannot hold a site named '{name}'. Rename it.")
             shapes[name] = list(jnp.shape(site["value"]))
+    if discrete:
+        _check_plates(file, trace)
     return Structure(Layout(free, list(free), [], discrete, depth), shapes, observed, improper)
+
+
+def _check_plates(file: str, trace: program.Trace) -> None:
+    """Enumeration uses the free axes, so NumPyro too needs every batch axis to be in a plate."""
+    for name, site in trace.items():
+        if site["type"] == "sample":
+            plated = {frame.dim for frame in site["cond_indep_stack"]}
+            shape = jnp.shape(program.site_log_prob(site))
+            if any(shape[axis] > 1 and axis not in plated for axis in range(-len(shape), 0)):
+                raise InputError(
+                    f"{file}: the model has a discrete latent, so site '{name}' must be inside a "
+                    "`numpyro.plate`, or be made one event with `.to_event()`."
+                )

@@ -1,7 +1,9 @@
 """What a factor of the population density provides.
 
 The work is split by how often it is done: `features` once per sample, `prepare` once per parameter
-point, and only `factor` for every pair of the two. Parameter points are always the last axis.
+point, and only `factor` for every pair of the two. Parameter points are the last axis,
+which `factor` must not rely on: it is dropped when there is one point. Integer features are
+indices into tables, and never have that axis.
 """
 
 from abc import ABC, abstractmethod

@@ -110,7 +110,7 @@ class PowerLawPeak(Component):
 
     def factor(self, prepared: Any, features: Any) -> tuple[jax.Array, jax.Array]:
         def look_up(table: jax.Array) -> jax.Array:
-            cell = features["cell"][..., 0]
+            cell = features["cell"]
             below, above = (table.at[i].get(mode="promise_in_bounds") for i in (cell, cell + 1))
             return below + (above - below) * features["fraction"]
 

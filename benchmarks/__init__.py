@@ -1,0 +1,9 @@
+"""Studies too long for CI. Run each from the checkout: python -m benchmarks.NAME"""
+
+from pathlib import Path
+
+from shardwise import runtime
+
+# What runs in this process gets one core, as a job does. This must precede NumPy and JAX.
+runtime.claim(cores=1)
+runtime.cache_compilation(Path(__file__).parent.parent / "results")

@@ -1,0 +1,114 @@
+"""Time the GWTC-3 likelihood and its gradient beside jitted gwpopulation, on one core.
+
+Both run in this process, at the same precision, on the same 100 points, after compilation.
+Each side is timed one point at a time and in batches, and credited with its better figure.
+"""
+
+import argparse
+import os
+import tempfile
+import time
+from dataclasses import replace
+
+from benchmarks.common import ROOT, data_folder, print_header, print_row
+
+
+def seconds_per_point(function, points, batch, budget=3.0):
+    """The best of several passes. `batch=None` passes one point at a time."""
+    import jax
+
+    count = len(next(iter(points.values())))
+    starts = range(0, count - (batch or 1) + 1, batch or 1)
+    pieces = [
+        jax.device_put({n: v[i : i + batch] if batch else v[i] for n, v in points.items()})
+        for i in starts
+    ][:8]
+    jax.block_until_ready(function(pieces[0]))
+    best, deadline = float("inf"), time.perf_counter() + budget
+    while time.perf_counter() < deadline:
+        start = time.perf_counter()
+        for piece in pieces:
+            jax.block_until_ready(function(piece))
+        best = min(best, (time.perf_counter() - start) / len(pieces) / (batch or 1))
+    return best
+
+
+def ours(precision):
+    import jax
+    import jax.numpy as jnp
+
+    from shardwise import storage
+    from shardwise.config import load_config
+    from shardwise.gw.totals import totals
+    from shardwise.models import problem_of
+    from shardwise.stages.prepare import make_plan
+
+    config = load_config(ROOT / "config/gwtc3.yaml")
+    settings = config.gw.model_copy(update={"precision": precision})
+    plan = make_plan(config.model_copy(update={"shards": 1, "gw": settings}))
+    with tempfile.TemporaryDirectory() as scratch:
+        plan = replace(plan, config=plan.config.model_copy(update={"output": scratch}))
+        problem_of(plan).split()
+        density = problem_of(plan).density()
+        shard = jax.device_put(density.load(*storage.load(plan.shard_file(0))))
+
+    def batched(points, shard):
+        return totals(density.statistics(points, shard), jnp)["log_likelihood"]
+
+    def single(point, shard):
+        return batched(jax.tree.map(lambda value: value[None], point), shard)[0]
+
+    def bound(function):
+        compiled = jax.jit(function)
+        return lambda points: compiled(points, shard)
+
+    summed = jax.grad(lambda points, shard: batched(points, shard).sum())
+    return {
+        "value": {None: bound(single), 32: bound(batched)},
+        "gradient": {None: bound(jax.value_and_grad(single)), 32: bound(summed)},
+    }
+
+
+def peer():
+    import jax
+
+    from benchmarks.peer_gwpopulation import likelihood
+
+    both = likelihood(data_folder())
+    functions = {"value": lambda point: both(point)[0]}
+    functions["gradient"] = jax.value_and_grad(functions["value"])
+    return {name: {None: jax.jit(f), 4: jax.jit(jax.vmap(f))} for name, f in functions.items()}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--precision", choices=["float32", "float64"], default="float32")
+    precision = parser.parse_args().precision
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    import jax
+    import pandas as pd
+
+    table = pd.read_csv(data_folder() / "gw/gwpopulation_at_100_draws.csv")
+    points = {name: table[name].to_numpy() for name in table if "gwpopulation" not in name}
+    times = {}
+    for name, double, build in [
+        ("shardwise", True, lambda: ours(precision)),  # float64 there is for the sums only
+        ("gwpopulation", precision == "float64", peer),
+    ]:
+        jax.config.update("jax_enable_x64", double)
+        for kind, variants in build().items():
+            times[name, kind] = [seconds_per_point(f, points, n) for n, f in variants.items()]
+
+    print_header(
+        f"{precision}, ms per point",
+        *(f"{name}, {how}" for name in ("gwpopulation", "shardwise") for how in ("single", "batch")),
+        "speed-up",
+    )
+    for kind in ("value", "gradient"):
+        theirs, own = times["gwpopulation", kind], times["shardwise", kind]
+        cells = [f"{1000 * seconds:.3g}" for seconds in (*theirs, *own)]
+        print_row(kind, *cells, f"{min(theirs) / min(own):.0f}×")
+
+
+if __name__ == "__main__":
+    main()
