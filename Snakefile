@@ -1,10 +1,11 @@
 """shardwise: snakemake --profile slurm --configfile CONFIG   (or --cores N)"""
 
-from shardwise import bundle
+from pathlib import Path
+
 from shardwise.drivers.snakemake import Run
 
 # Checks the config, data and model before any job. Without a config, it runs the example.
-analysis = Run(workflow, config, example=bundle.root() / "config/example.yaml")
+analysis = Run(workflow, config, example=Path(workflow.basedir, "config/example.yaml"))
 plan, path = analysis.plan, analysis.path
 
 

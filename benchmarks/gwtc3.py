@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 import shardwise
+from benchmarks import USER_ENVIRONMENT
 from benchmarks.common import ROOT, data_folder, print_header, print_row
 
 # The reference log-evidence, relative to the log-likelihood at the first published draw.
@@ -44,7 +45,7 @@ def main():
         for seed in seeds:
             start = time.perf_counter()
             settings = ["--config", f"seed={seed}", f"output={scratch}/{seed}"]
-            subprocess.run([*command, "run", config, *settings], capture_output=True)
+            subprocess.run([*command, "run", config, *settings], capture_output=True, env=USER_ENVIRONMENT)
             wall = time.perf_counter() - start
             result = shardwise.load(f"{scratch}/{seed}")
             s, (median, width, evidence) = result.summary, errors(result, first)

@@ -16,7 +16,7 @@ from shardwise.config import load_config, parse_config
 from shardwise.errors import ShardwiseError
 from shardwise.job import explain
 from shardwise.plan import Plan, work_folder
-from shardwise.settings import Config
+from shardwise.settings import Cluster, Config
 from shardwise.stages import prepare, stopping
 
 # A failed job is explained at the end, from its own log.
@@ -75,17 +75,7 @@ class Run:
                 scale * getattr(resources.request(self.plan, stage, attempt), field)
             )
 
-        cluster = self.plan.config.cluster
-        given = {
-            "slurm_account": cluster.account,
-            "slurm_partition": cluster.partition,
-            "pbs_account": cluster.account,
-            "pbs_queue": cluster.partition,
-            # Not `gpu`, for which the Slurm plugin starts one task per GPU.
-            "gres": f"gpu:{cluster.gpus}" if cluster.gpus else None,
-            "request_gpus": cluster.gpus,
-        }
-        return {name: value for name, value in given.items() if value} | {
+        return _placement(self.plan.config.cluster) | {
             "mem_mb": asked("memory_mb"),
             "htcondor_request_mem_mb": asked("memory_mb"),
             "runtime": asked("minutes"),
@@ -123,6 +113,21 @@ class Run:
 
     def _runs(self, stage: str) -> bool:
         return self.plan.has_fits if stage == "fit" else self.plan.has_rounds
+
+
+def _placement(cluster: Cluster) -> dict[str, Any]:
+    given: dict[str, Any] = {"pbs_flags": ""}
+    if cluster.account:
+        given |= dict.fromkeys(["slurm_account", "htcondor_submit_accounting_group"], cluster.account)
+        given["pbs_flags"] += f" -A {cluster.account}"
+    if cluster.partition:
+        given["slurm_partition"] = cluster.partition
+        given["pbs_flags"] += f" -q {cluster.partition}"
+    if gpus := cluster.gpus:
+        # Without `tasks_per_gpu=0`, Slurm's plugin would run the job once per GPU.
+        given |= {"gres": f"gpu:{gpus}", "tasks_per_gpu": 0}
+        given |= {"pbs_select": f":ngpus={gpus}", "request_gpus": gpus}
+    return given
 
 
 def _begin(config: Config) -> tuple[Plan, Any]:

@@ -1,0 +1,15 @@
+# PBS Pro and OpenPBS. Needs the `pbs` extra. Set the account and queue under `cluster`.
+executor: cluster-generic
+jobs: 200
+local-cores: 1
+retries: 2  # with twice the memory and time at each attempt
+latency-wait: 60
+default-resources:
+  pbs_flags: "''"
+  pbs_select: "''"
+cluster-generic-submit-cmd: >-
+  qsub -V -j oe -N shardwise-{rule} {resources.pbs_flags}
+  -l select=1:ncpus={threads}:mem={resources.mem_mb}mb{resources.pbs_select}
+  -l walltime={resources.runtime}:00
+cluster-generic-status-cmd: status.sh
+cluster-generic-cancel-cmd: qdel

@@ -1,0 +1,35 @@
+import os
+from pathlib import Path
+
+import benchmarks  # noqa: F401  (gives this process one core, before NumPy and JAX load)
+
+# isort: split
+import filelock
+import pytest
+from hypothesis import settings
+
+from benchmarks import harness
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "SHARDWISE_DATA" not in os.environ:
+        pytest.skip("set SHARDWISE_DATA to the folder of real data (docs/benchmarks.md)")
+    return Path(os.environ["SHARDWISE_DATA"])
+
+
+@pytest.fixture(scope="session")
+def reference(tmp_path_factory):
+    """The folder of one undisturbed run of the regression, on two cores. Do not change it."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "reference"
+    with filelock.FileLock(f"{folder}.lock"):
+        if not (folder / "terminal.txt").exists():
+            config = harness.write_regression(folder)
+            status, output = harness.command("run", config, "--cores", 2, cwd=folder)
+            assert status == 0, output
+            (folder / "terminal.txt").write_text(output)
+    return folder

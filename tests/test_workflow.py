@@ -1,0 +1,187 @@
+"""The real commands, with Snakemake running every stage as a job."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+
+import arviz as az
+import numpy as np
+import pytest
+import xarray as xr
+import yaml
+
+import shardwise
+from benchmarks import harness, truths
+from benchmarks.common import ROOT, moment_errors
+from shardwise.results.outcome import scalar_columns
+
+
+def work_times(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.glob("out/work/**/*.npz")}
+
+
+def edit(config, **settings):
+    config.write_text(yaml.safe_dump(yaml.safe_load(config.read_text()) | settings))
+
+
+@pytest.fixture
+def finished(reference, tmp_path):
+    """A finished analysis that a test may change."""
+    return shutil.copytree(reference, tmp_path / "copy", symlinks=True)
+
+
+def test_the_regression_matches_its_closed_form(reference):
+    result = shardwise.load(reference / "out")
+    marginals, log_evidence = truths.conjugate_answer(**harness.regression_data())
+    summary = result.summary
+    assert result.trusted
+    assert summary["ess"] >= 2000
+    assert summary["pareto_k"] < 0.7
+    assert max(moment_errors(scalar_columns(result.posterior), marginals)) < 4 / summary["ess"] ** 0.5
+    assert abs(summary["log_evidence"] - log_evidence) < 4 * summary["log_evidence_error"] < 0.05
+
+
+def test_the_results_have_the_promised_form(reference):
+    summary = json.loads((reference / "out/summary.json").read_text())
+    assert summary["format_version"] == 1
+    assert summary["cpu_seconds"] > 0
+    assert summary["likelihood_evaluations"] > summary["ess"]
+    assert summary["devices"] == ["cpu"]
+    assert summary["config"]["seed"] == summary["seed"] == 1
+    assert {os.path.basename(name) for name in summary["input_hashes"]} == {"rows.csv", "regression.py"}  # noqa: PTH119
+    with xr.open_datatree(reference / "out/posterior.nc") as tree:
+        assert tree.attrs["format_version"] == 1
+        assert tree["posterior"]["beta"].dims == ("chain", "draw", "beta_dim_0")
+        assert set(tree["consensus"].data_vars) == {"beta", "variance"}
+        weights = tree["weighted_stats"]["weight"].values
+    assert 1 / np.sum(weights**2) == pytest.approx(summary["ess"])
+    reported = az.ess(az.from_netcdf(reference / "out/posterior.nc"))
+    assert max(reported["beta"].max(), reported["variance"]) <= summary["ess"]
+    report = (reference / "out/report.html").read_text()
+    assert "This result can be trusted" in report
+    assert report.count("data:image/png") == 2
+    assert "http" not in report.replace("base64", "").split("<img")[0]
+
+
+def test_the_terminal_shows_stages_and_a_short_summary(reference):
+    lines = (reference / "terminal.txt").read_text().splitlines()
+    assert len(lines) < 15
+    assert [line.split()[0] for line in lines[2:7]] == ["shard", "sample", "combine", "round", "round"]
+    assert lines[-2].startswith("Trusted: ESS")
+
+
+def test_one_core_a_killed_job_and_a_killed_run_all_give_the_same_draws(reference, tmp_path):
+    folder = tmp_path / "it's a \"folder\" $(touch pwned) {x}"
+    config, out = harness.write_regression(folder), folder / "out"
+    options = {"cwd": folder, "SHARDWISE_CHECKPOINT_SECONDS": "0"}
+
+    run = harness.start("run", config, "--cores", 1, "--retries", 0, **options)
+    harness.wait_for(lambda: list(out.glob("work/samples-*/*.checkpoint")))
+    os.kill(harness.running_jobs(run, out)[0], signal.SIGKILL)
+    status, output = harness.finish(run)
+    assert status == 1
+    assert "stopped from outside" in output
+    assert "sample-" in harness.command("status", config, cwd=folder)[1]
+
+    run = harness.start("run", config, "--cores", 1, **options)
+    harness.wait_for(lambda: list(out.glob("work/samples-*/*.npz")))
+    status, output = harness.command("run", config, cwd=folder)
+    assert status == 2
+    assert "another run is using this folder" in output
+    harness.wait_for(lambda: list(out.glob("work/rounds-*/round-0/statistics-*")))
+    harness.kill(run)
+    assert any("resuming at iteration" in log.read_text() for log in out.glob("logs/sample-*"))
+
+    statistics = next(out.glob("work/rounds-*/round-0/statistics-*.npz"))
+    os.truncate(statistics, statistics.stat().st_size // 2)
+    status, output = harness.command("run", config, "--cores", 1, cwd=folder)
+    assert status == 0, output
+    assert harness.same_result(out, reference / "out")
+    assert not list(tmp_path.rglob("pwned"))
+
+
+def test_a_finished_run_repeats_nothing_and_a_higher_target_adds_rounds(finished):
+    before, config = work_times(finished), finished / "config.yaml"
+    old = shardwise.load(finished / "out").summary
+    status, output = harness.command("run", config, cwd=finished)
+    assert (status, work_times(finished)) == (0, before)
+    assert "Trusted" in output
+
+    edit(config, target_ess=int(old["ess"]) + 3000)
+    assert harness.command("run", config, cwd=finished)[0] == 0
+    assert before.items() < work_times(finished).items()
+    assert shardwise.load(finished / "out").summary["rounds"] == old["rounds"] + 1
+    assert shardwise.load(finished / "out/previous/1").summary == old
+
+
+def test_a_run_at_its_round_limit_keeps_its_results_and_says_why(finished):
+    edit(finished / "config.yaml", max_rounds=1, target_ess=50_000)
+    status, output = harness.command("run", "config.yaml", cwd=finished)
+    assert status == 3
+    assert "NOT TRUSTED" in output
+    result = shardwise.load(finished / "out")
+    assert not result.trusted
+    assert any("target_ess" in reason and "max_rounds" in reason for reason in result.reasons)
+    assert result.posterior.sizes["draw"] > 100
+    assert "cannot be trusted" in (finished / "out/report.html").read_text()
+
+
+@pytest.mark.parametrize("way", [["shardwise", "run"], ["snakemake", "--cores", "1", "--configfile"]])
+def test_bad_input_gets_one_line_and_leaves_nothing(way, tmp_path):
+    config = harness.write_regression(tmp_path)
+    with (tmp_path / "rows.csv").open("a") as file:
+        file.write("1,NaN,2\n")
+    result = subprocess.run(
+        [*way, config], cwd=ROOT, env=harness.ENVIRONMENT, capture_output=True, text=True
+    )
+    assert result.returncode == 2
+    assert "Traceback" not in result.stderr
+    assert result.stderr.splitlines()[-1].startswith(f"error: {tmp_path}/rows.csv, line 603, column")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("profile", ["slurm", "profiles/pbs"])
+def test_a_dry_run_plans_every_stage(profile, tmp_path):
+    words = ["snakemake", "--profile", profile, "--dry-run"]
+    words += ["--configfile", harness.write_regression(tmp_path)]
+    result = subprocess.run(words, cwd=ROOT, env=harness.ENVIRONMENT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    for rule in ("shard", "sample", "combine", "propose", "evaluate", "reduce", "results"):
+        assert f"{rule}:" in result.stdout
+    assert not (tmp_path / "out").exists()
+
+
+def test_another_workflow_can_import_ours_as_a_module(finished):
+    (finished / "out/posterior.nc").unlink()
+    shutil.rmtree(next(finished.glob("out/work/rounds-*/round-1")))
+    (finished / "Snakefile").write_text(
+        """
+import shardwise, yaml
+
+module fit:
+    snakefile: shardwise.snakefile()
+    config: yaml.safe_load(open("config.yaml"))
+
+use rule * from fit as fit_*
+
+rule copy:
+    default_target: True
+    input: rules.fit_results.output
+    output: "copy.json"
+    shell: "cp {input[1]} {output}"
+"""
+    )
+    words = ["snakemake", "--cores", "2"]
+    result = subprocess.run(words, cwd=finished, env=harness.ENVIRONMENT, capture_output=True)
+    assert result.returncode == 0, result.stderr.decode()
+    assert json.loads((finished / "copy.json").read_text())["trusted"]
+
+
+def test_init_writes_an_analysis_that_checks_and_overwrites_nothing(tmp_path):
+    assert harness.command("init", cwd=tmp_path)[0] == 0
+    status, output = harness.command("check", "config.yaml", cwd=tmp_path)
+    assert status == 0
+    assert "2,000 rows; 3 parameters; 4 shard(s)" in output
+    assert harness.command("init", cwd=tmp_path)[0] == 2
