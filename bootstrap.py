@@ -1,8 +1,8 @@
 """Set shardwise up in .venv from the lock file, with nothing but Python and pip.
 
-    python3 bootstrap.py example   # then fit the built-in simulated catalogue
-    python3 bootstrap.py test      # then run the tests; further arguments go to pytest
-    python3 bootstrap.py           # only set up
+python3 bootstrap.py example   # then fit the built-in simulated catalogue
+python3 bootstrap.py test      # then run the tests; further arguments go to pytest
+python3 bootstrap.py           # only set up
 """
 
 import os

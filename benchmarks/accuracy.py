@@ -1,6 +1,6 @@
 """Consensus beside refined on the targets that break published merges. Prints a table.
 
-    python -m benchmarks.accuracy [ROW ...] [--seeds 10]
+python -m benchmarks.accuracy [ROW ...] [--seeds 10]
 """
 
 import argparse
@@ -43,7 +43,9 @@ def four_modes_case(seed, centre=0.0, **settings):
     rng = np.random.default_rng(seed)
     y = rng.normal(0, 0.25, 1000)  # both components have mean P(0.6) = 0
     settings = {"target_ess": 20_000, "arguments": {"centre": {"value": centre}}} | settings
-    return fit(models.four_modes, {"y": y}, seed=seed, **settings), truths.four_modes_grid(y, centre)
+    return fit(models.four_modes, {"y": y}, seed=seed, **settings), truths.four_modes_grid(
+        y, centre
+    )
 
 
 def warped_case(seed):
@@ -60,7 +62,9 @@ def by_mmtv(case, bound, seeds):
         distances.append([grid.mmtv(d) for d in (theta(result, "consensus"), refined, perfect)])
         results.append(result)
     before, after, floor = np.mean(distances, axis=0)
-    return Row(f"MMTV {before:.3f}", f"MMTV {after:.4f} (perfect: {floor:.4f})", after < bound, results)
+    return Row(
+        f"MMTV {before:.3f}", f"MMTV {after:.4f} (perfect: {floor:.4f})", after < bound, results
+    )
 
 
 def unequal_modes(seeds):
@@ -92,7 +96,9 @@ def describe(errors):
 
 
 def against(result, reference):
-    before, after = (moment_errors(columns(result, g), reference) for g in ("consensus", "posterior"))
+    before, after = (
+        moment_errors(columns(result, g), reference) for g in ("consensus", "posterior")
+    )
     return Row(describe(before), describe(after), after[0] < 0.1 and after[1] < 0.1, [result])
 
 
@@ -126,7 +132,9 @@ def population(seeds):
     group = np.repeat(np.arange(200), rng.integers(2, 21, 200))
     y = (rng.random(len(group)) < special.expit(rng.normal(-0.5, 1, 200))[group]).astype(int)
     data = {"group": group, "y": y}
-    result = fit(models.one_group, data, mode="each", group_by="group", population=models.population)
+    result = fit(
+        models.one_group, data, mode="each", group_by="group", population=models.population
+    )
     return against(result, truths.full_data_nuts(models.all_groups, data, sites=["mu", "tau"]))
 
 

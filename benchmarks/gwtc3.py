@@ -45,7 +45,9 @@ def main():
         for seed in seeds:
             start = time.perf_counter()
             settings = ["--config", f"seed={seed}", f"output={scratch}/{seed}"]
-            subprocess.run([*command, "run", config, *settings], capture_output=True, env=USER_ENVIRONMENT)
+            subprocess.run(
+                [*command, "run", config, *settings], capture_output=True, env=USER_ENVIRONMENT
+            )
             wall = time.perf_counter() - start
             result = shardwise.load(f"{scratch}/{seed}")
             s, (median, width, evidence) = result.summary, errors(result, first)

@@ -101,7 +101,11 @@ def main():
 
     print_header(
         f"{precision}, ms per point",
-        *(f"{name}, {how}" for name in ("gwpopulation", "shardwise") for how in ("single", "batch")),
+        *(
+            f"{name}, {how}"
+            for name in ("gwpopulation", "shardwise")
+            for how in ("single", "batch")
+        ),
         "speed-up",
     )
     for kind in ("value", "gradient"):

@@ -39,10 +39,15 @@ class Grid:
         self.axes, self.mass = axes, special.softmax(log_density)
 
     def draws(self, rng, size):
-        cells = np.unravel_index(rng.choice(self.mass.size, size, p=self.mass.ravel()), self.mass.shape)
+        cells = np.unravel_index(
+            rng.choice(self.mass.size, size, p=self.mass.ravel()), self.mass.shape
+        )
         jitter = rng.uniform(-0.5, 0.5, (2, size))
         return np.transpose(
-            [axis[cell] + (axis[1] - axis[0]) * u for axis, cell, u in zip(self.axes, cells, jitter, strict=True)]
+            [
+                axis[cell] + (axis[1] - axis[0]) * u
+                for axis, cell, u in zip(self.axes, cells, jitter, strict=True)
+            ]
         )
 
     def mmtv(self, draws):
@@ -55,10 +60,14 @@ class Grid:
         for index, axis in enumerate(self.axes):
             truth, step = self.mass.sum(axis=1 - index), axis[1] - axis[0]
             magnitude = np.abs(axis)
-            spreads = [np.sqrt(np.cov(values, aweights=truth, ddof=0)) for values in (axis, magnitude)]
+            spreads = [
+                np.sqrt(np.cov(values, aweights=truth, ddof=0)) for values in (axis, magnitude)
+            ]
             bandwidth = 0.9 * min(spreads) * len(draws) ** -0.2
             counts = np.histogram(draws[:, index], np.append(axis, axis[-1] + step) - step / 2)[0]
-            estimate = ndimage.gaussian_filter1d(counts / len(draws), bandwidth / step, mode="constant")
+            estimate = ndimage.gaussian_filter1d(
+                counts / len(draws), bandwidth / step, mode="constant"
+            )
             distances.append((np.abs(estimate - truth).sum() + 1 - estimate.sum()) / 2)
         return float(np.mean(distances))
 

@@ -17,11 +17,16 @@ from benchmarks import harness
 @pytest.fixture(scope="module")
 def client():
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as c:
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster) as c,
+    ):
         yield c
 
 
-def test_a_lost_worker_costs_nothing_and_the_draws_are_snakemakes(client, reference, tmp_path, capsys):
+def test_a_lost_worker_costs_nothing_and_the_draws_are_snakemakes(
+    client, reference, tmp_path, capsys
+):
     config = harness.write_regression(tmp_path)
     victim = next(iter(client.run(os.getpid).values()))
     with ThreadPoolExecutor(1) as pool:
@@ -50,7 +55,9 @@ def test_a_closure_is_a_model_and_shards_stay_on_their_workers(client, tmp_path)
 
 
 def test_the_config_can_name_a_scheduler(client, reference, tmp_path):
-    config = harness.write_regression(tmp_path, cluster={"dask_scheduler": client.scheduler.address})
+    config = harness.write_regression(
+        tmp_path, cluster={"dask_scheduler": client.scheduler.address}
+    )
     status, output = harness.command("run", config, cwd=tmp_path)
     assert status == 0, output
     assert "Dask dashboard" in output

@@ -48,7 +48,7 @@ def test_the_example_runs_by_the_literal_command_and_finds_the_truth(tmp_path):
 
 @needs_slurm
 def test_a_cancelled_job_is_retried_with_more_memory_and_gives_the_same_draws(tmp_path, reference):
-    folder = tmp_path / "it's a \"folder\" $(touch pwned) {x}"
+    folder = tmp_path / 'it\'s a "folder" $(touch pwned) {x}'
     harness.write_regression(folder, cluster={"partition": "other", "memory_mb": 1000})
     script = f"""
         cd it*

@@ -39,7 +39,9 @@ def test_the_regression_matches_its_closed_form(reference):
     assert result.trusted
     assert summary["ess"] >= 2000
     assert summary["pareto_k"] < 0.7
-    assert max(moment_errors(scalar_columns(result.posterior), marginals)) < 4 / summary["ess"] ** 0.5
+    assert (
+        max(moment_errors(scalar_columns(result.posterior), marginals)) < 4 / summary["ess"] ** 0.5
+    )
     assert abs(summary["log_evidence"] - log_evidence) < 4 * summary["log_evidence_error"] < 0.05
 
 
@@ -50,7 +52,9 @@ def test_the_results_have_the_promised_form(reference):
     assert summary["likelihood_evaluations"] > summary["ess"]
     assert summary["devices"] == ["cpu"]
     assert summary["config"]["seed"] == summary["seed"] == 1
-    assert {os.path.basename(name) for name in summary["input_hashes"]} == {"rows.csv", "regression.py"}  # noqa: PTH119
+    assert set(summary["input_hashes"]) == {
+        str(reference / n) for n in ("rows.csv", "regression.py")
+    }
     with xr.open_datatree(reference / "out/posterior.nc") as tree:
         assert tree.attrs["format_version"] == 1
         assert tree["posterior"]["beta"].dims == ("chain", "draw", "beta_dim_0")
@@ -62,18 +66,24 @@ def test_the_results_have_the_promised_form(reference):
     report = (reference / "out/report.html").read_text()
     assert "This result can be trusted" in report
     assert report.count("data:image/png") == 2
-    assert "http" not in report.replace("base64", "").split("<img")[0]
+    assert "://" not in report
 
 
 def test_the_terminal_shows_stages_and_a_short_summary(reference):
     lines = (reference / "terminal.txt").read_text().splitlines()
     assert len(lines) < 15
-    assert [line.split()[0] for line in lines[2:7]] == ["shard", "sample", "combine", "round", "round"]
+    assert [line.split()[0] for line in lines[2:7]] == [
+        "shard",
+        "sample",
+        "combine",
+        "round",
+        "round",
+    ]
     assert lines[-2].startswith("Trusted: ESS")
 
 
 def test_one_core_a_killed_job_and_a_killed_run_all_give_the_same_draws(reference, tmp_path):
-    folder = tmp_path / "it's a \"folder\" $(touch pwned) {x}"
+    folder = tmp_path / 'it\'s a "folder" $(touch pwned) {x}'
     config, out = harness.write_regression(folder), folder / "out"
     options = {"cwd": folder, "SHARDWISE_CHECKPOINT_SECONDS": "0"}
 
@@ -128,7 +138,9 @@ def test_a_run_at_its_round_limit_keeps_its_results_and_says_why(finished):
     assert "cannot be trusted" in (finished / "out/report.html").read_text()
 
 
-@pytest.mark.parametrize("way", [["shardwise", "run"], ["snakemake", "--cores", "1", "--configfile"]])
+@pytest.mark.parametrize(
+    "way", [["shardwise", "run"], ["snakemake", "--cores", "1", "--configfile"]]
+)
 def test_bad_input_gets_one_line_and_leaves_nothing(way, tmp_path):
     config = harness.write_regression(tmp_path)
     with (tmp_path / "rows.csv").open("a") as file:
@@ -138,7 +150,9 @@ def test_bad_input_gets_one_line_and_leaves_nothing(way, tmp_path):
     )
     assert result.returncode == 2
     assert "Traceback" not in result.stderr
-    assert result.stderr.splitlines()[-1].startswith(f"error: {tmp_path}/rows.csv, line 603, column")
+    assert result.stderr.splitlines()[-1].startswith(
+        f"error: {tmp_path}/rows.csv, line 603, column"
+    )
     assert not (tmp_path / "out").exists()
 
 
@@ -146,7 +160,9 @@ def test_bad_input_gets_one_line_and_leaves_nothing(way, tmp_path):
 def test_a_dry_run_plans_every_stage(profile, tmp_path):
     words = ["snakemake", "--profile", profile, "--dry-run"]
     words += ["--configfile", harness.write_regression(tmp_path)]
-    result = subprocess.run(words, cwd=ROOT, env=harness.ENVIRONMENT, capture_output=True, text=True)
+    result = subprocess.run(
+        words, cwd=ROOT, env=harness.ENVIRONMENT, capture_output=True, text=True
+    )
     assert result.returncode == 0, result.stderr
     for rule in ("shard", "sample", "combine", "propose", "evaluate", "reduce", "results"):
         assert f"{rule}:" in result.stdout

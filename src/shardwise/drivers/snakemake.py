@@ -118,7 +118,9 @@ class Run:
 def _placement(cluster: Cluster) -> dict[str, Any]:
     given: dict[str, Any] = {"pbs_flags": ""}
     if cluster.account:
-        given |= dict.fromkeys(["slurm_account", "htcondor_submit_accounting_group"], cluster.account)
+        given |= dict.fromkeys(
+            ["slurm_account", "htcondor_submit_accounting_group"], cluster.account
+        )
         given["pbs_flags"] += f" -A {cluster.account}"
     if cluster.partition:
         given["slurm_partition"] = cluster.partition

@@ -1,0 +1,153 @@
+"""Break runs at random moments and in other ways. Each must resume to the identical result.
+
+The full-disk cases mount a small file system in a private namespace, and so need root.
+Cancelled Slurm jobs and killed Dask workers are the tests named in `SCHEDULER_FAULTS`.
+"""
+
+import argparse
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import harness
+from benchmarks.common import ROOT, print_header, print_row
+
+SCHEDULER_FAULTS = {
+    "Slurm job cancelled": "tests/test_slurm.py::"
+    "test_a_cancelled_job_is_retried_with_more_memory_and_gives_the_same_draws",
+    "Dask worker killed": "tests/test_dask.py::"
+    "test_a_lost_worker_costs_nothing_and_the_draws_are_snakemakes",
+}
+IDENTICAL = "identical result"
+
+
+class Study:
+    def __init__(self, scratch):
+        self.scratch, self.outcomes, self.folders = scratch, Counter(), 0
+        self.rng = np.random.default_rng(0)
+        self.variables = {
+            "JAX_COMPILATION_CACHE_DIR": str(scratch / "compiled"),
+            "SHARDWISE_CHECKPOINT_SECONDS": "0",
+        }
+        self.reference = self.new_folder()
+        assert harness.finish(self.start(self.reference))[0] == 0
+
+    def new_folder(self):
+        self.folders += 1
+        return harness.write_regression(self.scratch / str(self.folders)).parent
+
+    def start(self, folder):
+        return harness.start("run", "config.yaml", cwd=folder, **self.variables)
+
+    def settle(self, folder, status, output):
+        """Classify how a disturbed run ended, running it again if it stopped with a message."""
+        said = ""
+        if status != 0:
+            if "Traceback" in output or "again" not in output and "to go on" not in output:
+                return f"UNCLEAR: {output[-500:]}"
+            said = "clear message, then "
+            status, output = harness.finish(self.start(folder))
+        if status != 0:
+            return f"NO RESUME: {output[-500:]}"
+        same = harness.same_result(folder / "out", self.reference / "out")
+        return said + IDENTICAL if same else "DIFFERENT RESULT"
+
+    def kills(self, count):
+        """Each run is hit again and again until it finishes, so that the hits also compound."""
+        while count > 0:
+            folder, hits = self.new_folder(), []
+            run = self.start(folder)
+            while count > 0:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    run.wait(self.rng.uniform(0.3, 9))
+                    break
+                jobs = harness.running_jobs(run, folder / "out")
+                if jobs and self.rng.random() < 0.6:
+                    with contextlib.suppress(ProcessLookupError):
+                        os.kill(int(self.rng.choice(jobs)), signal.SIGKILL)
+                        hits.append("job killed")
+                        count -= 1
+                else:
+                    harness.kill(run)
+                    hits.append("workflow killed")
+                    count -= 1
+                    run = self.start(folder)
+            outcome = self.settle(folder, *harness.finish(run))
+            self.outcomes.update((fault, outcome) for fault in hits)
+
+    def damage(self, pattern, truncate):
+        folder = shutil.copytree(self.reference, self.scratch / "damaged", symlinks=True)
+        path = min((folder / "out").glob(pattern))
+        if truncate:
+            os.truncate(path, int(self.rng.integers(path.stat().st_size)))
+        else:
+            with path.open("r+b") as file:
+                file.seek(path.stat().st_size // 2)
+                file.write(b"\xff" * 8)
+            (folder / "out/posterior.nc").unlink()
+        outcome = self.settle(folder, *harness.finish(self.start(folder)))
+        self.outcomes["file truncated" if truncate else "file overwritten", outcome] += 1
+        shutil.rmtree(folder)
+
+    def fill_disk(self, kilobytes):
+        folder = self.new_folder()
+        (folder / "out").mkdir()
+        script = (
+            f'mount -t tmpfs -o size={kilobytes}k none out; "$@"; s=$?; cp -a out kept; exit $s'
+        )
+        prefix = ["unshare", "--mount", "bash", "-c", script, "-"]
+        ended = harness.command("run", "config.yaml", cwd=folder, prefix=prefix, **self.variables)
+        (folder / "out").rmdir()
+        (folder / "kept").rename(folder / "out")
+        named = "disk is full" in ended[1]
+        outcome = self.settle(folder, *ended) if named else f"CAUSE NOT NAMED: {ended[1][-500:]}"
+        self.outcomes["disk full", outcome] += 1
+
+    def schedulers(self):
+        for fault, test in SCHEDULER_FAULTS.items():
+            words = [sys.executable, "-m", "pytest", "-q", test]
+            variables = harness.ENVIRONMENT | {"SHARDWISE_REQUIRE_SLURM": "1"}
+            passed = (
+                subprocess.run(words, cwd=ROOT, env=variables, capture_output=True).returncode == 0
+            )
+            self.outcomes[fault, IDENTICAL if passed else "TEST FAILED"] += 1
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parts = ["kills", "files", "disk", "schedulers"]
+    parser.add_argument("parts", nargs="*", default=parts, help=", ".join(parts))
+    parser.add_argument("--kills", type=int, default=50)
+    arguments = parser.parse_args()
+    start = time.perf_counter()
+    with tempfile.TemporaryDirectory() as scratch:
+        study = Study(Path(scratch))
+        if "kills" in arguments.parts:
+            study.kills(arguments.kills)
+        if "files" in arguments.parts:
+            for pattern in ["work/shards-*/*", "work/*/round-1/batch.npz", "posterior.nc"]:
+                study.damage(pattern, truncate=True)
+            study.damage("work/*/round-1/weights.npz", truncate=False)
+        if "disk" in arguments.parts:
+            for kilobytes in (64, 900, 3400):  # full while sampling, refining and writing results
+                study.fill_disk(kilobytes)
+        if "schedulers" in arguments.parts:
+            study.schedulers()
+    print_header("fault", "outcome", "times")
+    for (fault, outcome), times in study.outcomes.items():
+        print_row(fault, outcome, times)
+    print(f"\n{study.folders} runs, {time.perf_counter() - start:.0f} seconds")
+    return 0 if all(outcome.endswith(IDENTICAL) for _, outcome in study.outcomes) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,91 @@
+"""What the workflow itself costs: memory to shard, time to plan, and time per round."""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import yaml
+
+from benchmarks import harness
+from benchmarks.common import print_header, print_row
+from shardwise import storage
+from shardwise.plan import Plan
+
+# Linux carries a parent's peak over to its child, so the child reads its own high-water mark.
+_MEASURE_SHARDING = """
+import re, sys, time
+from pathlib import Path
+from shardwise.plan import Plan
+from shardwise.stages import run_stage
+start = time.perf_counter()
+run_stage(Plan.load(Path(sys.argv[1])), "shard")
+peak = re.search(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read_text())[1]
+print(f"{time.perf_counter() - start:.0f} {int(peak) / 1024:.0f}")
+"""
+
+
+def timed(*words, cwd):
+    start = time.perf_counter()
+    status, output = harness.command(*words, cwd=cwd)
+    assert status in (0, 3), output
+    return time.perf_counter() - start
+
+
+def sharding(scratch):
+    print_header("rows of CSV", "seconds to check", "seconds to shard", "peak MB to shard")
+    block = pd.DataFrame(np.random.default_rng(0).normal(size=(100_000, 3)).round(6))
+    text = block.to_csv(header=False, index=False)
+    for rows in (1_000_000, 10_000_000):
+        folder = harness.write_regression(scratch / str(rows), shards=4).parent
+        with (folder / "rows.csv").open("w") as file:
+            file.writelines(["y,X1,X2\n", *[text] * (rows // len(block))])
+        checking = timed("run", "config.yaml", "--list-rules", cwd=folder)  # makes the plan only
+        words = [sys.executable, "-c", _MEASURE_SHARDING, folder / "out"]
+        print_row(
+            f"{rows:,}", f"{checking:.0f}", *subprocess.check_output(words, text=True).split()
+        )
+
+
+def planning(scratch):
+    folder = harness.write_regression(scratch / "planning", shards=1000).parent
+    pd.concat([pd.read_csv(folder / "rows.csv")] * 10).to_csv(folder / "rows.csv", index=False)
+    seconds = timed("run", "config.yaml", "--profile", "slurm", "--dry-run", cwd=folder)
+    print(f"A dry run of 1,000 shards, check included: {seconds:.1f} s")
+
+
+def rounds(scratch):
+    """Rounds of 200 draws on 601 rows do no work to speak of, so their time is all overhead."""
+    settings = {"shards": 4, "draws_per_round": 200, "target_ess": 100_000, "max_rounds": 2}
+    config = harness.write_regression(scratch / "rounds", **settings)
+    timed("run", config, "--cores", 2, cwd=config.parent)
+    config.write_text(yaml.safe_dump(yaml.safe_load(config.read_text()) | {"max_rounds": 7}))
+    timed("run", config, "--cores", 2, cwd=config.parent)
+    plan = Plan.load(config.parent / "out")
+    ends = [plan.weights_file(index).stat().st_mtime for index in range(2, 7)]
+    print_header(
+        "round", "wall s", "propose, CPU s", "evaluate, CPU s each", "reduce, CPU s", "flow"
+    )
+    for index, wall in enumerate(np.diff(ends), 3):
+        files = plan.batch_file(index), plan.statistics_file(index, 1), plan.weights_file(index)
+        used = [storage.load_meta(path) for path in files]
+        seconds = [f"{one['cpu_seconds']:.1f}" for one in used]
+        print_row(index + 1, f"{wall:.1f}", *seconds, "flow" in used[0]["shares"])
+
+
+def main():
+    parts = {part.__name__: part for part in (rounds, planning, sharding)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in parser.parse_args().parts:
+            parts[name](Path(scratch))
+            print()
+
+
+if __name__ == "__main__":
+    main()

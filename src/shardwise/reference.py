@@ -1,0 +1,35 @@
+"""The tables of docs/config.md: `python -m shardwise.reference`."""
+
+from typing import Literal, get_args, get_origin
+
+from shardwise import settings
+
+_SECTIONS: dict[str, type[settings.Section]] = {
+    "Top level": settings.Config,
+    "`arguments.NAME` (exactly one key; a bare name means `column`)": settings.Argument,
+    "`gw`": settings.GravitationalWaves,
+    "`gw.simulate`": settings.Simulation,
+    "`priors.NAME` (exactly one key)": settings.Prior,
+    "`sampling`": settings.Sampling,
+    "`cluster`": settings.Cluster,
+}
+
+
+def reference_tables() -> str:
+    lines = []
+    for title, section in _SECTIONS.items():
+        lines += [f"## {title}", "", "| key | default | meaning |", "|---|---|---|"]
+        for key, field in section.model_fields.items():
+            plain = isinstance(field.default, str | int | float)
+            default = "required" if field.is_required() else f"`{field.default}`" if plain else ""
+            meaning = field.description or ""
+            choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+            if len(choices) > 1:
+                meaning += f" One of {', '.join(f'`{choice}`' for choice in choices)}."
+            lines.append(f"| `{key}` | {default} | {meaning} |")
+        lines.append("")
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    print(reference_tables(), end="")

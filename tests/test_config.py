@@ -1,0 +1,98 @@
+"""The config, stored files, and the shape of the package."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from benchmarks.common import ROOT
+from shardwise import InputError, ShardwiseError, storage
+from shardwise.config import load_config
+from shardwise.reference import reference_tables
+
+GOOD = "output: out\nmodel: m.py:model\ndata: rows.csv\n"
+
+
+def load(folder, text, encoding="utf-8"):
+    for name in ("m.py", "rows.csv"):
+        (folder / name).touch()
+    (folder / "config.yaml").write_text(text, encoding)
+    return load_config(folder / "config.yaml")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (GOOD + "shard: 4", "unknown key 'shard'. Did you mean 'shards'"),
+        (
+            GOOD + "sampling: {warm_up: 4}",
+            "`sampling`: unknown key 'warm_up'. Did you mean 'warmup'",
+        ),
+        (GOOD + "shards: 0", "`shards`: must be greater than or equal to 1, not 0"),
+        (GOOD + "shards: 2001", "`shards`: must be less than or equal to 2000"),
+        (GOOD + "shards: yes", "`shards`: must be a whole number"),
+        (GOOD + "seed: 1\nseed: 2", "line 5.*'seed' appears twice"),
+        (GOOD + "\tseed: 1", "line 4: not valid YAML"),
+        (GOOD + "cluster: {account: 'a; rm x'}", "`cluster.account`"),
+        (GOOD + "population: m.py:model", "`population` needs `mode: each`"),
+        (GOOD.replace("output: out\n", ""), "`output` is required"),
+        (GOOD.replace("out\n", "m.py/out\n"), "m.py is a file"),
+        (GOOD.replace("rows.csv", "absent.csv"), "`data`: .*absent.csv does not exist"),
+        (GOOD.replace("rows.csv", "'*.tsv'"), "`data`: no file matches"),
+        (GOOD.replace("rows.csv", "$UNSET_FOR_TEST/rows.csv"), "UNSET_FOR_TEST is not set"),
+        (GOOD.replace(":model", ""), "`model`: write 'm.py' as `file.py:function`"),
+        ("output: out\ngw: {simulate: {}}\npriors: {alpha: {uniform: [3, 1]}}", "priors.alpha"),
+        ("- a list", "expected `key: value` lines"),
+    ],
+)
+def test_mistakes_name_the_file_and_key(text, message, tmp_path):
+    with pytest.raises(InputError, match=f"config.yaml.*{message}"):
+        load(tmp_path, text)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_paths_numbers_and_encodings(encoding, tmp_path, monkeypatch):
+    monkeypatch.setenv("WHERE", str(tmp_path))
+    text = GOOD.replace("rows.csv", "${WHERE}/rows.csv") + "target_ess: 2e4  # größer\nshards:\n"
+    config = load(tmp_path, text, encoding)
+    assert (config.output, config.data) == (str(tmp_path / "out"), [str(tmp_path / "rows.csv")])
+    assert (config.target_ess, config.shards) == (20_000, None)
+
+
+def test_the_manual_lists_every_key():
+    assert reference_tables() in (ROOT / "docs/config.md").read_text()
+
+
+def test_a_failed_write_leaves_the_old_file_and_no_litter(tmp_path):
+    path = tmp_path / "a.npz"
+    storage.save(path, {"x": np.arange(3)}, {})
+    with pytest.raises(ValueError, match="pickle"):
+        storage.save(path, {"x": np.array([object()])}, {})
+    assert storage.load(path)[0]["x"].tolist() == [0, 1, 2]
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_damaged_and_newer_files_are_told_apart(tmp_path):
+    path = tmp_path / "a.npz"
+    storage.save(path, {"x": np.zeros(1000)}, {"format_version": 99})
+    with pytest.raises(ShardwiseError, match="Upgrade"):
+        storage.load(path)
+    assert path.exists()
+    storage.save(path, {"x": np.zeros(1000)}, {})
+    path.write_bytes(path.read_bytes().replace(bytes(64), b"\1" * 64, 1))
+    with pytest.raises(ShardwiseError, match="damaged"):
+        storage.load(path)
+    assert not path.exists()
+
+
+def test_the_snakefile_and_the_short_stages_import_neither_jax_nor_gw():
+    names = [
+        "drivers.snakemake",
+        *(f"stages.{s}" for s in ("shard", "combine", "propose", "reduce")),
+    ]
+    script = (
+        "".join(f"import shardwise.{name}\n" for name in names) + "import sys; print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"jax", "shardwise.gw", "pandas"} & set(loaded)

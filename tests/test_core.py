@@ -1,0 +1,170 @@
+"""The numerical core against closed forms, SciPy and ArviZ."""
+
+import numpy as np
+import pytest
+from arviz_stats.base import array_stats
+from hypothesis import given
+from hypothesis import strategies as st
+from numpyro.distributions import constraints
+from scipy import stats
+
+import shardwise
+from shardwise.core import regions, verdict, weights
+from shardwise.core.combiners import COMBINERS, merge
+from shardwise.core.combiners.prior import PriorSummary
+from shardwise.core.flow import fit_flow
+from shardwise.core.gaussian import Gaussian
+from shardwise.core.mixture import Mixture, fit_mixture
+from shardwise.core.rounds import Round
+
+log_weight_lists = st.lists(st.floats(-700, 700) | st.just(-np.inf), min_size=1).filter(
+    lambda values: max(values) > -np.inf
+)
+
+
+@given(log_weight_lists, st.integers(1, 200))
+def test_resampling_copies_each_draw_as_often_as_its_weight_says(values, size):
+    shares = weights.normalise(np.array(values))
+    copies = np.bincount(
+        weights.resample(np.random.default_rng(0), shares, size), minlength=len(shares)
+    )
+    assert np.all(np.abs(copies - size * shares) < 1 + 1e-9)
+    assert not copies[shares == 0].any()
+
+
+@given(log_weight_lists, st.floats(0.1, 0.9))
+def test_tempering_reaches_the_size_asked_for(values, fraction):
+    values = np.array(values)
+    wanted = fraction * np.isfinite(values).sum()
+    assert weights.effective_size(weights.tempering_power(values, wanted) * values) >= wanted
+
+
+@pytest.mark.parametrize("shape", [0.3, 0.9])
+def test_pareto_k_finds_the_shape_of_a_pareto_tail(shape):
+    draws = stats.pareto.rvs(1 / shape, size=200_000, random_state=0)
+    assert weights.pareto_k(np.log(draws)) == pytest.approx(shape, abs=0.12)
+
+
+def test_ripples_on_nearly_equal_weights_are_no_tail():
+    rng = np.random.default_rng(0)
+    ripples = np.append(rng.uniform(0, 1e-3, 7900), rng.uniform(0, 0.3, 100))
+    assert array_stats.psislw(-ripples)[1] > 1
+    assert weights.pareto_k(ripples) < 0.3
+
+
+COVARIANCE = np.array([[1.0, 0.6], [0.6, 2.0]])
+
+
+@pytest.mark.parametrize("method", COMBINERS)
+def test_combiners_take_unequal_counts_a_lone_scalar_and_a_constant(method):
+    rng = np.random.default_rng(0)
+    parts = [(0.0, 1.0, 20_000), (1.0, 2.0, 7000), (-0.5, 1.0, 11_000)]
+    shards = [{"mu": rng.normal(m, s, n), "fixed": np.full((n, 2), 0.1)} for m, s, n in parts]
+    merged = shardwise.combine(shards, method=method)
+    assert merged["mu"].mean() == pytest.approx(-0.25 / 2.25, abs=0.03)
+    assert merged["mu"].std() == pytest.approx(2.25**-0.5, rel=0.03)
+    assert merged["fixed"].shape == (20_000, 2)
+    assert np.all(merged["fixed"] == 0.1)
+
+
+@pytest.mark.parametrize("method", ["consensus", "gaussian", "semiparametric"])
+def test_the_repeated_prior_is_divided_out(method):
+    rng = np.random.default_rng(0)
+    prior = PriorSummary(np.array([1.0, -1.0]), np.array([0.5, 2.0]))
+    each = np.linalg.inv(COVARIANCE)
+    means = rng.normal(0, 0.5, (4, 2))
+    covariance = np.linalg.inv(each + np.diag(prior.precision))
+    centres = (means @ each + prior.precision * prior.mean) @ covariance
+    shards = [rng.multivariate_normal(centre, covariance, 40_000) for centre in centres]
+    merged = merge(rng, shards, method, repeated_prior=prior)
+    exact = np.linalg.inv(4 * each + np.diag(prior.precision))
+    mean = exact @ (each @ means.sum(0) + prior.precision * prior.mean)
+    np.testing.assert_allclose(merged.mean(0), mean, atol=0.05)
+    np.testing.assert_allclose(np.cov(merged.T), exact, atol=0.02)
+
+
+def test_the_semiparametric_product_sees_skew_that_the_gaussian_one_cannot():
+    rng = np.random.default_rng(0)
+    shards = [{"x": rng.gamma(3, size=20_000)} for _ in range(2)]
+    exact = stats.gamma(5, scale=0.5)
+    distance = {
+        method: stats.kstest(shardwise.combine(shards, method=method)["x"], exact.cdf).statistic
+        for method in ("semiparametric", "gaussian")
+    }
+    assert distance["semiparametric"] < 0.05 < 0.1 < distance["gaussian"]
+
+
+def test_combine_keeps_draws_in_their_support_and_refuses_mismatches():
+    rng = np.random.default_rng(0)
+    shards = [{"p": rng.dirichlet([1, 2, 30], 500)} for _ in range(3)]
+    merged = shardwise.combine(shards, method="gaussian", supports={"p": constraints.simplex})["p"]
+    assert merged.min() > 0
+    np.testing.assert_allclose(merged.sum(axis=1), 1)
+    with pytest.raises(shardwise.InputError, match="Shard 1 must have the sites"):
+        shardwise.combine([shards[0], {"q": shards[1]["p"]}])
+
+
+def test_a_t_component_agrees_with_scipy():
+    mixture = Mixture.of([Gaussian.from_covariance(np.array([1.0, 2.0]), COVARIANCE)], 4)
+    draws = mixture.sample(np.random.default_rng(0), 20_000)
+    expected = stats.multivariate_t([1, 2], COVARIANCE, 4).logpdf(draws)
+    np.testing.assert_allclose(mixture.log_density(draws), expected)
+    assert stats.kstest(draws[:, 1], stats.t(4, 2, 2**0.5).cdf).pvalue > 0.001
+
+
+def test_gradients_give_a_gaussian_exactly_from_a_few_distant_points():
+    points = np.random.default_rng(0).normal(30, 1, (6, 2))
+    fit = Gaussian.fit_to_gradients(points, (5 - points) @ np.linalg.inv(COVARIANCE), np.ones(6))
+    np.testing.assert_allclose(fit.mean, 5)
+    np.testing.assert_allclose(fit.covariance, COVARIANCE)
+
+
+def test_a_mixture_keeps_a_light_distant_mode():
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(5000, 3)) + 200 * (rng.random((5000, 1)) < 0.02)
+    mixture = fit_mixture(rng, points, np.ones(5000), np.arange(5000) % 5 == 0)
+    assert mixture.shares[mixture.means[:, 0] > 100].sum() == pytest.approx(0.02, abs=0.007)
+
+
+def test_the_flow_learns_a_banana_and_its_density_is_that_of_its_draws():
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(6000, 2))
+    points[:, 1] = points[:, 0] ** 2 + 0.3 * points[:, 1]
+    flow = fit_flow(rng, points, np.full(6000, 1 / 6000), np.arange(6000) % 5 == 0)
+    x, y = (draws := flow.sample(rng, 20_000)).T
+    log_weights = stats.norm.logpdf(x) + stats.norm.logpdf(y, x**2, 0.3) - flow.log_density(draws)
+    assert weights.effective_size(log_weights) > 15_000
+    assert weights.log_mean(log_weights)[0] == pytest.approx(0, abs=0.01)
+
+
+def normal_round(rng, log_scale=0.0):
+    points = rng.normal(0, 1.3, (4000, 1))
+    log_target = stats.norm.logpdf(points[:, 0]) + log_scale
+    return Round(points, stats.norm.logpdf(points[:, 0], 0, 1.3), log_target)
+
+
+def test_the_verdict_needs_two_rounds_whose_evidence_agrees():
+    rng = np.random.default_rng(0)
+    first, second, drifted = normal_round(rng), normal_round(rng), normal_round(rng, 0.1)
+    assert "No two rounds" in verdict.assess([first], None, []).doubts[0]
+    assert verdict.assess([first, second], None, []).doubts == []
+    assert "log-evidence moved by +0.1" in verdict.assess([second, drifted], None, []).doubts[0]
+
+
+def test_a_scout_climbs_to_its_own_mode_from_far_away():
+    rng = np.random.default_rng(0)
+    scout = regions.Scout(Gaussian(np.full(20, 3.0), np.eye(20)), chains=2)
+    for _ in range(3):
+        points = scout.component.sample(rng, 500)
+        scout = regions.advance(scout, points, -50 * np.sum(points**2, axis=1), -100 * points)
+    assert scout.settled
+    np.testing.assert_allclose(scout.shape.mean, 0, atol=0.01)
+
+
+@pytest.mark.parametrize(("chains", "lone"), [(1, 1), (2, 0)])
+def test_a_weighty_mode_found_by_one_chain_is_noticed(chains, lone):
+    scouts = [
+        regions.Scout(Gaussian(np.array([c]), np.eye(1)), n) for c, n in ((0.0, 9), (50.0, chains))
+    ]
+    points = np.random.default_rng(0).normal(np.repeat([0, 50], 500))[:, None]
+    assert regions.lone_modes(scouts, points, np.full(1000, 1e-3)) == lone
