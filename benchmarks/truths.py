@@ -1,7 +1,8 @@
 """Answers that owe nothing to shardwise: closed forms, quadrature and NumPyro's own NUTS."""
 
 import numpy as np
-from scipy import ndimage, special, stats
+from arviz_stats.base import array_stats
+from scipy import special, stats
 
 
 def conjugate_data(rng, rows=300, width=2):
@@ -51,24 +52,16 @@ class Grid:
         )
 
     def mmtv(self, draws):
-        """Mean marginal total variation between a kernel estimate and the truth.
+        """Mean marginal total variation between the truth and a kernel estimate.
 
-        The bandwidth is Silverman's, from the spread within one half-line if the marginal has two
-        narrow peaks, since otherwise the estimate of even perfect draws would be far off.
+        The estimate is ArviZ's, with the bandwidth of Botev et al. 2010, which suits sharp peaks.
         """
         distances = []
         for index, axis in enumerate(self.axes):
-            truth, step = self.mass.sum(axis=1 - index), axis[1] - axis[0]
-            magnitude = np.abs(axis)
-            spreads = [
-                np.sqrt(np.cov(values, aweights=truth, ddof=0)) for values in (axis, magnitude)
-            ]
-            bandwidth = 0.9 * min(spreads) * len(draws) ** -0.2
-            counts = np.histogram(draws[:, index], np.append(axis, axis[-1] + step) - step / 2)[0]
-            estimate = ndimage.gaussian_filter1d(
-                counts / len(draws), bandwidth / step, mode="constant"
-            )
-            distances.append((np.abs(estimate - truth).sum() + 1 - estimate.sum()) / 2)
+            grid, density, _ = array_stats.kde(draws[:, index], bw="isj", grid_len=4096)
+            estimate = np.interp(axis, grid, density, left=0, right=0) * (axis[1] - axis[0])
+            outside = max(1 - estimate.sum(), 0)
+            distances.append((np.abs(estimate - self.mass.sum(axis=1 - index)).sum() + outside) / 2)
         return float(np.mean(distances))
 
     def quadrant_masses(self):

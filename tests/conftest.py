@@ -5,6 +5,7 @@ import benchmarks  # noqa: F401  (gives this process one core, before NumPy and 
 
 # isort: split
 import filelock
+import numpyro  # noqa: F401  (before ArviZ, whose lazy stand-in for it can break `factor`)
 import pytest
 from hypothesis import settings
 

@@ -96,3 +96,13 @@ def test_the_snakefile_and_the_short_stages_import_neither_jax_nor_gw():
     )
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"jax", "shardwise.gw", "pandas"} & set(loaded)
+
+
+def test_numpyro_stays_whole_when_arviz_was_imported_first():
+    script = """
+import arviz, numpy, shardwise
+shardwise.combine([{"x": numpy.arange(5.0)}])
+import numpyro
+numpyro.factor("x", 0.0)
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

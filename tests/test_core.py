@@ -39,10 +39,12 @@ def test_tempering_reaches_the_size_asked_for(values, fraction):
     assert weights.effective_size(weights.tempering_power(values, wanted) * values) >= wanted
 
 
-@pytest.mark.parametrize("shape", [0.3, 0.9])
+@pytest.mark.parametrize("shape", [0.3, 0.7, 1.2])
 def test_pareto_k_finds_the_shape_of_a_pareto_tail(shape):
     draws = stats.pareto.rvs(1 / shape, size=200_000, random_state=0)
-    assert weights.pareto_k(np.log(draws)) == pytest.approx(shape, abs=0.12)
+    found = weights.pareto_k(np.log(draws))
+    assert found == pytest.approx(shape, abs=0.12)
+    assert found == pytest.approx(array_stats.psislw(-np.log(draws))[1], abs=0.005)
 
 
 def test_ripples_on_nearly_equal_weights_are_no_tail():

@@ -112,11 +112,12 @@ def combine(
     in the unconstrained space. Without the likelihood there is no refinement and no verdict.
     """
     from shardwise.core.combiners import COMBINERS
-    from shardwise.core.combiners.sites import merge_sites
 
     if method not in COMBINERS:
         raise InputError(f"There is no method '{method}'. {suggest(method, COMBINERS)}")
     with runtime.double_precision():
+        from shardwise.core.combiners.sites import merge_sites
+
         return merge_sites(np.random.default_rng(seed), shards, method, supports or {})
 
 

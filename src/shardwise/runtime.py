@@ -61,6 +61,9 @@ def double_precision() -> Iterator[None]:
     """Compute in float64 without changing the setting for the rest of a user's program."""
     import jax
 
+    # Importing ArviZ leaves a lazy stand-in for NumPyro, which breaks `numpyro.factor` if one of
+    # its submodules is imported first. Touching it loads the real package.
+    getattr(sys.modules.get("numpyro"), "sample", None)
     with jax.enable_x64(True):
         yield
 

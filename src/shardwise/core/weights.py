@@ -47,15 +47,22 @@ def pareto_k(log_weights: np.ndarray) -> float:
 
 
 def _tail_shape(log_weights: np.ndarray) -> float:
-    from arviz_stats.base import array_stats
+    """The generalised Pareto fit of Zhang & Stephens 2009.
 
-    try:
-        with np.errstate(all="ignore"):
-            # ArviZ takes log-likelihoods, whose negatives are its leave-one-out log-weights.
-            shape = float(array_stats.psislw(-log_weights)[1])
-    except ValueError:  # the largest weights are all equal, so there is no tail
-        return 0.0
-    return shape if np.isfinite(shape) else np.inf
+    A test holds this equal to ArviZ's, whose import would add two seconds to every round.
+    """
+    size = int(min(len(log_weights) / 5, 3 * np.sqrt(len(log_weights))))
+    top = np.exp(np.sort(log_weights)[-size - 1 :] - log_weights.max())
+    excess = top[1:] - top[0]
+    quartile = excess[int(size / 4 + 0.5) - 1]
+    if quartile < 1e-300:  # a few draws hold everything
+        return np.inf
+    count = 30 + int(np.sqrt(size))
+    rates = 1 / excess[-1] + (1 - np.sqrt(count / (np.arange(count) + 0.5))) / (3 * quartile)
+    shapes = np.log1p(-np.outer(rates, excess)).mean(axis=1)
+    rate = normalise(size * (np.log(-rates / shapes) - shapes - 1)) @ rates
+    # A weak prior, worth ten draws, pulls the estimate toward 0.5.
+    return float((np.log1p(-rate * excess).sum() + 5) / (size + 10))
 
 
 def tempering_power(log_weights: np.ndarray, wanted: float) -> float:

@@ -36,7 +36,7 @@ class Run:
                 config = load_config(example)
             if not workflow.is_main_process:
                 self.plan = Plan.load(Path(config.output))
-            elif workflow.dryrun:
+            elif workflow.output_settings.dryrun:
                 self.plan = prepare.make_plan_apart(config, cache=False)
                 print(status.outline(self.plan), file=sys.stderr)
             else:

@@ -1,47 +1,38 @@
 """The product of semiparametric density estimates (Neiswanger, Wang & Xing 2014).
 
 Each shard's density is its Gaussian fit times a kernel estimate of the ratio to that fit. The
-product is a mixture with one component for each way to choose one draw per shard, and is sampled
-by Metropolis-within-Gibbs on those choices.
+product is sampled by reweighting draws from the product of the fits, since the paper's Gibbs
+sampler barely moves under a narrow kernel.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
 
+from shardwise.core import weights
 from shardwise.core.combiners.gaussian import product
 from shardwise.core.gaussian import Gaussian
 
-_SWEEPS = 100
+_CANDIDATES = 6000
+_BLOCK = 100
 
 
 def combine(rng: np.random.Generator, shards: Sequence[np.ndarray], size: int) -> np.ndarray:
-    count, dimension = len(shards), shards[0].shape[1]
     fits = [Gaussian.fit(draws) for draws in shards]
-    # In this frame the Gaussian product is N(0, I), and a typical shard has variance `count`.
     frame = product(fits)
-    points = [frame.whiten(draws) for draws in shards]
-    surprise = [
-        0.5 * np.sum(fit.whiten(draws) ** 2, axis=1)
-        for fit, draws in zip(fits, shards, strict=True)
-    ]
-    kernel = count * min(map(len, shards)) ** (-2 / (dimension + 4))
+    candidates = frame.colour(rng.standard_normal((_CANDIDATES, len(frame.mean))))
+    log_weights = np.zeros(_CANDIDATES)
+    for fit, draws in zip(fits, shards, strict=True):
+        log_weights += _log_ratio(fit.whiten(candidates), fit.whiten(draws))
+    # In many dimensions the kernel estimates are mostly noise. Fall back toward the Gaussian.
+    log_weights *= weights.tempering_power(log_weights, _CANDIDATES / 10)
+    return rng.permutation(candidates[weights.resample(rng, weights.normalise(log_weights), size)])
 
-    def coupling(total: np.ndarray) -> np.ndarray:
-        """The part of a component's log-weight that depends on the sum of its draws."""
-        return 0.5 * np.sum(total**2, axis=1) / (kernel * (kernel + count))
 
-    own = [s - 0.5 * np.sum(p**2, axis=1) / kernel for s, p in zip(surprise, points, strict=True)]
-    # One short chain per output draw, all advanced together.
-    chosen = [rng.integers(len(draws), size=size) for draws in shards]
-    total = np.sum([p[index] for p, index in zip(points, chosen, strict=True)], axis=0)
-    for _ in range(_SWEEPS):
-        for p, log_own, index in zip(points, own, chosen, strict=True):
-            offer = rng.integers(len(p), size=size)
-            moved = total + p[offer] - p[index]
-            gain = log_own[offer] - log_own[index] + coupling(moved) - coupling(total)
-            accept = np.log(rng.random(size)) < gain
-            index[accept], total[accept] = offer[accept], moved[accept]
-    variance = kernel / (kernel + count)
-    noise = rng.standard_normal((size, dimension))
-    return frame.colour(total / (kernel + count) + np.sqrt(variance) * noise)
+def _log_ratio(points: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """log Σₜ K(x − θₜ) / N(θₜ; 0, I) up to a constant, in a shard's whitened coordinates."""
+    kernel = len(draws) ** (-2 / (draws.shape[1] + 4))
+    per_draw = 0.5 * (1 - 1 / kernel) * np.sum(draws**2, axis=1)
+    blocks = np.split(points / kernel, np.arange(_BLOCK, len(points), _BLOCK))
+    sums = [weights.log_sum_exp(block @ draws.T + per_draw, axis=1) for block in blocks]
+    return np.concatenate(sums) - 0.5 * np.sum(points**2, axis=1) / kernel
