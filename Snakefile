@@ -27,7 +27,7 @@ include: "workflow/rules/results.smk"
 
 
 onstart:
-    analysis.watcher.start()
+    analysis.started(on_cluster=workflow.non_local_exec)
 onsuccess:
     analysis.succeeded()
 onerror:

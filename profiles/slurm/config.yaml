@@ -7,3 +7,4 @@ latency-wait: 60
 slurm-status-command: squeue  # works with or without Slurm's accounting database
 slurm-init-seconds-before-status-checks: 5
 seconds-between-status-checks: 5
+slurm-pass-command-as-script: true  # with `sbatch --wrap`, a shell would expand $(…) in paths

@@ -2,6 +2,10 @@
 
 from pathlib import Path
 
+# How `shardwise run` names the config to the Snakefile. Snakemake's own `--configfile` reads only
+# UTF-8, and its path would pass through the shell of every scheduler.
+CONFIG_VARIABLE = "SHARDWISE_CONFIG"
+
 
 def root() -> Path:
     package = Path(__file__).parent
@@ -11,3 +15,8 @@ def root() -> Path:
 def snakefile() -> str:
     """The path of the Snakefile, for use in another workflow's `module` directive."""
     return str(root() / "Snakefile")
+
+
+def survives_shells(path: Path) -> bool:
+    """Snakemake puts its working directory in each cluster job's command, and quotes it weakly."""
+    return not set(str(path)) & set("'\"`$\\\n")

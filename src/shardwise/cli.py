@@ -65,8 +65,12 @@ def _run(arguments: argparse.Namespace) -> int:
     command = [sys.executable, "-m", "snakemake", "--snakefile", bundle.snakefile()]
     command += ["--workflow-profile", str(bundle.root() / "profiles" / "default")]
     command += ["--profile", _profile(arguments.profile or "local"), *arguments.snakemake_flags]
+    if not bundle.survives_shells(Path.cwd()):
+        cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "shardwise")
+        command += ["--directory", str(cache)]
+    os.environ[bundle.CONFIG_VARIABLE] = str(arguments.config.absolute())
     # Snakemake takes this process's place, so that signals and the exit status are its own.
-    os.execv(sys.executable, [*command, "--configfile", str(arguments.config.absolute())])
+    os.execv(sys.executable, command)
 
 
 def _check(arguments: argparse.Namespace) -> int:
@@ -93,11 +97,13 @@ def _loglike(arguments: argparse.Namespace) -> int:
 def _status(arguments: argparse.Namespace) -> int:
     """Show how far a run has come, and why any job failed. CONFIG may be the output folder."""
     from shardwise import status
-    from shardwise.config import load_config
+    from shardwise.config import output_folder, read_yaml
     from shardwise.plan import Plan, plan_file
 
     given = arguments.config
-    output = given if given.is_dir() else Path(load_config(given).output)
+    output = given
+    if not given.is_dir():
+        output = output_folder(read_yaml(given), given.absolute().parent, str(given))
     started = plan_file(output).exists()
     print(status.overview(Plan.load(output)) if started else f"No run has started in {output}.")
     return 0

@@ -76,6 +76,13 @@ def parse_config(content: dict[str, Any], base: Path, source: str) -> Config:
     return config.model_copy(update=resolved)
 
 
+def output_folder(content: dict[str, Any], base: Path, source: str) -> Path:
+    """Only `output`, for those who need nothing else of a config to be valid."""
+    if not content.get("output"):
+        raise InputError(f"{source}: `output` is required. Add it.")
+    return _Paths(base, source).folder("output", str(content["output"]))
+
+
 def _explain(error: ValidationError) -> str:
     first = error.errors()[0]
     key = ".".join(str(part) for part in first["loc"])

@@ -90,7 +90,8 @@ def failures(plan: Plan, *, running: bool) -> tuple[int, list[str]]:
         elif not running:
             lines.append(
                 f"{log.stem} was stopped from outside. If it ran out of memory or time, raise "
-                f"`cluster.memory_mb` or `cluster.minutes`. (log: {log})"
+                f"`cluster.memory_mb` or `cluster.minutes`. (log: {log}; any scheduler's own "
+                "messages are under .snakemake)"
             )
     return status, lines
 

@@ -11,9 +11,9 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NoReturn
 
-from shardwise import folder, resources, status, storage
-from shardwise.config import load_config, parse_config
-from shardwise.errors import ShardwiseError
+from shardwise import bundle, folder, resources, status, storage
+from shardwise.config import output_folder, parse_config, read_yaml
+from shardwise.errors import InputError, ShardwiseError
 from shardwise.job import explain
 from shardwise.plan import Plan, work_folder
 from shardwise.settings import Cluster, Config
@@ -28,19 +28,14 @@ class Run:
 
     def __init__(self, workflow: Any, content: dict[str, Any], example: Path) -> None:
         with _explained():
-            if content:
-                files = workflow.configfiles if workflow.modifier.is_main_snakefile() else []
-                base = Path(files[-1]).absolute().parent if files else Path.cwd()
-                config = parse_config(content, base, str(files[-1]) if files else "config")
-            else:
-                config = load_config(example)
-            if not workflow.is_main_process:
-                self.plan = Plan.load(Path(config.output))
+            source = _config_source(workflow, content, example)
+            if not workflow.is_main_process:  # a cluster job, whose node need not see the input
+                self.plan = Plan.load(output_folder(*source))
             elif workflow.output_settings.dryrun:
-                self.plan = prepare.make_plan_apart(config, cache=False)
+                self.plan = prepare.make_plan_apart(parse_config(*source), cache=False)
                 print(status.outline(self.plan), file=sys.stderr)
             else:
-                self.plan, self._lock = _begin(config)
+                self.plan, self._lock = _begin(parse_config(*source))
                 if workflow.modifier.is_main_snakefile() and not workflow.output_settings.verbose:
                     _quieten()
             self._root = _plain_path(self.plan.output)
@@ -95,6 +90,15 @@ class Run:
                 return [self.path(self.plan.weights_file(round_))]
         raise AssertionError
 
+    def started(self, on_cluster: bool) -> None:
+        with _explained():
+            if on_cluster and not bundle.survives_shells(Path.cwd()):
+                raise InputError(
+                    f"Snakemake cannot submit jobs from {Path.cwd()}, because of a quote or $ in "
+                    "its name. Start from another folder, or use `shardwise run`."
+                )
+        self.watcher.start()
+
     def succeeded(self) -> None:
         self.watcher.stop()
         if self.plan.receipt_file.exists():  # not so when only an earlier stage was asked for
@@ -113,6 +117,24 @@ class Run:
 
     def _runs(self, stage: str) -> bool:
         return self.plan.has_fits if stage == "fit" else self.plan.has_rounds
+
+
+def _config_source(
+    workflow: Any, content: dict[str, Any], example: Path
+) -> tuple[dict[str, Any], Path, str]:
+    """The config's content, the folder that its paths start from, and its name in messages."""
+    if not workflow.modifier.is_main_snakefile():
+        return content, Path.cwd(), "the module's config"
+    if bundle.CONFIG_VARIABLE in os.environ:
+        file = Path(os.environ[bundle.CONFIG_VARIABLE])
+        content = read_yaml(file) | content
+    elif workflow.configfiles:
+        file = Path(workflow.configfiles[-1])
+    elif content.keys() & {"model", "gw"}:
+        return content, Path.cwd(), "--config"
+    else:
+        file, content = example, read_yaml(example) | content
+    return content, file.absolute().parent, str(file)
 
 
 def _placement(cluster: Cluster) -> dict[str, Any]:

@@ -20,7 +20,7 @@ def run(plan: Plan) -> None:
     rng = plan.rng("combine")
     samples = [storage.load(plan.samples_file(shard))[0] for shard in range(plan.shards)]
     prior = PriorSummary(*(np.array(plan.survey[k]) for k in ("prior_mean", "prior_precision")))
-    healthy = [draws for one in samples if len(draws := _healthy_draws(one))]
+    healthy = [np.concatenate(kept) for one in samples if len(kept := _usable_chains(one, 1))]
     if not healthy:  # no chain moved, so the rounds start from the prior
         spread = np.where(prior.precision > 0, prior.precision, 0.25) ** -0.5
         healthy = [prior.mean + spread * rng.standard_normal((_POOLED_DRAWS, len(spread)))]
@@ -40,23 +40,18 @@ def run(plan: Plan) -> None:
         "anchors": pooled[:_ANCHORS],
         **records.pack_mixture("pooled", mixture.with_tails(max(5, len(prior.mean) / 2))),
         **records.pack_mixture("prior", _prior_component(prior, pooled)),
-        **records.pack_scouts(_scouts([one["draws"] for one in samples])),
+        **records.pack_scouts(_scouts(samples)),
     }
     meta = {"conflicting": _conflicting([one["draws"] for one in samples])}
     storage.save(plan.consensus_file, arrays, meta | runtime.usage())
 
 
-def _healthy_draws(samples: storage.Arrays) -> np.ndarray:
-    """Leave out chains that never moved, or never reached the density that the others did."""
+def _usable_chains(samples: storage.Arrays, margin: float) -> np.ndarray:
+    """The chains that moved, and came near their shard's best density."""
     draws, log_density = samples["draws"], samples["log_density"]
-    keep = _moving(draws)
-    if keep.any():
-        keep &= log_density > log_density[keep].max() - 15 - draws.shape[2]
-    return draws[keep].reshape(-1, draws.shape[2])
-
-
-def _moving(chains: np.ndarray) -> np.ndarray:
-    return np.all((np.ptp(chains, axis=1) > 0) & (np.abs(chains).max(axis=1) < 1e50), axis=1)
+    keep = np.all((np.ptp(draws, axis=1) > 0) & (np.abs(draws).max(axis=1) < 1e50), axis=1)
+    best = log_density[keep].max(initial=-np.inf)
+    return draws[keep & (log_density > best - margin * (15 + draws.shape[2]))]
 
 
 def _prior_component(prior: PriorSummary, pooled: np.ndarray) -> Mixture:
@@ -66,9 +61,9 @@ def _prior_component(prior: PriorSummary, pooled: np.ndarray) -> Mixture:
     return Mixture.of([Gaussian.from_covariance(mean, np.diag(variance))], 5)
 
 
-def _scouts(shards: list[np.ndarray]) -> list[regions.Scout]:
-    chains = np.concatenate(shards)
-    chains = chains[_moving(chains)]
+def _scouts(samples: list[storage.Arrays]) -> list[regions.Scout]:
+    # A mode that is minor in one shard may be major in all, so the margin is wider than the merge's.
+    chains = np.concatenate([_usable_chains(one, 10) for one in samples])
     groups = regions.group_chains(chains)[: regions.MAX_REGIONS] if len(chains) else []
     if len(groups) < 2:
         return []
