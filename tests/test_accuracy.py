@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 
 from benchmarks import accuracy, truths
@@ -37,6 +39,19 @@ def test_a_hierarchical_model_in_54_dimensions():
     row = accuracy.hierarchical("hierarchical_non_centred", 1)
     check(row)
     assert any("flow" in one["proposal"] for one in row.results[0].summary["round_history"])
+
+
+def test_a_centred_funnel_is_not_trusted():
+    def model(group, y):
+        tau = numpyro.sample("tau", dist.HalfNormal(1))
+        effect = numpyro.sample("effect", dist.Normal(0, tau).expand([8]))
+        numpyro.sample("y", dist.Normal(effect[group], 1), obs=y)
+
+    rng = np.random.default_rng(0)
+    group = np.repeat(np.arange(8), 12)
+    data = {"group": group, "y": rng.normal(rng.normal(0, 0.15, 8)[group])}
+    result = accuracy.fit(model, data, shards=4, max_rounds=2)
+    assert any("draws of 'tau' end" in reason for reason in result.reasons)
 
 
 def mode_error(result, grid):

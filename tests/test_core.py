@@ -153,6 +153,17 @@ def test_the_verdict_needs_two_rounds_whose_evidence_agrees():
     assert "log-evidence moved by +0.1" in verdict.assess([second, drifted], None, []).doubts[0]
 
 
+def test_a_funnel_is_told_from_a_gaussian_and_from_a_hard_bound():
+    rng = np.random.default_rng(0)
+    normal = rng.normal(size=(5000, 9))
+    log_normal = stats.norm.logpdf(normal).sum(axis=1)
+    assert verdict.funnel_axis(normal, log_normal) is None
+    bounded = rng.exponential(size=(5000, 1))
+    assert verdict.funnel_axis(bounded, -bounded[:, 0]) is None
+    funnel = np.column_stack([normal[:, :8] * np.exp(normal[:, 8:]), normal[:, 8]])
+    assert verdict.funnel_axis(funnel, log_normal - 8 * normal[:, 8]) == 8
+
+
 def test_a_scout_climbs_to_its_own_mode_from_far_away():
     rng = np.random.default_rng(0)
     scout = regions.Scout(Gaussian(np.full(20, 3.0), np.eye(20)), chains=2)

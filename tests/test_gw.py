@@ -97,7 +97,7 @@ ALL = [*components.MASS.values(), *filter(None, components.SPIN.values())]
 @pytest.mark.parametrize("component", [*ALL, *components.REDSHIFT.values()])
 @pytest.mark.parametrize("changes", [{}, {"delta_m": 0, "alpha": 1, "beta": -1, "lamb": -8}])
 def test_every_component_is_normalised_and_has_finite_gradients(component, changes):
-    bounds = {name: box for name, box in component.priors.items()}
+    bounds = component.priors
     part = component(components.Domain(bounds, *volume_table(2.3)))
     low, high = np.transpose([BOXES[name] for name in part.columns])
     points = qmc.scale(qmc.Sobol(len(low), rng=0).random_base2(18), low, high)

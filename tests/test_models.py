@@ -135,7 +135,9 @@ def test_codes_levels_constants_and_row_counts(tmp_path):
     given = {"town": codes, "y": TABLE.y.to_numpy(), "towns": 3, "n": 103, "scales": [1, 2, 3]}
     effect = jnp.array([0.5, 1, -1])
     joint = log_density(model, (), given, {"effect": effect})[0]
-    assert out.log_likelihood[0] == pytest.approx(float(joint) - stats.norm.logpdf(np.array(effect)).sum(), rel=1e-5)
+    assert out.log_likelihood[0] == pytest.approx(
+        float(joint) - stats.norm.logpdf(np.array(effect)).sum(), rel=1e-5
+    )
     assert out.note[0] == "'=1+1"
     assert plan.survey["levels"] == {"town": ["Bern", "Graz", "Oslo"]}
 

@@ -150,7 +150,7 @@ def _as_files(data: Any, output: Path) -> Any:
         return data
     import pandas as pd
 
-    columns = {}
+    columns: storage.Arrays = {}
     for name, given in data.items():
         values = np.asarray(given)
         if values.ndim not in (1, 2):

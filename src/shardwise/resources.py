@@ -12,7 +12,7 @@ _SECONDS_PER_VALUE = 2e-8  # a generous cost of one data value at one parameter 
 
 
 def fit_sampling(plan: Plan) -> Json:
-    # A population treats each fit's draws as independent, so they are thinned until they nearly are.
+    # A population treats each fit's draws as independent, so thin them until they nearly are.
     thin = 3 if plan.config.population else 1
     return _FIT_DEFAULTS | plan.config.sampling.model_dump(exclude_none=True) | {"thin": thin}
 

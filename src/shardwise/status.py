@@ -31,7 +31,7 @@ def outline(plan: Plan) -> str:
 
 def progress(plan: Plan) -> tuple[list[str], str]:
     """A line for each finished stage and round, and one for what comes next."""
-    finished = []
+    finished: list[str] = []
     for step in steps.all_steps(plan):
         stage, done = step[0].stage, sum(job.done for job in step)
         in_round = stage in ("propose", "evaluate", "reduce")

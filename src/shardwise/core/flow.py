@@ -88,7 +88,7 @@ def _new_network(dimension: int) -> Any:
     build = masked_autoregressive_flow if dimension <= _MAX_AUTOREGRESSIVE else coupling_flow
     network = build(
         jax.random.key(0, impl="rbg"),
-        base_dist=StandardNormal((dimension,)),
+        base_dist=StandardNormal((dimension,)),  # type: ignore[call-arg]
         flow_layers=_LAYERS,
         nn_width=64,
         nn_activation=jax.nn.silu,

@@ -78,10 +78,9 @@ class Nuts:
         self._start = self.devices.map(self._over_lanes(start))
         self._advance = self.devices.map(self._over_lanes(advance))
 
-    def start(self, seeds: np.ndarray, points: np.ndarray, own: Any, shared: Any) -> Any:
-        """The state of up to `width` chains. Spare places repeat the last chain."""
-        chains = repeat_last((seeds, points, own), self.width)
-        return self._start(self._deal(chains), shared)
+    def start(self, chains: tuple[np.ndarray, np.ndarray, Any], shared: Any) -> Any:
+        """The state of up to `width` chains, from their seeds, points and own data."""
+        return self._start(self._deal(repeat_last(chains, self.width)), shared)
 
     def advance(self, state: Any, shared: Any) -> tuple[Any, list[np.ndarray]]:
         """The state after `SEGMENT` iterations, and their positions, divergences and densities."""
@@ -95,7 +94,9 @@ class Nuts:
 
     def restore(self, like: Any, leaves: list[np.ndarray]) -> Any:
         """The inverse of `collect`, for up to `width` chains."""
-        return self._deal(jax.tree.structure(like).unflatten(repeat_last(leaves, self.width)))
+        return self._deal(
+            jax.tree.unflatten(jax.tree.structure(like), repeat_last(leaves, self.width))
+        )
 
     def _deal(self, tree: Any) -> Any:
         shape = (self.devices.count, self._lanes)

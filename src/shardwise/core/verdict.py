@@ -115,3 +115,22 @@ def _drift(history: Sequence[Round]) -> list[str]:
             "error allows: the proposal is still finding or losing mass. Raise `max_rounds`."
         ]
     return []
+
+
+def funnel_axis(points: np.ndarray, log_target: np.ndarray) -> int | None:
+    """The axis, if any, along which equally weighted draws run into the neck of a funnel.
+
+    A neck goes on, ever narrower, past where any draw can follow, and may hold several percent of
+    the mass while the weights look healthy. It has three marks.
+    """
+    top = np.argsort(log_target)[-max(10, len(points) // 200) :]
+    # The density is still climbing, which it is not against a hard bound.
+    if len(points) < 500 or np.mean(log_target[top]) - log_target[top[0]] < 0.3:
+        return None
+    # The densest draws lie at one end of an axis, where in a regular posterior they are central.
+    below = np.mean(points < np.median(points[top], axis=0), axis=0)
+    # That end is a long tail. For a log-scale, the data then allow scales near zero.
+    q10, q25, q75, q90 = np.percentile(points, [10, 25, 75, 90], axis=0)
+    long_tail = np.where(below < 0.5, q25 - q10, q90 - q75) > 0.3
+    from_end = np.where(long_tail, np.minimum(below, 1 - below), 1.0)
+    return int(from_end.argmin()) if from_end.min() < 0.03 else None

@@ -114,7 +114,8 @@ def simulate(settings: Simulation, volume: tuple[np.ndarray, np.ndarray]) -> Cat
     injections, _, generated = broad.detected(rng, settings.injections)
     injections["prior"] = broad.density(injections) / 4  # the tilts' density
     for name in SPIN_COLUMNS:
-        injections[name] = rng.uniform(*_MEASURED[name][1:], settings.injections)
+        _, low, high = _MEASURED[name]
+        injections[name] = rng.uniform(low, high, settings.injections)
     return Catalogue(events, injections, generated)
 
 
@@ -156,6 +157,6 @@ def _posterior(rng: np.random.Generator, seen: dict[str, float], size: int) -> A
     samples = {}
     for name, (noise, low, high) in _MEASURED.items():
         ends = special.ndtr((np.array([low, high]) - seen[name]) / noise)
-        draws = seen[name] + noise * special.ndtri(rng.uniform(*ends, size))
+        draws = seen[name] + noise * special.ndtri(rng.uniform(ends[0], ends[1], size))
         samples[name] = np.exp(draws) if name in _LOGARITHMIC else draws
     return samples | {"prior": 1 / (samples["mass_1"] * samples["redshift"])}

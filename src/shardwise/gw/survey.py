@@ -49,6 +49,7 @@ def survey(config: Config) -> Json:
     return {
         "shards": shards,
         "dimension": len(names),
+        "axes": names,
         "parameters": {name: [] for name in names},
         "prior_mean": points.mean(axis=0),
         "prior_precision": 1 / points.var(axis=0),

@@ -111,10 +111,10 @@ class _Trial:
 
     def check_finite(self, choices: list[np.ndarray]) -> None:
         """Settle on the first choice of rows that has a finite density at some point."""
-        for self.rows in choices:
-            evaluate = self._evaluator(self.rows)
-            for self.points in self._trial_points():
-                self.whole = evaluate(self.points)
+        for rows in choices:
+            self.rows, evaluate = rows, self._evaluator(rows)
+            for points in self._trial_points():
+                self.points, self.whole = points, evaluate(points)
                 if self._finite().any():
                     return
         terms = self.whole["prior"] | self.whole["likelihood"]
@@ -167,7 +167,7 @@ class _Trial:
         for name, whole in self.whole["likelihood"].items():
             total = sum(part["likelihood"].get(name, np.zeros_like(whole)) for part in parts)
             repeated = anchors["likelihood"][name] if anchors else 0
-            if name not in layout.prior and not close(total - repeated, whole):
+            if name not in layout.prior and not close(np.asarray(total - repeated), whole):
                 raise self._not_additive(name)
         return None
 

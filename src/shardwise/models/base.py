@@ -69,7 +69,7 @@ class Problem(ABC):
 
         The engine reads these keys, and a kind adds its own:
 
-        - `shards`, `dimension`, and `parameters` (each name with its shape)
+        - `shards`, `dimension`, `parameters` (names with shapes), `axes` (a name per dimension)
         - `prior_mean` and `prior_precision` in the unconstrained space, and `improper` (names)
         - `sampling`: defaults for the shard sampler; `gradients`: whether rounds use them
         - `starts_per_chain`: each chain starts at the best of so many points

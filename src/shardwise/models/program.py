@@ -91,7 +91,11 @@ class Layout:
 
     @property
     def dimension(self) -> int:
-        return sum(math.prod(shape) for shape in self.free.values())
+        return sum(map(math.prod, self.free.values()))
+
+    @property
+    def axes(self) -> list[str]:
+        return [name for name, shape in self.free.items() for _ in range(math.prod(shape))]
 
     def unpack(self, x: Any) -> Parameters:
         ends = np.cumsum([math.prod(shape) for shape in self.free.values()])

@@ -129,6 +129,7 @@ def survey(config: Config, functions: Functions, fits: Json) -> Json:
         | prior
         | {
             "dimension": layout.dimension,
+            "axes": layout.axes,
             "parameters": {name: found.shapes[name] for name in free},
             "improper": [*found.improper, *(name for name in fits["improper"] if name in linked)],
             "sampling": {"chains": 4, "warmup": 150, "draws": 100, "max_tree_depth": 6},
@@ -167,7 +168,7 @@ def _check_order(
     """Refuse hyperpriors that depend on linked sites. Returns the derived sites that do not."""
     rng = np.random.default_rng(0)
     layout = whole.layout
-    moves = np.concatenate([np.full(int(np.prod(s)), n in linked) for n, s in layout.free.items()])
+    moves = np.isin(layout.axes, linked)
     x = 0.3 * rng.standard_normal(layout.dimension)
 
     @jax.jit

@@ -64,9 +64,7 @@ def prior_summary(model: Program, arguments: dict[str, Any], improper: Collectio
     keys = jax.random.split(jax.random.key(0), _PRIOR_DRAWS)
     draws = np.array(jax.jit(jax.vmap(lambda key: model.sample_prior(key, arguments)))(keys))
     low, middle, high = np.percentile(np.nan_to_num(draws).clip(-1e30, 1e30), [16, 50, 84], axis=0)
-    flat = np.concatenate(
-        [np.full(math.prod(shape), name in improper) for name, shape in model.layout.free.items()]
-    )
+    flat = np.isin(model.layout.axes, list(improper))
     precision = np.where(flat, 0.0, 1 / np.maximum((high - low) / 2, 1e-30) ** 2)
     return {"prior_mean": np.where(flat, 0.0, middle), "prior_precision": precision}
 

@@ -52,6 +52,7 @@ def survey(config: Config, functions: Functions) -> Json:
         "shards": shards,
         "dimension": layout.dimension,
         "parameters": {name: examined.structure.shapes[name] for name in layout.free},
+        "axes": layout.axes,
         "improper": improper,
         "sampling": default_sampling(shards),
         "starts_per_chain": 1,

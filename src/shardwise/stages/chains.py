@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -64,11 +65,11 @@ def run_chains(
     shared: Any,
     checkpoint: Path,
 ) -> Chains:
-    """`start` holds each chain's seed, point and own data. Goes on from `checkpoint` if it exists."""
+    """`start` holds each chain's seed, point and own data. Resumes from any `checkpoint`."""
     count = len(start[0])
     shared = nuts.devices.share(shared)
     waves = [slice(first, first + nuts.width) for first in range(0, count, nuts.width)]
-    states = [nuts.start(*jax.tree.map(lambda x, w=wave: x[w], start), shared) for wave in waves]
+    states = [nuts.start(jax.tree.map(itemgetter(wave), start), shared) for wave in waves]
 
     def join(per_wave: list[list[np.ndarray]]) -> list[np.ndarray]:
         return [np.concatenate(parts)[:count] for parts in zip(*per_wave, strict=True)]

@@ -12,7 +12,6 @@ from shardwise.plan import Plan
 from shardwise.stages import records
 
 _POOLED_DRAWS = 8000
-_ANCHORS = 512
 _CONFLICT = 4.0
 
 
@@ -37,7 +36,6 @@ def run(plan: Plan) -> None:
 
     arrays = {
         "draws": consensus,
-        "anchors": pooled[:_ANCHORS],
         **records.pack_mixture("pooled", mixture.with_tails(max(5, len(prior.mean) / 2))),
         **records.pack_mixture("prior", _prior_component(prior, pooled)),
         **records.pack_scouts(_scouts(samples)),
@@ -62,7 +60,7 @@ def _prior_component(prior: PriorSummary, pooled: np.ndarray) -> Mixture:
 
 
 def _scouts(samples: list[storage.Arrays]) -> list[regions.Scout]:
-    # A mode that is minor in one shard may be major in all, so the margin is wider than the merge's.
+    # A mode that is minor in one shard may be major in all, so the margin here is wide.
     chains = np.concatenate([_usable_chains(one, 10) for one in samples])
     groups = regions.group_chains(chains)[: regions.MAX_REGIONS] if len(chains) else []
     if len(groups) < 2:

@@ -13,6 +13,8 @@ from shardwise.plan import Plan
 from shardwise.stages import records
 from shardwise.storage import Arrays
 
+_ANCHORS = 512
+
 
 def run(plan: Plan, round_: int) -> None:
     rng = plan.rng("propose", round_)
@@ -34,7 +36,7 @@ def run(plan: Plan, round_: int) -> None:
         "log_proposal": proposal.log_density(points),
     }
     if round_ == 0:
-        arrays = _with_anchors(arrays, combined["anchors"], seed)
+        arrays = _with_anchors(rng, arrays, seed)
     else:
         origins = [records.load_round(plan, 0, anchors=True), *history]
         arrays |= records.pack("probes", asdict(Probes.choose(rng, origins, proposal.log_density)))
@@ -55,8 +57,13 @@ def _batch_size(plan: Plan, round_: int, history: list[rounds.Round]) -> int:
     return rounds.batch_size(plan.survey["dimension"], plan.config.target_ess, last, ess)
 
 
-def _with_anchors(arrays: Arrays, anchors: np.ndarray, seed: Seed) -> Arrays:
-    """Actual shard draws, evaluated once, so that later proposals can be tested against them."""
+def _with_anchors(rng: np.random.Generator, arrays: Arrays, seed: Seed) -> Arrays:
+    """Points from where the shards went, evaluated once, to test every later proposal against.
+
+    They come from the mixture fitted to the shards' draws. The draws themselves have no known
+    density, and weighting them by that fit's raises false alarms in hierarchical models.
+    """
+    anchors = seed.pooled.sample(rng, _ANCHORS)
     extra = {
         "points": anchors,
         "component": np.full(len(anchors), -1),

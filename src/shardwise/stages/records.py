@@ -48,7 +48,7 @@ def unpack_scouts(arrays: Arrays) -> list[Scout]:
 
 
 def as_round(batch: Arrays, weighed: Arrays, *, anchors: bool = False) -> Round:
-    """A round's own draws, or the shard draws (anchors) that the first round also evaluates."""
+    """A round's own draws, or the anchors that the first round also evaluates."""
     count = int(np.sum(batch["component"] >= 0))
     part = slice(count, None) if anchors else slice(count)
     return Round(
