@@ -52,7 +52,7 @@ class Study:
         """Classify how a disturbed run ended, running it again if it stopped with a message."""
         said = ""
         if status != 0:
-            if "Traceback" in output or ("again" not in output and "to go on" not in output):
+            if "Traceback" in output or "again" not in output:
                 return f"UNCLEAR: {output[-500:]}"
             said = "clear message, then "
             status, output = harness.finish(self.start(folder))

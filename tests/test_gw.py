@@ -162,6 +162,7 @@ def drop_column(events, injections):
         ({"priors": {"alpah": 3}}, "no parameter 'alpah'. Did you mean 'alpha'"),
         ({"priors": {"mu_chi": 0.5, "sigma_chi": 0.2}}, "Beta shapes"),
         ({"priors": {"mmin": 90, "mmax": 95}}, "likelihood is zero at all.*event sim"),
+        ({"gw": {"max_variance": 1e-4}}, "zero everywhere.*`gw.max_variance` is 0.0001"),
         ({"gw": {"z_max": 0.001}}, "likelihood is zero at all"),
     ],
 )

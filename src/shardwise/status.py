@@ -1,5 +1,6 @@
 """What the terminal shows: progress by stage, failures, and the closing summary."""
 
+import shutil
 import sys
 import threading
 from contextlib import suppress
@@ -10,6 +11,8 @@ from shardwise.job import CAUSES
 from shardwise.plan import Plan
 from shardwise.stages import steps
 from shardwise.storage import Json
+
+_NEARLY_FULL = 2**23
 
 
 def describe(plan: Plan) -> str:
@@ -82,6 +85,8 @@ class Watcher:
 def failures(plan: Plan, *, running: bool) -> tuple[int, list[str]]:
     """An exit status, and a line for each job that failed, with its cause and log."""
     status, lines = EXIT_FAILED, []
+    if shutil.disk_usage(plan.output).free < _NEARLY_FULL:  # then even the logs may be cut short
+        return status, [f"The disk is full, or nearly so, at {plan.output}. Free some space."]
     for log, last in folder.unfinished_logs(plan.output):
         known = [code for code, prefix in CAUSES.items() if last.startswith(prefix)]
         if known:
@@ -105,7 +110,7 @@ def closing(plan: Plan) -> tuple[int, str]:
         figures += [f"{summary['rounds']} round(s)"]
     if summary["log_evidence"] is not None:
         figures += [
-            f"log-evidence {summary['log_evidence']:.3f} ± {summary['log_evidence_error']:.3f}"
+            f"log-evidence {summary['log_evidence']:.3f} +/- {summary['log_evidence_error']:.3f}"
         ]
     lines = [f"{'Trusted' if summary['trusted'] else 'NOT TRUSTED'}: {', '.join(figures)}"]
     lines += [f"  - {reason}" for reason in summary["reasons"]]

@@ -111,7 +111,7 @@ class Run:
         self.watcher.stop()
         code, lines = status.failures(self.plan, running=False)
         more = [f"{len(lines) - 3} more jobs failed: see `shardwise status`."] * (len(lines) > 3)
-        again = "Finished work is kept: run the same command to go on."
+        again = "Finished work is kept: run the same command again to go on."
         print("\n".join([*lines[:3], *more, again]), file=sys.stderr)
         sys.exit(code)
 

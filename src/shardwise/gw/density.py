@@ -83,7 +83,10 @@ class GWDensity(Density):
     def statistics(
         self, parameters: Parameters, shard: Any, smooth: bool = False
     ) -> dict[str, jax.Array]:
-        first, second = self.weight_sums(parameters, shard, smooth)
+        return self.from_sums(self.weight_sums(parameters, shard, smooth), shard)
+
+    def from_sums(self, sums: tuple[jax.Array, jax.Array], shard: Any) -> dict[str, jax.Array]:
+        first, second = sums
         log_events, variance = montecarlo.log_means(first[:-1], second[:-1], shard["counts"])
         return {
             "log_events": log_events + shard["log_event_scale"],

@@ -1,8 +1,12 @@
 """Read and check a GW analysis before any job starts."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy.stats import norm, qmc
 
@@ -15,6 +19,7 @@ from shardwise.gw.cosmology import volume_table
 from shardwise.gw.density import GWDensity
 from shardwise.gw.problem import gather
 from shardwise.gw.simulate import TRUTH, simulate
+from shardwise.gw.totals import totals
 from shardwise.models.base import resolve_shards
 from shardwise.settings import Config, GravitationalWaves
 from shardwise.storage import Arrays, Json
@@ -40,7 +45,7 @@ def survey(config: Config) -> Json:
     density = GWDensity(settings, prior, volume)
     names = priors.free(prior)
     kept, points = _explore_prior(density, len(names))
-    _check_finite(density, catalogue, points[:_TRIAL_POINTS], source)
+    _check_finite(density, catalogue, points[:_TRIAL_POINTS], source, settings.max_variance)
 
     samples = sum(len(event["prior"]) for event in catalogue.events.values())
     files = [*settings.events, settings.injections] if settings.events else []
@@ -115,28 +120,56 @@ def _explore_prior(density: GWDensity, dimension: int) -> tuple[float, np.ndarra
 
 
 def _check_finite(
-    density: GWDensity, catalogue: Catalogue, points: np.ndarray, source: str
+    density: GWDensity, catalogue: Catalogue, points: np.ndarray, source: str, cut: float
 ) -> None:
-    """Refuse a model under which some event, or every injection, is impossible."""
+    """Refuse a model under which an event or every injection is impossible, or all is cut."""
     names = list(catalogue.events)
     arrays, meta = gather(catalogue, names, np.arange(len(catalogue.injections["prior"])))
     shape = {"most_events": len(names), "blocks": montecarlo.count_blocks(list(arrays["sizes"]))}
     labels = [*(f"event {name}" for name in names), "the injection set"]
-    constant = sum(part.features(arrays)[0] for part in density.components)
-    possible = np.zeros((1, len(labels)), dtype=bool)
-    if np.isfinite(constant).any():
-        shard = density.load(arrays, meta | shape)
-        positive = Chunked(
-            lambda x, shard: density.weight_sums(jax.vmap(density.constrain)(x), shard)[0].T > 0,
-            density.chunk(shard),
+
+    def trial(x: jax.Array, shard: Any) -> tuple[jax.Array, jax.Array]:
+        sums = density.weight_sums(jax.vmap(density.constrain)(x), shard)
+        variance = totals(density.from_sums(sums, shard), jnp)["variance"]
+        return sums[0].T > 0, jnp.where(
+            jax.vmap(density.log_prior)(x) > -jnp.inf, variance, jnp.inf
         )
+
+    possible = np.zeros((1, len(labels)), dtype=bool)
+    if np.isfinite(sum(part.features(arrays)[0] for part in density.components)).any():
+        shard = density.load(arrays, meta | shape)
+        evaluate = partial(Chunked(trial, density.chunk(shard)), shared=shard)
         for size in (64, len(points)):  # a few points nearly always settle it
-            possible = positive(points[:size], shard)
+            possible, variance = evaluate(points[:size])
             if possible.all(axis=1).any():
+                _check_cut(lambda x: evaluate(x)[1], points[:size], variance, source, cut)
                 return
     worst = labels[int(possible.sum(axis=0).argmin())]
     raise InputError(
         f"{source}: the likelihood is zero at all {len(points)} points tried from the prior, most "
         f"often because no sample of {worst} lies inside the population. Widen the priors of "
         "`mmin` and `mmax` or `gw.z_max`, or list the event in `gw.exclude`."
+    )
+
+
+def _check_cut(
+    variance_at: Callable[[np.ndarray], np.ndarray],
+    points: np.ndarray,
+    variance: np.ndarray,
+    source: str,
+    cut: float,
+) -> None:
+    """Search downhill for a small variance. The search is crude, so only a wide miss is refused."""
+    rng = np.random.default_rng(0)
+    for _ in range(12):
+        best = np.argsort(variance)[:16]
+        if variance[best[0]] <= 5 * cut:
+            return
+        moved = points[rng.choice(best, 256)] + 0.3 * rng.standard_normal((256, points.shape[1]))
+        points = np.concatenate([points[best], moved])
+        variance = np.concatenate([variance[best], variance_at(moved)])
+    raise InputError(
+        f"{source}: the likelihood is zero everywhere, because its Monte Carlo variance is about "
+        f"{np.nanmin(variance):.2g} at the least, and `gw.max_variance` is {cut:g}. Use more "
+        "injections and event samples, or raise the cut."
     )

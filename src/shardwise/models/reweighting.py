@@ -111,7 +111,9 @@ def survey(config: Config, functions: Functions, fits: Json) -> Json:
         free = {name: shape for name, shape in found.layout.free.items() if name not in linked}
         layout = replace(found.layout, free=free, prior=[*free, *found.observed])
         structure.check_size(file, layout)
-        derived = _check_order(file, Program(function, found.layout), found, linked)
+        whole = Program(function, found.layout)
+        derived = _check_order(file, whole, found, linked)
+        fingerprint = whole.log_prior(jnp.linspace(0.1, 0.4, found.layout.dimension), {})
         program = Program(function, replace(layout, derived=derived))
         prior = structure.prior_summary(program, {}, found.improper)
 
@@ -122,7 +124,7 @@ def survey(config: Config, functions: Functions, fits: Json) -> Json:
     samples_depend = {
         "files": sources,
         "model": [getattr(function, "__name__", ""), loading.source_text(function)],
-        "prior": [[f"{value:.7g}" for value in values] for values in prior.values()],
+        "fingerprint": f"{fingerprint:.7g}",
     }
     return (
         fits

@@ -15,6 +15,7 @@ from shardwise.plan import Functions
 from shardwise.settings import Config
 from shardwise.storage import Json
 from shardwise.tables.binding import Binding, bind, expected_names
+from shardwise.tables.cells import near_twins
 from shardwise.tables.scan import scan
 from shardwise.tables.table import Table
 
@@ -111,7 +112,12 @@ def _dataset_names(config: Config, binding: Binding) -> list[str]:
 def _notes(examined: Examined) -> list[str]:
     layout = examined.density.program.layout
     left_out = [n for n in examined.structure.shapes if n not in [*layout.free, *layout.derived]]
-    notes = []
+    notes = [
+        f"In column '{column}', {' and '.join(map(repr, twins))} count as different categories. "
+        "If they are one, spell them alike."
+        for column, labels in examined.density.binding.levels.items()
+        if (twins := near_twins(labels))
+    ]
     if left_out:
         notes.append(
             f"Deterministic sites that depend on rows are not stored: {', '.join(left_out)}."

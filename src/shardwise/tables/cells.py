@@ -23,14 +23,14 @@ type Locate = Callable[[int], str]
 
 def as_text(cells: pd.Series) -> pd.Series:
     text = cells.astype("str").fillna("").str.strip()
-    return text if text.str.isascii().all() else text.str.normalize("NFKC").str.strip()
+    return text if text.str.isascii().all() else text.str.normalize("NFC").str.strip()
 
 
 def looks_numeric(cells: pd.Series) -> bool:
     """Whether most cells are numbers, so that the rest are slips and not categories."""
     if pd.api.types.is_numeric_dtype(cells):
         return True
-    text = as_text(cells).str.lower()
+    text = as_text(cells).str.normalize("NFKC").str.lower()
     text = text[~text.isin(_MISSING)]
     digits = text.str.fullmatch(r"[-+−(<>~$€£]*\s?[\d.,' ]*\d[\d.,' ]*(?:e[+-]?\d+)?\s?[%)€]?")
     return bool(text.isin(list(_BOOLEANS)).all() or digits.mean() >= 0.5)
@@ -39,7 +39,7 @@ def looks_numeric(cells: pd.Series) -> bool:
 def decimal_mark(piece: pd.DataFrame, commas_likely: bool) -> str | None:
     """The mark that a piece's unambiguous numbers use. None if only forms like 1,234 occur."""
     texts = [
-        as_text(cells.head(5000))
+        as_text(cells.head(5000)).str.normalize("NFKC")
         for _, cells in piece.items()
         if not pd.api.types.is_numeric_dtype(cells)
     ]
@@ -81,6 +81,14 @@ def label_order(names: list[str]) -> list[str]:
     return sorted(names)
 
 
+def near_twins(names: list[str]) -> list[str]:
+    """The first labels that differ only in letter case, spacing or a final full stop."""
+    alike: dict[str, list[str]] = {}
+    for name in names:
+        alike.setdefault(" ".join(name.casefold().rstrip(".").split()), []).append(name)
+    return next((twins for twins in alike.values() if len(twins) > 1), [])
+
+
 def _cast(text: pd.Series) -> np.ndarray | None:
     try:
         return text.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
@@ -89,7 +97,7 @@ def _cast(text: pd.Series) -> np.ndarray | None:
 
 
 def _parse(text: pd.Series, mark: str | None, locate: Locate) -> np.ndarray:
-    clean = text.str.replace("−", "-").str.lower().replace(_BOOLEANS)
+    clean = text.str.normalize("NFKC").str.replace("−", "-").str.lower().replace(_BOOLEANS)
     if mark is None and (unclear := clean.str.fullmatch(_EITHER)).any():
         first = int(np.argmax(unclear))
         raise InputError(
