@@ -13,7 +13,7 @@ uv build -q --wheel clone -o dist
 for name in wheel git; do uv venv -q --python "$python" $name; done
 uv pip install -q --compile-bytecode --python wheel "$(echo dist/*.whl)[htcondor]"
 uv pip install -q --compile-bytecode --python git "git+file://$checkout"
-(cd clone && micromamba create -q -y -p "$scratch/conda" -f environment.yml >/dev/null)
+(cd clone && micromamba create -q -y -p "$scratch/conda" -f environment.yml >../conda.log 2>&1) || { cat conda.log; exit 1; }
 rm -rf clone
 
 for name in wheel git conda; do

@@ -1,0 +1,72 @@
+"""The draws and diagnostics of independent fits (`mode: each`)."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+from shardwise import storage
+from shardwise.plan import Plan
+from shardwise.results.outcome import Outcome, dataset, listing
+from shardwise.stages import records
+from shardwise.text import spreadsheet_safe
+
+_MAX_R_HAT = 1.05
+_MIN_ESS = 100
+_MAX_DIVERGENT = 0.01
+_CHECKS = ("r_hat", "ess", "divergent_fraction")
+
+
+def independent_outcome(plan: Plan) -> Outcome:
+    shards = [storage.load(plan.fits_file(shard)) for shard in range(plan.shards)]
+    order = np.argsort(np.concatenate([arrays["datasets"] for arrays, _ in shards]))
+    fits = {name: np.concatenate([one[name] for one, _ in shards])[order] for name in shards[0][0]}
+    failures = {int(key): why for _, meta in shards for key, why in meta["failures"].items()}
+    names = np.array(plan.survey["datasets"], dtype=object)
+
+    converged = (
+        (fits["r_hat"] < _MAX_R_HAT)
+        & (fits["ess"] >= _MIN_ESS)
+        & (fits["divergent_fraction"] <= _MAX_DIVERGENT)
+    )
+    status = np.where(fits["fitted"], np.where(converged, "ok", "not converged"), "failed")
+    table = {name: fits[name] for name in _CHECKS} | {
+        "rows": np.array(plan.survey["table"]["unit_rows"]),
+        "status": status.astype(object),
+        "message": np.array([failures.get(index, "") for index in range(len(names))], dtype=object),
+    }
+    draws = {n: np.moveaxis(one, 0, 2) for n, one in records.unpack("draws", fits).items()}
+    groups = {
+        "fits": dataset(draws, ("chain", "draw", "dataset")),
+        "diagnostics": dataset(table, ("dataset",)),
+    }
+    figures = {
+        "ess": np.min(fits["ess"][fits["fitted"]], initial=np.inf),
+        "datasets": {str(kind): np.sum(status == kind) for kind in np.unique(status)},
+    }
+    outcome = Outcome({n: g.assign_coords(dataset=names) for n, g in groups.items()}, figures)
+    if failures:
+        first = min(failures)
+        outcome.reasons.append(
+            f"{len(failures)} of {len(names)} fits failed ({listing(list(names[status == 'failed']))}"
+            f"). In {names[first]}, {failures[first]}. The other fits are unaffected. Correct or "
+            "remove those datasets."
+        )
+    if poor := list(names[status == "not converged"]):
+        outcome.reasons.append(
+            f"{len(poor)} of {len(names)} fits did not converge ({listing(poor)}); see "
+            "diagnostics.csv. Raise `sampling.warmup` and `sampling.draws`, or reparameterise "
+            "the model if they diverge."
+        )
+    return outcome
+
+
+def write_diagnostics(path: Path, diagnostics: xr.Dataset) -> None:
+    columns = ["dataset", "rows", "status", *_CHECKS, "message"]
+    with storage.atomic(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow([*columns, "format_version"])
+        for row in zip(*(diagnostics[name].values for name in columns), strict=True):
+            cells = [spreadsheet_safe(cell) if isinstance(cell, str) else cell for cell in row]
+            writer.writerow([*cells, storage.FORMAT_VERSION])

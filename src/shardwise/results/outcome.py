@@ -1,0 +1,51 @@
+"""The form in which each kind of result reaches the writers."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import xarray as xr
+
+from shardwise.storage import Arrays, Json
+
+
+@dataclass
+class Outcome:
+    groups: dict[str, xr.Dataset] = field(default_factory=dict)
+    figures: Json = field(default_factory=dict)
+    reasons: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def dataset(values: Arrays, leading: tuple[str, ...]) -> xr.Dataset:
+    """Variables with ArviZ's dimension names: `leading`, then `NAME_dim_0` and so on."""
+    variables = {}
+    for site, array in values.items():
+        name = site.replace("/", ".")  # NumPyro's scopes use a slash, which netCDF reserves
+        own = [f"{name}_dim_{axis}" for axis in range(array.ndim - len(leading))]
+        variables[name] = ([*leading, *own], array)
+    result = xr.Dataset(variables)
+    return result.assign_coords({name: np.arange(size) for name, size in result.sizes.items()})
+
+
+def one_chain(values: Arrays) -> xr.Dataset:
+    return dataset({name: array[None] for name, array in values.items()}, ("chain", "draw"))
+
+
+def element_names(name: str, shape: tuple[int, ...], first: int = 0) -> list[str]:
+    """`beta[0]`, `beta[1]`, … in the order of the flattened array."""
+    indices = [",".join(str(i + first) for i in index) for index in np.ndindex(*shape)]
+    return [f"{name}[{index}]" if shape else name for index in indices]
+
+
+def scalar_columns(draws: xr.Dataset) -> Arrays:
+    """One column of all draws for each element of each variable."""
+    columns: Arrays = {}
+    for name, variable in draws.items():
+        names = element_names(str(name), variable.shape[2:])
+        columns |= dict(zip(names, variable.values.reshape(-1, len(names)).T, strict=True))
+    return columns
+
+
+def listing(items: list[str] | list[int], most: int = 8) -> str:
+    more = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + more
