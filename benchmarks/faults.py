@@ -68,7 +68,7 @@ class Study:
             run = self.start(folder)
             while count > 0:
                 with contextlib.suppress(subprocess.TimeoutExpired):
-                    run.wait(self.rng.uniform(0.3, 9))
+                    run.wait(self.rng.uniform(0.3, 12))
                     break
                 jobs = harness.running_jobs(run, folder / "out")
                 if jobs and self.rng.random() < 0.6:

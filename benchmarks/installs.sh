@@ -22,4 +22,4 @@ for name in wheel git conda; do
   $name/bin/shardwise run "$name-analysis/config.yaml" --config shards=2 2>&1 | tail -n 2
 done
 echo "== HTCondor, dry run"
-wheel/bin/shardwise run wheel-analysis/config.yaml --profile htcondor --dry-run 2>&1 | grep -m 1 'resources:.*request_'
+wheel/bin/shardwise run wheel-analysis/config.yaml --profile htcondor --dry-run 2>&1 | grep 'resources:.*request_mem' | sort -u

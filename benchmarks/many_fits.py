@@ -2,7 +2,7 @@
 
 Both run in this process on one core, in float64, with 4 chains of 500 + 1,000 iterations and
 compilation counted. The loop reuses one MCMC object with `jit_model_args=True`, so that it
-compiles once per dataset size, which is the fastest way that NumPyro documents.
+compiles once per dataset size. Its chains run in turn: NumPyro cannot reuse a vectorised MCMC.
 """
 
 import argparse
@@ -28,15 +28,15 @@ def line(x, y):
 def loop(datasets, limit):
     """Posterior means of as many datasets as fit in `limit` seconds, and the time of each."""
     mcmc = MCMC(
-        NUTS(line), num_warmup=500, num_samples=1000, num_chains=4, chain_method="vectorized",
+        NUTS(line), num_warmup=500, num_samples=1000, num_chains=4,
         progress_bar=False, jit_model_args=True,
     )  # fmt: skip
     means, times = [], []
     for index, (x, y) in enumerate(datasets):
-        start = time.perf_counter()
+        start = time.process_time()
         mcmc.run(jax.random.key(index), x, y)
         means.append(float(mcmc.get_samples()["b"].mean()))
-        times.append(time.perf_counter() - start)
+        times.append(time.process_time() - start)
         if sum(times) > limit:
             break
     return np.array(means), np.array(times)
@@ -46,7 +46,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--datasets", type=int, default=1000)
     parser.add_argument(
-        "--patience", type=float, default=12, help="stop the loop at this multiple of our time"
+        "--patience", type=float, default=11, help="stop the loop at this multiple of our time"
     )
     arguments = parser.parse_args()
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
@@ -58,16 +58,17 @@ def main():
     a, b = rng.normal(size=(2, arguments.datasets))
     y = rng.normal(a[group] + b[group] * x)
 
-    start = time.perf_counter()
+    start = time.process_time()
     data = {"group": group, "x": x, "y": y}
     result = shardwise.fit(line, data, mode="each", group_by="group", progress=False)
-    ours = time.perf_counter() - start
+    ours = time.process_time() - start
+    print(f"shardwise: {ours:.0f} s. Now the loop.", flush=True)
     datasets = [(x[group == index], y[group == index]) for index in range(arguments.datasets)]
     means, times = loop(datasets, arguments.patience * ours)
 
     draws = result.posterior["b"].isel(dataset=slice(len(means)))
     apart = np.abs(draws.mean(["chain", "draw"]) - means) / draws.std(["chain", "draw"])
-    print_header("", "fits done", "seconds")
+    print_header("", "fits done", "CPU seconds")
     print_row(f"shardwise (trusted: {result.trusted})", arguments.datasets, f"{ours:.0f}")
     print_row("loop over MCMC", len(times), f"{times.sum():.0f}")
     at_least = "" if len(times) == arguments.datasets else "more than "

@@ -47,11 +47,10 @@ def independent_outcome(plan: Plan) -> Outcome:
     }
     outcome = Outcome({n: g.assign_coords(dataset=names) for n, g in groups.items()}, figures)
     if failures:
-        first = min(failures)
+        first, failed = min(failures), listing(list(names[status == "failed"]))
         outcome.reasons.append(
-            f"{len(failures)} of {len(names)} fits failed ({listing(list(names[status == 'failed']))}"
-            f"). In {names[first]}, {failures[first]}. The other fits are unaffected. Correct or "
-            "remove those datasets."
+            f"{len(failures)} of {len(names)} fits failed ({failed}). In {names[first]}, "
+            f"{failures[first]}. The other fits are unaffected. Correct or remove those datasets."
         )
     if poor := list(names[status == "not converged"]):
         outcome.reasons.append(
