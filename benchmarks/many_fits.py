@@ -28,7 +28,7 @@ def line(x, y):
 def loop(datasets, limit):
     """Posterior means of as many datasets as fit in `limit` seconds, and the time of each."""
     mcmc = MCMC(
-        NUTS(line), num_warmup=500, num_samples=1000, num_chains=4,
+        NUTS(line), num_warmup=500, num_samples=1000, num_chains=4, chain_method="sequential",
         progress_bar=False, jit_model_args=True,
     )  # fmt: skip
     means, times = [], []

@@ -259,6 +259,17 @@ def test_a_conflicting_shard_is_a_warning_and_the_posterior_is_still_exact(setti
     assert result.posterior["mu"].std() == pytest.approx(301**-0.5, rel=0.04)
 
 
+@pytest.mark.parametrize("settings", [{}, {"mode": "each", "group_by": "town"}])
+def test_a_model_that_needs_concrete_arrays_runs_to_its_closed_form(settings):
+    result = shardwise.fit(concrete, TABLE, shards=2, progress=False, **settings)
+    assert result.trusted
+    rows = TABLE[TABLE.town == "Bern"] if settings else TABLE
+    draws = result.posterior["effect"].sel({"dataset": "Bern"} if settings else {})
+    precision = 1 + np.bincount(rows.g, minlength=5)
+    mean = np.bincount(rows.g, rows.y - np.log(rows.x), 5) / precision
+    assert np.all(np.abs(draws.mean(["chain", "draw"]) - mean) < 0.1 / np.sqrt(precision))
+
+
 def test_each_change_renews_the_stages_that_depend_on_it_and_no_others(tmp_path):
     (tmp_path / "helper_of_model.py").write_text("SCALE = 1.0\n")
     source = (

@@ -38,7 +38,7 @@ def request(plan: Plan, stage: str, attempt: int = 1) -> Request:
         held = 8 * passes * min(survey["dimension"], 100)
     else:
         tuning = fit_sampling(plan) if stage == "fit" else shard_sampling(plan)
-        cores = cluster.cores or min(tuning["chains"], 4)
+        cores = cluster.cores or min(tuning["chains"], 2)
         iterations = tuning["chains"] * (tuning["warmup"] + tuning["draws"])
         passes = 3 * iterations * 2 ** min(tuning["max_tree_depth"], 6)
         held = 32 * iterations * survey["dimension"]

@@ -160,7 +160,7 @@ class Cluster(Section):
     partition: str | None = Field(None, pattern=r"^[\w.@:,+-]+$")
     """The partition or queue."""
     cores: Count | None = Field(None, ge=1, le=256)
-    """Cores per shard job. By default one per chain (up to 4) to sample, and 1 to evaluate."""
+    """Cores per shard job, each running one chain at a time. By default 2, and 1 to evaluate."""
     gpus: Count = Field(0, ge=0, le=16)
     """GPUs per shard job."""
     memory_mb: Count | None = Field(None, ge=100)
