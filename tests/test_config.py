@@ -78,12 +78,11 @@ def test_damaged_and_newer_files_are_told_apart(tmp_path):
     storage.save(path, {"x": np.zeros(1000)}, {"format_version": 99})
     with pytest.raises(ShardwiseError, match="Upgrade"):
         storage.load(path)
-    assert path.exists()
     storage.save(path, {"x": np.zeros(1000)}, {})
     path.write_bytes(path.read_bytes().replace(bytes(64), b"\1" * 64, 1))
-    with pytest.raises(ShardwiseError, match="damaged"):
-        storage.load(path)
-    assert not path.exists()
+    for read in (storage.load, storage.verify):
+        with pytest.raises(ShardwiseError, match="damaged"):
+            read(path)
 
 
 def test_the_snakefile_and_the_short_stages_import_neither_jax_nor_gw():

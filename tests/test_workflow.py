@@ -169,9 +169,12 @@ def test_a_dry_run_plans_every_stage(profile, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_another_workflow_can_import_ours_as_a_module(finished):
+def test_another_workflow_can_import_ours_as_a_module_and_repair_a_run(finished):
     (finished / "out/posterior.nc").unlink()
-    shutil.rmtree(next(finished.glob("out/work/rounds-*/round-1")))
+    weights = next(finished.glob("out/work/rounds-*/round-1/weights.npz"))
+    with weights.open("r+b") as file:  # damage that leaves the file's length and index whole
+        file.seek(weights.stat().st_size // 2)
+        file.write(b"\xff" * 8)
     (finished / "Snakefile").write_text(
         """
 import shardwise, yaml

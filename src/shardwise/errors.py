@@ -21,6 +21,10 @@ class InputError(ShardwiseError, ValueError):
     exit_status = EXIT_BAD_INPUT
 
 
+class DamagedFileError(ShardwiseError):
+    """A file that shardwise wrote cannot be read back."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or lists them if none is near."""
     by_lower = {candidate.lower(): candidate for candidate in known}

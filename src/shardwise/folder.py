@@ -6,7 +6,7 @@ from pathlib import Path
 import filelock
 
 from shardwise import storage
-from shardwise.errors import InputError, ShardwiseError
+from shardwise.errors import DamagedFileError, InputError
 from shardwise.plan import Plan, work_folder
 from shardwise.stages import STAGES, steps
 
@@ -67,7 +67,8 @@ def _lock_of(output: Path) -> filelock.BaseFileLock:
 def _repair(plan: Plan) -> bool:
     """Remove damaged files and all that came after a missing one. True if nothing is left to do."""
     for step in steps.before_results(plan):
-        if all([_is_whole(path) for job in step for path in job.outputs]):  # noqa: C419
+        sound = [_keep_if_sound(plan, job, path) for job in step for path in job.outputs]
+        if all(sound):
             continue
         stage, indices = step[0].stage, step[0].indices
         if stage in ("shard", "fit", "sample", "combine"):
@@ -84,23 +85,27 @@ def _repair(plan: Plan) -> bool:
     return True
 
 
-def _is_whole(path: Path) -> bool:
+def _keep_if_sound(plan: Plan, job: steps.Job, path: Path) -> bool:
     try:
-        storage.load_meta(path)
-    except FileNotFoundError:
-        return False
-    except ShardwiseError:
-        if path.exists():  # not damaged, but from a newer release
-            raise
-        return False
-    return True
+        meta = storage.verify(path)
+        # A job of a killed run can finish late, with statistics of a batch since replaced.
+        if job.stage != "evaluate" or meta["batch"] == _batch_id(plan, job.indices[0]):
+            return True
+    except (FileNotFoundError, DamagedFileError):
+        pass
+    path.unlink(missing_ok=True)
+    return False
+
+
+def _batch_id(plan: Plan, round_: int) -> str:
+    return str(storage.load_meta(plan.batch_file(round_))["id"])
 
 
 def _results_are_current(plan: Plan) -> bool:
     try:
         receipt = storage.read_json(plan.receipt_file)
         found = {path.name: storage.file_hash(path) for path in plan.result_files}
-    except (FileNotFoundError, ShardwiseError):
+    except (FileNotFoundError, DamagedFileError):
         return False
     return bool(receipt["key"] == plan.keys["results"] and receipt["files"] == found)
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from shardwise.errors import ShardwiseError
+from shardwise.errors import DamagedFileError, ShardwiseError
 
 FORMAT_VERSION = 1
 PARTIAL_SUFFIX = ".partial"
@@ -57,7 +57,7 @@ def write_json(path: Path, content: Json) -> None:
 
 
 def read_json(path: Path) -> Json:
-    with _reading(path, remove=False):
+    with _reading(path):
         return _decode(path, path.read_bytes())
 
 
@@ -91,6 +91,14 @@ def load_meta(path: Path) -> Json:
         return _decode(path, archive.read(_META))
 
 
+def verify(path: Path) -> Json:
+    """Like `load_meta`, after testing every array's checksum."""
+    with _reading(path), zipfile.ZipFile(path) as archive:
+        if member := archive.testzip():
+            raise zipfile.BadZipFile(f"wrong checksum of {member}")
+    return load_meta(path)
+
+
 def file_hash(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
@@ -102,13 +110,11 @@ def digest(*parts: Any) -> str:
 
 
 @contextmanager
-def _reading(path: Path, remove: bool = True) -> Iterator[None]:
+def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (zipfile.BadZipFile, KeyError, ValueError, EOFError) as error:
-        if remove:  # which is what makes the next run rebuild it
-            path.unlink(missing_ok=True)
-        raise ShardwiseError(
+    except (zipfile.BadZipFile, KeyError, ValueError, EOFError, NotImplementedError) as error:
+        raise DamagedFileError(
             f"{path} is damaged ({error}). Run the analysis again to rebuild it."
         ) from error
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from shardwise import storage
 from shardwise.core.nuts import SEGMENT, Nuts, Tuning
-from shardwise.errors import ShardwiseError
+from shardwise.errors import DamagedFileError
 from shardwise.storage import Json
 
 _START_ATTEMPTS = 200
@@ -105,7 +105,7 @@ def _save(path: Path, done: int, leaves: list[np.ndarray], trace: list[np.ndarra
 def _load(path: Path) -> tuple[int, list[np.ndarray], list[np.ndarray]]:
     try:
         arrays, meta = storage.load(path)
-    except (FileNotFoundError, ShardwiseError):  # starting again gives the same chains
+    except (FileNotFoundError, DamagedFileError):  # starting again gives the same chains
         return 0, [], []
     ordered = list(arrays.values())
     return meta["iterations"], ordered[: meta["leaves"]], ordered[meta["leaves"] :]

@@ -56,11 +56,7 @@ def _sum_shards(plan: Plan, round_: int, batch_id: str) -> tuple[Arrays, str | N
         path = plan.statistics_file(round_, shard)
         arrays, meta = storage.load(path)
         if meta["batch"] != batch_id:
-            path.unlink()
-            raise ShardwiseError(
-                f"{path} was left by an earlier run, and has been removed. "
-                "Run the same command again."
-            )
+            raise ShardwiseError(f"{path} was left by an earlier run. Run the same command again.")
         with np.errstate(invalid="ignore", over="ignore"):
             for name, values in arrays.items():
                 summed[name] = summed.get(name, 0.0) + values.astype(np.float64)
