@@ -5,15 +5,14 @@ from pathlib import Path
 from shardwise.drivers.snakemake import Run
 
 # Checks the config, data and model before any job. Without a config, it runs the example.
-analysis = Run(workflow, config, example=Path(workflow.basedir, "config/example.yaml"))
-plan, path = analysis.plan, analysis.path
+work = Run(workflow, config, example=Path(workflow.basedir, "config/example.yaml"))
 
 
 rule all:
     """Has no output and so always runs, which gives a finished analysis its verdict again."""
     localrule: True
     input:
-        [path(file) for file in plan.result_files],
+        [work.folder.path(file) for file in work.batch.result_files],
     shell:
         "true"
 
@@ -23,12 +22,15 @@ include: "workflow/rules/fit.smk"
 include: "workflow/rules/sample.smk"
 include: "workflow/rules/combine.smk"
 include: "workflow/rules/refine.smk"
+include: "workflow/rules/mcmc.smk"
+include: "workflow/rules/inspect.smk"
 include: "workflow/rules/results.smk"
+include: "workflow/rules/compare.smk"
 
 
 onstart:
-    analysis.started(on_cluster=workflow.non_local_exec)
+    work.started(on_cluster=workflow.non_local_exec)
 onsuccess:
-    analysis.succeeded()
+    work.succeeded()
 onerror:
-    analysis.failed()
+    work.failed()

@@ -3,6 +3,7 @@
 The names in `__all__` are the public API. Every submodule is internal.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from shardwise.bundle import snakefile
@@ -10,14 +11,25 @@ from shardwise.errors import InputError, ShardwiseError
 
 if TYPE_CHECKING:
     from shardwise.api import Result, combine, fit, load, run
+    from shardwise.sampling import Samples, sample
 
-__all__ = ["InputError", "Result", "ShardwiseError", "combine", "fit", "load", "run", "snakefile"]
+__all__ = [
+    "InputError",
+    "Result",
+    "Samples",
+    "ShardwiseError",
+    "combine",
+    "fit",
+    "load",
+    "run",
+    "sample",
+    "snakefile",
+]
 
 
 def __getattr__(name: str) -> Any:
     # On first use, so that a job can set its thread count before NumPy is imported.
     if name in __all__:
-        from shardwise import api
-
-        return getattr(api, name)
+        module = "sampling" if name in ("Samples", "sample") else "api"
+        return getattr(import_module(f"shardwise.{module}"), name)
     raise AttributeError(f"module 'shardwise' has no attribute '{name}'")

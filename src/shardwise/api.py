@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from shardwise import runtime, storage
+from shardwise.batch import Batch
 from shardwise.config import IN_MEMORY, load_config, parse_config
 from shardwise.drivers.direct import drive, run_here
 from shardwise.errors import InputError, suggest
@@ -26,7 +27,7 @@ class Result:
     """A finished run."""
 
     draws: "xr.DataTree"
-    """All of posterior.nc. ArviZ takes it as it is."""
+    """All of posterior.nc. ArviZ takes it as it is. A batch has one such tree per analysis."""
     summary: dict[str, Any]
     """All of summary.json."""
     folder: Path | None
@@ -42,6 +43,8 @@ class Result:
 
     @property
     def posterior(self) -> "xr.Dataset":
+        if "analyses" in self.summary:
+            raise InputError("A batch has several posteriors. Use `shardwise.load(folder / NAME)`.")
         return self.draws["posterior"].to_dataset()
 
     def __repr__(self) -> str:
@@ -94,6 +97,9 @@ def load(folder: str | os.PathLike[str]) -> Result:
     if not (path / "summary.json").exists():
         raise InputError(f"{path} holds no finished run. `shardwise status` shows how far it is.")
     summary = storage.read_json(path / "summary.json")
+    if "analyses" in summary:
+        members = {name: load(path / name).draws for name in summary["analyses"]}
+        return Result(xr.DataTree(children=members), summary, path)
     with xr.open_datatree(path / "posterior.nc") as draws:
         return Result(draws.load(), summary, path)
 
@@ -124,22 +130,23 @@ def combine(
 def _execute(config: Config, functions: Functions, client: Any, progress: bool) -> Result:
     client = client or config.cluster.dask_scheduler
     runtime.restart_clock()
+    # For Dask it is checked as the command line checks it, so that the plans are identical.
+    apart = client is not None and not functions
+    plans = (
+        prepare.make_plans_apart(config, keep=True)
+        if apart
+        else prepare.make_plans(config, functions)
+    )
+    batch = Batch(Path(config.output), plans)
     if client is None:
-        drive(prepare.make_plan(config, functions), run_here, progress=progress)
+        drive(batch, run_here, progress=progress)
         return load(config.output)
 
     from shardwise.drivers.dask import DaskRunner
 
-    # Checked as the command line checks it, where possible, so that the plans are identical.
-    apart = not functions
-    plan = (
-        prepare.make_plan_apart(config, cache=False)
-        if apart
-        else prepare.make_plan(config, functions)
-    )
     runner = DaskRunner(client)
     try:
-        drive(plan, runner, progress=progress)
+        drive(batch, runner, progress=progress)
     finally:
         runner.close()
     return load(config.output)

@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
@@ -51,15 +52,15 @@ def _parser() -> argparse.ArgumentParser:
 def _run(arguments: argparse.Namespace) -> int:
     """Run or resume an analysis. Other flags go to Snakemake."""
     from shardwise import api, status
+    from shardwise.batch import Batch
     from shardwise.config import load_config
-    from shardwise.plan import Plan
 
     config = load_config(arguments.config)
     if config.cluster.dask_scheduler and not arguments.profile:
         if arguments.snakemake_flags:
             raise InputError("Snakemake's flags do not apply with `cluster.dask_scheduler`.")
         api.run(arguments.config)
-        code, text = status.closing(Plan.load(Path(config.output)))
+        code, text = status.closing(Batch.load(Path(config.output)))
         print(text)
         return code
     command = [sys.executable, "-m", "snakemake", "--snakefile", bundle.snakefile()]
@@ -76,10 +77,12 @@ def _run(arguments: argparse.Namespace) -> int:
 def _check(arguments: argparse.Namespace) -> int:
     """Read and validate the config, data and model. Run nothing."""
     from shardwise import status
+    from shardwise.batch import Batch
     from shardwise.config import load_config
-    from shardwise.stages.prepare import make_plan_apart
+    from shardwise.stages.prepare import make_plans_apart
 
-    print(status.outline(make_plan_apart(load_config(arguments.config), cache=False)))
+    config = load_config(arguments.config)
+    print(status.outline(Batch(Path(config.output), make_plans_apart(config, keep=False))))
     return 0
 
 
@@ -88,24 +91,30 @@ def _loglike(arguments: argparse.Namespace) -> int:
     runtime.claim(cores=1)
     from shardwise.config import load_config
     from shardwise.loglike import write_log_likelihood
+    from shardwise.plan import store_folder
     from shardwise.stages.prepare import make_plan
 
-    write_log_likelihood(make_plan(load_config(arguments.config)), arguments.points, arguments.out)
+    config = load_config(arguments.config)
+    if config.analyses:
+        raise InputError(f"{arguments.config}: `loglike` takes one model. Remove `analyses`.")
+    with tempfile.TemporaryDirectory() as scratch:
+        plan = make_plan(config, stores=[Path(scratch), store_folder(Path(config.output))])
+        write_log_likelihood(plan, arguments.points, arguments.out)
     return 0
 
 
 def _status(arguments: argparse.Namespace) -> int:
     """Show how far a run has come, and why any job failed. CONFIG may be the output folder."""
     from shardwise import status
+    from shardwise.batch import Batch
     from shardwise.config import output_folder, read_yaml
-    from shardwise.plan import Plan, plan_file
 
     given = arguments.config
     output = given
     if not given.is_dir():
         output = output_folder(read_yaml(given), given.absolute().parent, str(given))
-    started = plan_file(output).exists()
-    print(status.overview(Plan.load(output)) if started else f"No run has started in {output}.")
+    started = Batch.is_stored(output)
+    print(status.overview(Batch.load(output)) if started else f"No run has started in {output}.")
     return 0
 
 

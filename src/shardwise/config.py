@@ -11,11 +11,12 @@ from pydantic import ValidationError
 
 from shardwise import limits
 from shardwise.errors import InputError
-from shardwise.settings import Config
+from shardwise.settings import Config, GravitationalWaves
 from shardwise.text import detect_encoding, natural_order
 
 # Stands in a config for a function that was passed to the Python API as an object.
 IN_MEMORY = "<python>"
+_RESERVED = ("work", "logs", "previous")
 
 
 class _Loader(yaml.SafeLoader):
@@ -67,13 +68,58 @@ def parse_config(content: dict[str, Any], base: Path, source: str) -> Config:
             resolved[key] = paths.function(key, reference)
     if config.data:
         resolved["data"] = paths.files("data", config.data)
-    if config.gw and config.gw.events and config.gw.injections:
-        files = {
-            "events": paths.files("gw.events", config.gw.events),
-            "injections": paths.file("gw.injections", config.gw.injections),
-        }
-        resolved["gw"] = config.gw.model_copy(update=files)
+    if config.start_from:
+        resolved["start_from"] = str(paths.folder("start_from", config.start_from))
+    if config.gw:
+        resolved["gw"] = config.gw.model_copy(update=_gw_paths(config.gw, paths))
+    if config.analyses:
+        resolved["analyses"] = _members(content, Path(resolved["output"]), base, source)
     return config.model_copy(update=resolved)
+
+
+def _gw_paths(gw: GravitationalWaves, paths: "_Paths") -> dict[str, Any]:
+    def model(key: str, name: str) -> str:
+        return paths.function(f"gw.{key}", name) if re.search(r"\.py(:|$)", name) else name
+
+    resolved: dict[str, Any] = {key: model(key, getattr(gw, key)) for key in ("mass", "redshift")}
+    resolved["spin"] = [model("spin", name) for name in gw.spin]
+    if gw.events:
+        resolved["events"] = paths.files("gw.events", gw.events)
+    for key in ("injections", "prior_file"):
+        if name := getattr(gw, key):
+            resolved[key] = paths.file(f"gw.{key}", name)
+    return resolved
+
+
+def _members(content: dict[str, Any], output: Path, base: Path, source: str) -> dict[str, Any]:
+    """Each analysis of a batch as a whole config, with its own folder inside `output`."""
+    shared = {key: value for key, value in content.items() if key != "analyses"}
+    members: dict[str, Any] = {}
+    for key, changes in content["analyses"].items():
+        name, where = str(key), f"{source}, analysis '{key}'"
+        taken = [*_RESERVED, *map(str.lower, members)]
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_+-]{0,99}", name) or name.lower() in taken:
+            raise InputError(
+                f"{where}: the name is that of a folder. Use letters, digits, _, + and -, and "
+                f"none of: {', '.join(taken)}."
+            )
+        if (changes or {}).keys() & {"output", "analyses"}:
+            raise InputError(
+                f"{where}: remove `output` and `analyses`. Its folder is OUTPUT/{name}."
+            )
+        member = parse_config(_overlay(shared, changes or {}) | {"output": "."}, base, where)
+        members[name] = member.model_dump(mode="json", exclude_none=True)
+        members[name]["output"] = str(output / name)
+    return members
+
+
+def _overlay(shared: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Sections are merged one level deep, so a parameter's prior is replaced whole."""
+    merged = shared | changes
+    for key, value in changes.items():
+        if isinstance(value, dict) and isinstance(shared.get(key), dict):
+            merged[key] = {k: v for k, v in (shared[key] | value).items() if v is not None}
+    return merged
 
 
 def output_folder(content: dict[str, Any], base: Path, source: str) -> Path:
@@ -85,7 +131,8 @@ def output_folder(content: dict[str, Any], base: Path, source: str) -> Path:
 
 def _explain(error: ValidationError) -> str:
     first = error.errors()[0]
-    key = ".".join(str(part) for part in first["loc"])
+    # Pydantic names each alternative of a union in the location too.
+    key = ".".join(str(part) for part in first["loc"] if "[" not in str(part))
     if first["type"] == "missing":
         return f"`{key}` is required. Add it."
     if first["type"] == "value_error":

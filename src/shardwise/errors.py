@@ -7,6 +7,8 @@ EXIT_TRUSTED = 0
 EXIT_FAILED = 1
 EXIT_BAD_INPUT = 2
 EXIT_UNTRUSTED = 3
+CAUSES = {EXIT_FAILED: "error: ", EXIT_BAD_INPUT: "input error: "}
+"""How the last line of a failed job's log begins."""
 
 
 class ShardwiseError(Exception):

@@ -1,16 +1,17 @@
 """Take charge of an output folder: lock it, and clear whatever must not be reused."""
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import filelock
 
 from shardwise import storage
 from shardwise.errors import DamagedFileError, InputError
-from shardwise.plan import Plan, work_folder
+from shardwise.plan import Plan, receipt_file, work_folder
 from shardwise.stages import STAGES, steps
 
-_RESULT_NAMES = ("posterior.nc", "summary.json", "report.html", "diagnostics.csv")
+_RESULT_NAMES = ("posterior.nc", "summary.json", "report.html", "diagnostics.csv", "comparison.csv")
 
 
 def lock(output: Path) -> filelock.BaseFileLock:
@@ -45,8 +46,12 @@ def adopt(plan: Plan) -> None:
             _remove(path)
     for log, _ in unfinished_logs(plan.output):
         log.replace(log.with_suffix(".earlier"))
-    if not (_repair(plan) and _results_are_current(plan)):
-        _set_results_aside(plan)
+    for path in plan.output.glob("logs/*.progress"):
+        path.unlink()
+    if not (
+        _repair(plan) and results_are_current(plan.output, plan.keys["results"], plan.result_files)
+    ):
+        set_results_aside(plan.output, [path.name for path in plan.result_files])
     plan.save()
 
 
@@ -55,7 +60,7 @@ def unfinished_logs(output: Path) -> list[tuple[Path, str]]:
     last_lines = {
         log: (log.read_text("utf-8", "replace").strip().splitlines() or [""])[-1]
         for log in sorted(output.glob("logs/*.log"))
-        if log.stem.partition("-")[0] in STAGES
+        if log.stem.partition("-")[0] in (*STAGES, "compare")
     }
     return [(log, line) for log, line in last_lines.items() if line != "done"]
 
@@ -71,6 +76,10 @@ def _repair(plan: Plan) -> bool:
         if all(sound):
             continue
         stage, indices = step[0].stage, step[0].indices
+        if stage != "inspect":
+            _remove(plan.folder("results"))
+        if stage in ("mcmc", "inspect"):
+            return False
         if stage in ("shard", "fit", "sample", "combine"):
             later = {"shard": ["fits", "samples"], "fit": ["samples"]}.get(stage, [])
             for name in [*later, "rounds"]:
@@ -101,21 +110,29 @@ def _batch_id(plan: Plan, round_: int) -> str:
     return str(storage.load_meta(plan.batch_file(round_))["id"])
 
 
-def _results_are_current(plan: Plan) -> bool:
+def results_are_current(output: Path, key: str, files: list[Path]) -> bool:
     try:
-        receipt = storage.read_json(plan.receipt_file)
-        found = {path.name: storage.file_hash(path) for path in plan.result_files}
+        receipt = storage.read_json(receipt_file(output))
+        found = {path.name: storage.file_hash(path) for path in files}
     except (FileNotFoundError, DamagedFileError):
         return False
-    return bool(receipt["key"] == plan.keys["results"] and receipt["files"] == found)
+    return bool(receipt["key"] == key and receipt["files"] == found)
 
 
-def _set_results_aside(plan: Plan) -> None:
+def write_receipt(output: Path, key: str, files: list[Path]) -> None:
+    hashes = {path.name: storage.file_hash(path) for path in files}
+    storage.write_json(receipt_file(output), {"key": key, "files": hashes})
+
+
+def set_results_aside(output: Path, expected: list[str]) -> None:
     """Old results must not pass for this run's, and are not deleted either."""
-    plan.receipt_file.unlink(missing_ok=True)
-    old = [path for name in _RESULT_NAMES if (path := plan.output / name).exists()]
+    names = {*_RESULT_NAMES, *expected}
+    with suppress(FileNotFoundError, DamagedFileError):
+        names |= {Path(name).name for name in storage.read_json(receipt_file(output))["files"]}
+    receipt_file(output).unlink(missing_ok=True)
+    old = [path for name in names if (path := output / name).exists()]
     if old:
-        previous = plan.output / "previous"
+        previous = output / "previous"
         taken = [int(path.name) for path in previous.glob("*") if path.name.isdecimal()]
         target = previous / str(max(taken, default=0) + 1)
         target.mkdir(parents=True)

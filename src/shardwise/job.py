@@ -1,4 +1,4 @@
-"""One job as a process: `python -m shardwise.job OUTPUT STAGE [INDEX ...] [--cores N]`.
+"""One job as a process: `python -m shardwise.job OUTPUT STAGE [INDEX ...] [--cores N] [--tasks N]`.
 
 Its log ends with `done`, or with one line that gives the cause of its failure.
 """
@@ -9,12 +9,11 @@ import os
 import socket
 import sys
 import traceback
+from contextlib import nullcontext
 from pathlib import Path
 
-from shardwise import runtime
-from shardwise.errors import EXIT_BAD_INPUT, EXIT_FAILED, ShardwiseError
-
-CAUSES = {EXIT_FAILED: "error: ", EXIT_BAD_INPUT: "input error: "}
+from shardwise import processes, runtime
+from shardwise.errors import CAUSES, EXIT_FAILED, ShardwiseError
 
 
 def explain(error: BaseException) -> tuple[int, str]:
@@ -36,21 +35,24 @@ def main() -> int:
     parser.add_argument("indices", type=int, nargs="*")
     parser.add_argument("--cores", type=int, default=1)
     parser.add_argument("--gpus", type=int, default=0)
+    parser.add_argument("--tasks", type=int, default=1)
     arguments = parser.parse_args()
-    runtime.claim(arguments.cores, arguments.gpus)
-
-    # Only now, because NumPy reads its thread count as it is imported.
-    from shardwise.plan import Plan
-    from shardwise.stages import run_stage
-
+    together = arguments.tasks > 1
     try:
-        print(f"process {os.getpid()} on {socket.gethostname()}, {arguments.cores} core(s)")
-        sys.stdout.flush()
-        plan = Plan.load(arguments.output)
-        runtime.cache_compilation(plan.work)
-        if arguments.gpus:
-            runtime.require_gpu()
-        run_stage(plan, arguments.stage, *arguments.indices)
+        print(
+            f"process {os.getpid()} on {socket.gethostname()}, {arguments.cores} core(s)",
+            flush=True,
+        )
+        if together and not processes.is_task():
+            command = [sys.executable, "-m", "shardwise.job", *sys.argv[1:]]
+            processes.launch(command, arguments.tasks, arguments.cores)
+        else:
+            runtime.claim(arguments.cores, arguments.gpus)
+            runtime.cache_compilation(arguments.output.resolve() / "work")
+            with processes.joined(arguments.gpus) if together else nullcontext():
+                _run(arguments)
+            if together:
+                return 0
     except Exception as error:
         if not isinstance(error, ShardwiseError):
             traceback.print_exc()
@@ -59,6 +61,24 @@ def main() -> int:
         return status
     print("\ndone", flush=True)
     return 0
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    # Only now, because NumPy reads its thread count as it is imported.
+    from shardwise import progress
+    from shardwise.plan import Plan
+    from shardwise.stages import run_stage
+
+    progress.log_to(sys.stdout)
+    if arguments.gpus:
+        runtime.require_gpu()
+    if arguments.stage == "compare":
+        from shardwise.batch import Batch
+        from shardwise.stages import compare
+
+        compare.run(Batch.load(arguments.output))
+    else:
+        run_stage(Plan.load(arguments.output), arguments.stage, *arguments.indices)
 
 
 if __name__ == "__main__":

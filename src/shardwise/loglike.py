@@ -11,6 +11,7 @@ import pandas as pd
 
 from shardwise import runtime, storage
 from shardwise.core.devices import Chunked
+from shardwise.core.statistics import merge
 from shardwise.errors import InputError
 from shardwise.models import problem_of
 from shardwise.plan import Plan
@@ -33,10 +34,10 @@ def log_likelihood(plan: Plan, parameters: Arrays) -> Arrays:
         for shard in range(plan.shards):
             data = density.load(*storage.load(plan.shard_file(shard)))
             evaluate = evaluate or Chunked(density.statistics, density.chunk(data))
-            for name, values in evaluate(parameters, data).items():
-                summed[name] = summed.get(name, 0.0) + values
+            summed = merge(summed, evaluate(parameters, data))
         with np.errstate(all="ignore"):
-            return problem.log_likelihood(summed)
+            values = problem.log_likelihood(summed)
+    return {name: values[name] for name in plan.survey.get("loglike", values)}
 
 
 def write_log_likelihood(plan: Plan, points: Path, out: Path) -> None:

@@ -27,6 +27,16 @@ def plan_file(output: Path) -> Path:
     return work_folder(output) / "plan.json"
 
 
+def receipt_file(output: Path) -> Path:
+    """Says which plan the result files belong to. It is written after them."""
+    return work_folder(output) / "receipt.json"
+
+
+def store_folder(output: Path) -> Path:
+    """Converted input, which does not depend on the plan."""
+    return work_folder(output) / "input"
+
+
 @dataclass(frozen=True)
 class Plan:
     config: Config
@@ -83,6 +93,18 @@ class Plan:
         return not self.has_fits or self.config.population is not None
 
     @property
+    def has_samples(self) -> bool:
+        return self.has_rounds and not self.config.start_from
+
+    @property
+    def refines_by_mcmc(self) -> bool:
+        return self.config.refinement.method == "flow"
+
+    @property
+    def has_inspection(self) -> bool:
+        return "products" in self.survey
+
+    @property
     def output(self) -> Path:
         return Path(self.config.output)
 
@@ -121,15 +143,25 @@ class Plan:
     def weights_file(self, round_: int | str) -> Path:
         return self.folder("rounds") / f"round-{round_}" / "weights.npz"
 
+    @property
+    def chains_file(self) -> Path:
+        return self.folder("results") / "chains.npz"
+
+    def inspection_file(self, shard: int | str) -> Path:
+        return self.folder("results") / f"inspection-{shard}.npz"
+
+    def progress_file(self, stage: str, *indices: int) -> Path:
+        return self.log_file(stage, *indices).with_suffix(".progress")
+
     def log_file(self, stage: str, *indices: int | str) -> Path:
         return self.output / "logs" / ("-".join([stage, *map(str, indices)]) + ".log")
 
     @property
     def result_files(self) -> list[Path]:
         names = ["posterior.nc", "summary.json", "report.html"]
-        return [self.output / name for name in names + ["diagnostics.csv"] * self.has_fits]
+        names += ["diagnostics.csv"] * self.has_fits + self.survey.get("products", [])
+        return [self.output / name for name in names]
 
     @property
     def receipt_file(self) -> Path:
-        """Says which plan the result files belong to. It is written after them."""
-        return self.work / "receipt.json"
+        return receipt_file(self.output)

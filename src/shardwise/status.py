@@ -5,34 +5,47 @@ import sys
 import threading
 from contextlib import suppress
 
-from shardwise import folder, resources, storage
-from shardwise.errors import EXIT_FAILED, EXIT_TRUSTED, EXIT_UNTRUSTED, ShardwiseError
-from shardwise.job import CAUSES
+from shardwise import cost, folder, progress, resources, storage
+from shardwise.batch import Batch
+from shardwise.errors import CAUSES, EXIT_FAILED, EXIT_TRUSTED, EXIT_UNTRUSTED, ShardwiseError
 from shardwise.plan import Plan
 from shardwise.stages import steps
 from shardwise.storage import Json
+from shardwise.text import natural_order
 
 _NEARLY_FULL = 2**23
 
 
-def describe(plan: Plan) -> str:
-    survey = plan.survey
-    return f"{survey['description']}; {survey['dimension']} parameters; {plan.shards} shard(s)"
+def describe(batch: Batch) -> str:
+    return "\n".join(
+        f"{_label(batch, plan)}{plan.survey['description']}; {plan.survey['dimension']} parameters; "
+        f"{plan.shards} shard(s)"
+        for plan in batch.plans
+    )
 
 
-def outline(plan: Plan) -> str:
+def outline(batch: Batch) -> str:
     """What a run would do, for `check` and for dry runs."""
-    lines = [f"The input is in order: {describe(plan)}."]
-    for stage in ["fit"] * plan.has_fits + ["sample", "evaluate"] * plan.has_rounds:
-        asked = resources.request(plan, stage)
-        lines.append(
-            f"  {stage:<9} {plan.shards} job(s){' per round' if stage == 'evaluate' else ''}, each "
-            f"asking for {asked.cores} core(s), {asked.memory_mb:,} MB and {asked.minutes} minutes"
-        )
-    return "\n".join(lines + [f"  Note: {note}" for note in plan.survey["notes"]])
+    lines = []
+    for plan, description in zip(batch.plans, describe(batch).splitlines(), strict=False):
+        lines.append(f"The input is in order: {description}.")
+        for stage in resources.queued_stages(plan):
+            asked = resources.request(plan, stage)
+            jobs = (
+                f"{plan.config.cluster.tasks} task(s)"
+                if stage == "mcmc"
+                else f"{plan.shards} job(s)"
+            )
+            lines.append(
+                f"  {stage:<9} {jobs}{' per round' if stage == 'evaluate' else ''}, each "
+                f"asking for {asked.cores} core(s), {asked.memory_mb:,} MB and {asked.minutes} minutes"
+            )
+        lines += [f"  {line}" for line in cost.describe(plan)]
+        lines += [f"  Note: {note}" for note in plan.survey["notes"]]
+    return "\n".join(lines)
 
 
-def progress(plan: Plan) -> tuple[list[str], str]:
+def stages_so_far(plan: Plan) -> tuple[list[str], str]:
     """A line for each finished stage and round, and one for what comes next."""
     finished: list[str] = []
     for step in steps.all_steps(plan):
@@ -51,15 +64,16 @@ def progress(plan: Plan) -> tuple[list[str], str]:
 
 
 class Watcher:
-    """Prints each stage as it finishes. On a terminal, a last line shows the current one."""
+    """Prints each stage as it finishes. On a terminal, the current one and its chains follow."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan, self._printed = plan, 0
+    def __init__(self, batch: Batch) -> None:
+        self._batch, self._printed = batch, [0] * len(batch.plans)
+        self._screen = progress.Screen(sys.stderr)
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
 
     def start(self) -> None:
-        print(describe(self._plan), file=sys.stderr)
+        print(describe(self._batch), file=sys.stderr)
         self._thread.start()
 
     def stop(self) -> None:
@@ -69,25 +83,29 @@ class Watcher:
             self._show(current=False)
 
     def _watch(self) -> None:
-        while not self._stop.wait(1 + self._plan.shards / 100):
-            self._show(current=True)
+        while not self._stop.wait(1 + sum(plan.shards for plan in self._batch.plans) / 100):
+            self._show(current=sys.stderr.isatty())
 
     def _show(self, *, current: bool) -> None:
-        with suppress(OSError, ShardwiseError):  # a file can go between listing and reading
-            finished, doing = progress(self._plan)
-            text = "".join(f"  {line}\n" for line in finished[self._printed :])
-            self._printed = max(self._printed, len(finished))
-            if sys.stderr.isatty():
-                text = f"\r\x1b[K{text}" + (f"  {doing}\r" if current else "")
-            print(text, end="", file=sys.stderr, flush=True)
+        lasting, passing = [], []
+        for index, plan in enumerate(self._batch.plans):
+            with suppress(OSError, ShardwiseError):  # a file can go between listing and reading
+                finished, doing = stages_so_far(plan)
+                label = _label(self._batch, plan)
+                lasting += [f"  {label}{line}" for line in finished[self._printed[index] :]]
+                self._printed[index] = max(self._printed[index], len(finished))
+                if current and doing:
+                    passing += [f"  {label}{doing}", *_chain_lines(plan)]
+        self._screen.show(passing, above=lasting)
 
 
-def failures(plan: Plan, *, running: bool) -> tuple[int, list[str]]:
+def failures(batch: Batch, *, running: bool) -> tuple[int, list[str]]:
     """An exit status, and a line for each job that failed, with its cause and log."""
     status, lines = EXIT_FAILED, []
-    if shutil.disk_usage(plan.output).free < _NEARLY_FULL:  # then even the logs may be cut short
-        return status, [f"The disk is full, or nearly so, at {plan.output}. Free some space."]
-    for log, last in folder.unfinished_logs(plan.output):
+    if shutil.disk_usage(batch.output).free < _NEARLY_FULL:  # then even the logs may be cut short
+        return status, [f"The disk is full, or nearly so, at {batch.output}. Free some space."]
+    outputs = dict.fromkeys([*(plan.output for plan in batch.plans), batch.output])
+    for log, last in (entry for output in outputs for entry in folder.unfinished_logs(output)):
         known = [code for code, prefix in CAUSES.items() if last.startswith(prefix)]
         if known:
             status = max(status, known[0])
@@ -101,35 +119,68 @@ def failures(plan: Plan, *, running: bool) -> tuple[int, list[str]]:
     return status, lines
 
 
-def closing(plan: Plan) -> tuple[int, str]:
+def closing(batch: Batch) -> tuple[int, str]:
     """The exit status and summary of a finished run."""
+    lines = [line for plan in batch.plans for line in _verdict(plan, _label(batch, plan))]
+    summary = storage.read_json(batch.output / "summary.json")
+    for pair in summary.get("bayes_factors", []):
+        value = pair["log_bayes_factor"]
+        found = (
+            pair["note"] if value is None else f"{value:+.2f} +/- {_number(pair['error'], '.2f')}"
+        )
+        lines.append(f"Log Bayes factor of {pair['analysis']} against {pair['against']}: {found}")
+    lines.append(f"Results: {batch.output} ({', '.join(path.name for path in batch.result_files)})")
+    return EXIT_TRUSTED if summary["trusted"] else EXIT_UNTRUSTED, "\n".join(lines)
+
+
+def overview(batch: Batch) -> str:
+    running, lines = folder.is_locked(batch.output), [describe(batch)]
+    for plan in batch.plans:
+        finished, doing = stages_so_far(plan)
+        doing = doing if running else doing.replace("in progress", "not done")
+        lines += [f"  {_label(batch, plan)}{line}" for line in [*finished, doing] if line]
+        lines += _chain_lines(plan)
+    if batch.receipt_file.exists():
+        return "\n".join([*lines, closing(batch)[1]])
+    lines += failures(batch, running=running)[1]
+    return "\n".join([*lines, "Running." if running else "Stopped. Run it again to go on."])
+
+
+def _verdict(plan: Plan, label: str) -> list[str]:
     summary = storage.read_json(plan.output / "summary.json")
     figures = [f"ESS {_number(summary['ess'], ',.0f')}"]
-    if summary["rounds"]:
-        figures += [f"Pareto k {_number(summary['pareto_k'], '.2f')}"]
-        figures += [f"{summary['rounds']} round(s)"]
+    if "r_hat" in summary:
+        figures += [f"R-hat {_number(summary['r_hat'], '.3f')}"]
+    elif summary["rounds"]:
+        figures += [
+            f"Pareto k {_number(summary['pareto_k'], '.2f')}",
+            f"{summary['rounds']} round(s)",
+        ]
     if summary["log_evidence"] is not None:
         figures += [
             f"log-evidence {summary['log_evidence']:.3f} +/- {summary['log_evidence_error']:.3f}"
         ]
-    lines = [f"{'Trusted' if summary['trusted'] else 'NOT TRUSTED'}: {', '.join(figures)}"]
+    lines = [f"{label}{'Trusted' if summary['trusted'] else 'NOT TRUSTED'}: {', '.join(figures)}"]
     lines += [f"  - {reason}" for reason in summary["reasons"]]
     lines += [f"  Note: {note}" for note in summary["notes"]]
     if summary["warnings"]:
         lines.append(f"  {len(summary['warnings'])} warning(s) are in the report.")
-    lines.append(f"Results: {plan.output} ({', '.join(path.name for path in plan.result_files)})")
-    return EXIT_TRUSTED if summary["trusted"] else EXIT_UNTRUSTED, "\n".join(lines)
+    return lines
 
 
-def overview(plan: Plan) -> str:
-    running = folder.is_locked(plan.output)
-    finished, doing = progress(plan)
-    lines = [describe(plan), *(f"  {line}" for line in finished)]
-    if not doing:
-        return "\n".join([*lines, closing(plan)[1]])
-    lines.append(f"  {doing if running else doing.replace('in progress', 'not done')}")
-    lines += failures(plan, running=running)[1]
-    return "\n".join([*lines, "Running." if running else "Stopped. Run it again to go on."])
+def _chain_lines(plan: Plan) -> list[str]:
+    """Of the jobs that are sampling now, or were when they stopped."""
+    lines = []
+    for path in sorted(
+        plan.output.glob("logs/*.progress"), key=lambda path: natural_order(path.stem)
+    ):
+        with suppress(OSError, ShardwiseError):
+            lines += [f"    {path.stem} {line}" for line in progress.lines(storage.read_json(path))]
+    return lines
+
+
+def _label(batch: Batch, plan: Plan) -> str:
+    return f"{plan.output.name}: " if batch.is_compared else ""
 
 
 def _round_line(meta: Json) -> str:

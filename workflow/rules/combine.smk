@@ -1,11 +1,16 @@
-rule combine:
-    """Merge the shards' draws by consensus."""
-    localrule: True
-    input:
-        ancient(analysis.paths(plan.samples_file)),
-    output:
-        path(plan.consensus_file),
-    log:
-        analysis.log("combine"),
-    shell:
-        analysis.command("combine")
+for analysis in work.analyses:
+    plan, path = analysis.plan, analysis.path
+
+    rule:
+        """Merge the shards' draws by consensus."""
+        name:
+            analysis.name("combine")
+        localrule: True
+        input:
+            ancient(analysis.before_combining()),
+        output:
+            path(plan.consensus_file),
+        log:
+            analysis.log("combine"),
+        shell:
+            analysis.command("combine")

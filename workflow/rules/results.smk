@@ -1,12 +1,17 @@
-rule results:
-    """Write the posterior, the summary and the report."""
-    localrule: True
-    input:
-        lambda wildcards: ancient(analysis.final_inputs(checkpoints.reduce.get)),
-    output:
-        [path(file) for file in plan.result_files],
-        path(plan.receipt_file),
-    log:
-        analysis.log("results"),
-    shell:
-        analysis.command("results")
+for analysis in work.analyses:
+    plan, path = analysis.plan, analysis.path
+
+    rule:
+        """Write the posterior, the summary and the report."""
+        name:
+            analysis.name("results")
+        localrule: True
+        input:
+            lambda wildcards, own=analysis: ancient(own.before_results(checkpoints)),
+        output:
+            [path(file) for file in plan.result_files],
+            path(plan.receipt_file),
+        log:
+            analysis.log("results"),
+        shell:
+            analysis.command("results")

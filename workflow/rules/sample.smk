@@ -1,13 +1,18 @@
-rule sample:
-    """Run NUTS on one shard, with one chain per device."""
-    input:
-        ancient(path(plan.likelihood_file("{shard}"))),
-    output:
-        path(plan.samples_file("{shard}")),
-    log:
-        analysis.log("sample", "{shard}"),
-    threads: analysis.cores("sample")
-    resources:
-        **analysis.resources("sample"),
-    shell:
-        analysis.command("sample", "shard")
+for analysis in work.with_stage("sample"):
+    plan, path = analysis.plan, analysis.path
+
+    rule:
+        """Run MCMC on one shard, with its chains dealt to the devices."""
+        name:
+            analysis.name("sample")
+        input:
+            ancient(path(plan.likelihood_file("{shard}"))),
+        output:
+            path(plan.samples_file("{shard}")),
+        log:
+            analysis.log("sample", "{shard}"),
+        threads: analysis.cores("sample")
+        resources:
+            **analysis.resources("sample"),
+        shell:
+            analysis.command("sample", "shard")

@@ -1,13 +1,17 @@
 # Folders are named by a hash of what they depend on, so inputs are marked `ancient` throughout:
 # file times never decide what runs.
 
+for analysis in work.analyses:
+    plan, path = analysis.plan, analysis.path
 
-rule shard:
-    """Deal the data into shards."""
-    localrule: True
-    output:
-        analysis.paths(plan.shard_file),
-    log:
-        analysis.log("shard"),
-    shell:
-        analysis.command("shard")
+    rule:
+        """Deal the data into shards."""
+        name:
+            analysis.name("shard")
+        localrule: True
+        output:
+            analysis.paths(plan.shard_file),
+        log:
+            analysis.log("shard"),
+        shell:
+            analysis.command("shard")

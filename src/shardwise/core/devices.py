@@ -1,45 +1,83 @@
-"""Run one program on every local device at once."""
+"""One mesh of devices, with an axis for chains (or points) and an axis for data."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-_AXIS = "devices"
+CHAINS, DATA = "chains", "data"
+DEALT, SPLIT, SHARED = PartitionSpec(CHAINS), PartitionSpec(DATA), PartitionSpec()
 
 
 class Devices:
-    """The local devices, at most `limit` of them."""
+    """`count` rows of chains, each of `data` devices. Neighbours in `devices` hold the same data."""
 
-    def __init__(self, limit: int) -> None:
-        self.mesh = Mesh(np.array(jax.local_devices()[:limit]), (_AXIS,))
-        self.count = self.mesh.size
+    def __init__(self, devices: Sequence[Any], data: int = 1) -> None:
+        self.mesh = Mesh(np.array(devices).reshape(data, -1).T, (CHAINS, DATA))
+        self.count, self.data = len(devices) // data, data
 
-    def map(self, function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-        """Compile `function(own, shared)`, with the leading axis of `own` dealt to the devices.
+    @classmethod
+    def local(cls, limit: int | None = None) -> Self:
+        return cls(jax.local_devices()[:limit])
 
-        Every device runs the same program whatever their number, so results do not depend on it.
+    def map(
+        self, function: Callable[[Any, Any], Any], shared: Any = SHARED
+    ) -> Callable[[Any, Any], Any]:
+        """Compile `function(own, shared)`, with the leading axis of `own` dealt to the rows.
+
+        Every row runs the same program whatever their number, so results do not depend on it.
         """
 
         def on_device(own: Any, shared: Any) -> Any:
             result = function(jax.tree.map(lambda leaf: leaf[0], own), shared)
             return jax.tree.map(lambda leaf: leaf[None], result)
 
-        dealt = PartitionSpec(_AXIS)
-        specs = (dealt, PartitionSpec())
-        return jax.jit(
-            jax.shard_map(
-                on_device, mesh=self.mesh, in_specs=specs, out_specs=dealt, check_vma=False
-            )
+        return jax.jit(self.manual(on_device, (DEALT, shared), DEALT))
+
+    def manual(self, function: Callable[..., Any], inputs: Any, outputs: Any) -> Callable[..., Any]:
+        """`function` sees each device's own part, and communicates only where it says so."""
+        return jax.shard_map(
+            function, mesh=self.mesh, in_specs=inputs, out_specs=outputs, check_vma=False
+        )
+
+    def sharding(self, spec: PartitionSpec) -> NamedSharding:
+        return NamedSharding(self.mesh, spec)
+
+    def put(self, tree: Any, spec: PartitionSpec) -> Any:
+        """Every process passes the same arrays, and keeps its own part."""
+        sharding = self.sharding(spec)
+        if sharding.is_fully_addressable:
+            return jax.device_put(tree, sharding)
+        arrays = jax.tree.map(np.asarray, tree)
+        return jax.tree.map(
+            lambda a: jax.make_array_from_callback(a.shape, sharding, a.__getitem__), arrays
         )
 
     def deal(self, tree: Any) -> Any:
-        return jax.device_put(tree, NamedSharding(self.mesh, PartitionSpec(_AXIS)))
+        return self.put(tree, DEALT)
 
     def share(self, tree: Any) -> Any:
-        return jax.device_put(tree, NamedSharding(self.mesh, PartitionSpec()))
+        return self.put(tree, SHARED)
+
+    def fetch(self, tree: Any) -> Any:
+        """Whole copies in NumPy, in every process."""
+        if not self.sharding(SHARED).is_fully_addressable:
+            tree = jax.jit(_unchanged, out_shardings=self.sharding(SHARED))(tree)
+        return jax.tree.map(np.array, tree)
+
+
+def _unchanged(tree: Any) -> Any:
+    return tree
+
+
+def points_per_call(bytes_per_point: int, *, on_cpu: int) -> int:
+    """On an accelerator, the largest power of two that fills at most a quarter of its memory."""
+    memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    if jax.default_backend() == "cpu" or not memory:
+        return on_cpu
+    return 2 ** int(np.clip(np.log2(memory / 4 / bytes_per_point), 1, 12))
 
 
 def repeat_last(tree: Any, size: int) -> Any:
@@ -51,7 +89,7 @@ class Chunked:
     """Applies `function(points, shared)` to any number of points, `chunk` at a time per device."""
 
     def __init__(self, function: Callable[[Any, Any], Any], chunk: int) -> None:
-        self._devices = Devices(jax.local_device_count())
+        self._devices = Devices.local()
         self._function = self._devices.map(function)
         self._chunk = chunk
 

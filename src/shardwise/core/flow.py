@@ -1,37 +1,36 @@
-"""A normalizing flow (FlowJAX) behind a linear whitening, fitted to weighted points."""
+"""A normalizing flow behind a linear whitening, fitted to weighted points."""
 
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import paramax
-from flowjax.bijections import Affine, Coupling, MaskedAutoregressive
-from flowjax.distributions import StandardNormal
-from flowjax.flows import coupling_flow, masked_autoregressive_flow
 
 from shardwise.core.gaussian import Gaussian
+from shardwise.core.network import new_network, optimiser, trainable
 from shardwise.core.weights import resample
 
-# Sampling an autoregressive flow takes one pass per dimension, and a coupling flow one in all.
-_MAX_AUTOREGRESSIVE = 24
-_LAYERS = 6
 _BATCH = 256
 _STEPS_PER_EPOCH = 100
 _EPOCHS = 20
+_EPOCHS_FROM_START = 10
 _CHUNK = 2048
 _GRADIENT_LOSS = 0.25
-_MAX_LOG_SCALE = 3.0
 
 
 @dataclass(frozen=True)
 class Flow:
     frame: Gaussian
     network: Any
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        leaves = jax.tree.leaves(trainable(self.network)[0])
+        numbered = {str(index): np.asarray(leaf) for index, leaf in enumerate(leaves)}
+        return {"mean": self.frame.mean, "root": self.frame.root, **numbered}
 
     def sample(self, rng: np.random.Generator, size: int) -> np.ndarray:
         noise = rng.standard_normal((size, len(self.frame.mean)))
@@ -50,21 +49,35 @@ def fit_flow(
     weights: np.ndarray,
     held_out: np.ndarray,
     gradients: np.ndarray | None = None,
+    *,
+    start: dict[str, np.ndarray] | None = None,
 ) -> Flow:
     """Maximise the weighted likelihood, and keep the epoch that is best on held-out points.
 
     `gradients` of the target's log-density (NaN where unknown) add a score-matching loss. Each
     gives d numbers where a weight gives one, so far fewer points fix the flow in high dimensions.
+    `start` is an earlier flow's arrays. It is trained further, unless the points have moved away.
     """
     frame = Gaussian.fit(points, weights)
+    if start and _is_near(Gaussian(start["mean"], start["root"]), frame):
+        frame = Gaussian(start["mean"], start["root"])
+    else:
+        start = None
     white = frame.whiten(points).astype(np.float32)
     slopes = None if gradients is None else (gradients @ frame.root).astype(np.float32)
     test = white[resample(rng, weights * held_out, 2 * _CHUNK)]
     with jax.enable_x64(False):
-        network = _new_network(points.shape[1])
-        state = jax.jit(_optimiser().init)(_trainable(network)[0])
-        best, best_score = network, -np.inf
-        for _ in range(_EPOCHS):
+        network, epochs, best_score = new_network(points.shape[1]), _EPOCHS, -np.inf
+        if start:
+            own, fixed = trainable(network)
+            leaves = [jnp.asarray(start[str(index)]) for index in range(len(start) - 2)]
+            network = eqx.combine(jax.tree.unflatten(jax.tree.structure(own), leaves), fixed)
+            epochs, best_score = _EPOCHS_FROM_START, _in_chunks(_log_density, network, test).mean()
+        best, state = network, jax.jit(_optimiser().init)(trainable(network)[0])
+        # From a start, the later part of the schedule is run, with its lower rates.
+        skipped = jnp.array((_EPOCHS - epochs) * _STEPS_PER_EPOCH, jnp.int32)
+        state = eqx.tree_at(lambda state: state[2][1].count, state, skipped)
+        for _ in range(epochs):
             chosen = resample(rng, weights * ~held_out, _STEPS_PER_EPOCH * _BATCH)
             chosen = rng.permutation(chosen).reshape(_STEPS_PER_EPOCH, _BATCH)
             batches = (white[chosen], None if slopes is None else slopes[chosen])
@@ -75,48 +88,15 @@ def fit_flow(
     return Flow(frame, best)
 
 
-class _AffineFrom(eqx.Module):
-    """Builds the elementwise map y = x exp(s) + t from a network's two outputs."""
-
-    def __call__(self, outputs: jax.Array) -> Affine:
-        scale = jnp.exp(_MAX_LOG_SCALE * jnp.tanh(outputs[1] / _MAX_LOG_SCALE))
-        return eqx.tree_at(lambda affine: (affine.loc, affine.scale), Affine(), (outputs[0], scale))
-
-
-@eqx.filter_jit  # run eagerly, each of its hundreds of small operations would be compiled alone
-def _new_network(dimension: int) -> Any:
-    build = masked_autoregressive_flow if dimension <= _MAX_AUTOREGRESSIVE else coupling_flow
-    network = build(
-        jax.random.key(0, impl="rbg"),
-        base_dist=StandardNormal((dimension,)),  # type: ignore[call-arg]
-        flow_layers=_LAYERS,
-        nn_width=64,
-        nn_activation=jax.nn.silu,
+def _is_near(earlier: Gaussian, frame: Gaussian) -> bool:
+    stretch = np.linalg.svd(earlier.inverse_root @ frame.root, compute_uv=False)
+    return bool(
+        np.abs(np.log(stretch)).max() < 0.7 and np.abs(earlier.whiten(frame.mean)).max() < 1
     )
 
-    def is_layer(node: Any) -> bool:
-        return isinstance(node, MaskedAutoregressive | Coupling)
 
-    def constructors(tree: Any) -> list[Any]:
-        layers = filter(is_layer, jax.tree.leaves(tree, is_leaf=is_layer))
-        return [layer.transformer_constructor for layer in layers]
-
-    # FlowJAX's own constructor closes over arrays, which cannot leave a compiled function.
-    network = eqx.tree_at(constructors, network, replace_fn=lambda _: _AffineFrom())
-    # Small weights start the flow near the identity, which the whitening has made a good guess.
-    weights, fixed = _trainable(network)
-    return eqx.combine(jax.tree.map(lambda leaf: 0.3 * leaf, weights), fixed)
-
-
-def _trainable(network: Any) -> Any:
-    frozen = lambda leaf: isinstance(leaf, paramax.NonTrainable)  # noqa: E731
-    return eqx.partition(network, eqx.is_inexact_array, is_leaf=frozen)
-
-
-@cache
-def _optimiser() -> optax.GradientTransformation:
-    rate = optax.cosine_decay_schedule(5e-3, _EPOCHS * _STEPS_PER_EPOCH, alpha=0.02)
-    return optax.chain(optax.zero_nans(), optax.clip_by_global_norm(5.0), optax.adam(rate))
+def _optimiser() -> Any:
+    return optimiser(_EPOCHS * _STEPS_PER_EPOCH)
 
 
 def _loss(weights: Any, fixed: Any, points: jax.Array, slopes: jax.Array | None) -> jax.Array:
@@ -133,7 +113,7 @@ def _loss(weights: Any, fixed: Any, points: jax.Array, slopes: jax.Array | None)
 
 @eqx.filter_jit
 def _epoch(network: Any, state: Any, batches: Any) -> Any:
-    weights, fixed = _trainable(network)
+    weights, fixed = trainable(network)
 
     def step(carry: Any, batch: Any) -> Any:
         weights, state = carry

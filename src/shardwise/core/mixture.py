@@ -73,12 +73,16 @@ class Mixture:
 
 
 def fit_mixture(
-    rng: np.random.Generator, points: np.ndarray, weights: np.ndarray, held_out: np.ndarray
+    rng: np.random.Generator,
+    points: np.ndarray,
+    weights: np.ndarray,
+    held_out: np.ndarray,
+    limit: int = _MAX_COMPONENTS,
 ) -> Mixture:
     """Fit by expectation-maximisation, doubling the components while held-out points gain."""
     train, train_weights = points[~held_out], weights[~held_out] / weights[~held_out].sum()
     test, test_weights = points[held_out], weights[held_out] / weights[held_out].sum()
-    most = min(_MAX_COMPONENTS, 1 / np.sum(train_weights**2) / (5 * (points.shape[1] + 2)))
+    most = min(limit, 1 / np.sum(train_weights**2) / (5 * (points.shape[1] + 2)))
     best = Mixture.of([Gaussian.fit(train, train_weights)], NEARLY_GAUSSIAN)
     best_score = test_weights @ best.log_density(test)
     size, failures = 2, 0

@@ -14,16 +14,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-BLOCK = 128
-_TILE = 4
+BLOCK = 64
+_TILE = 8
+_FOLD = 8
+type Sizes = Sequence[int] | np.ndarray
 
 
-def count_blocks(sizes: Sequence[int]) -> int:
-    blocks = sum(-(-size // BLOCK) for size in sizes)
+def count_blocks(sizes: Sizes) -> int:
+    blocks = sum(-(-int(size) // BLOCK) for size in sizes)
     return -(-max(blocks, 1) // _TILE) * _TILE
 
 
-def lay_out(sizes: Sequence[int], blocks: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def lay_out(sizes: Sizes, blocks: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Arrange consecutive sets of the given sizes in `blocks` blocks.
 
     Returns each place's sample index, whether the place is in use, and each block's set. Spare
@@ -42,28 +44,51 @@ def lay_out(sizes: Sequence[int], blocks: int) -> tuple[np.ndarray, np.ndarray, 
 
 
 def weight_sums(
-    weigh: Callable[[Any], jax.Array], samples: Any, owner: jax.Array, sets: int, points: int
+    weigh: Callable[[Any], jax.Array],
+    samples: Any,
+    owner: jax.Array,
+    sets: int,
+    points: int,
+    *,
+    tiled: bool = True,
 ) -> tuple[jax.Array, jax.Array]:
-    """Σw and Σw² of each set in float64, with shape (sets, points).
+    """Σw and Σw² of each set, with shape (sets, points). Blocks are added up in float64.
 
     `weigh` maps samples of shape (blocks, BLOCK, ...) to weights of shape (blocks, BLOCK, points).
     For one point it may leave the last axis out.
     """
 
-    def tile_sums(tile: Any) -> tuple[jax.Array, jax.Array]:
-        weights = weigh(tile).astype(jnp.float64)
+    def block_sums(blocks: Any) -> tuple[jax.Array, jax.Array]:
+        weights = weigh(blocks)
         return weights.sum(axis=1), (weights * weights).sum(axis=1)
 
-    if points == 1:  # too little work per tile to pay for a loop
-        sums = tile_sums(samples)
-    else:
+    def tile_sums(tile: Any) -> tuple[jax.Array, jax.Array]:
+        # The barrier keeps the weights from being computed once for each sum. XLA vectorises
+        # written-out additions better than a reduction, so those do most of the work.
+        weights = jax.lax.optimization_barrier(weigh(tile)).reshape(_TILE, _FOLD, -1, points)
+        parts = [weights[:, index] for index in range(_FOLD)]
+        first, second = sum(parts[1:], parts[0]), sum((p * p for p in parts[1:]), parts[0] ** 2)
+        return first.sum(axis=1), second.sum(axis=1)
+
+    # Tiles suit a CPU's cache. For one point they hold too little work to pay for the loop.
+    if tiled and points > 1 and jax.default_backend() == "cpu":
         tiles = jax.tree.map(lambda leaf: leaf.reshape(-1, _TILE, *leaf.shape[1:]), samples)
         sums = jax.lax.map(tile_sums, tiles)
+    else:
+        sums = block_sums(samples)
     first, second = (
-        jax.ops.segment_sum(part.reshape(-1, points), owner, sets, indices_are_sorted=True)
+        jax.ops.segment_sum(
+            part.reshape(-1, points).astype(jnp.float64), owner, sets, indices_are_sorted=True
+        )
         for part in sums
     )
-    return first, second
+    # Squares underflow before the weights do. Such a set counts as a single sample.
+    underflowed = first < 1e6 * np.sqrt(np.finfo(sums[0].dtype).tiny)
+    return first, jnp.where(underflowed, first**2, second)
+
+
+def effective_sizes(first: jax.Array, second: jax.Array) -> jax.Array:
+    return first**2 / jnp.where(second > 0, second, 1.0)
 
 
 def log_means(

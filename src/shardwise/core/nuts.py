@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.infer.hmc import hmc
 
-from shardwise.core.devices import Devices, repeat_last
+from shardwise.core.devices import SHARED, Devices, repeat_last
 
 SEGMENT = 50
 
@@ -32,7 +32,8 @@ class Nuts:
     """Runs `lanes` chains per device on `log_density(x, own, shared)`.
 
     `own` is data that differs between chains, and `shared` data that does not. Both are arguments
-    of the compiled program, so it serves any data of the same shape.
+    of the compiled program, so it serves any data of the same shape. `shared_as` says whether
+    the latter is whole on every device, or split.
     """
 
     def __init__(
@@ -40,10 +41,11 @@ class Nuts:
         log_density: Callable[[jax.Array, Any, Any], jax.Array],
         tuning: Tuning,
         *,
-        devices: int,
+        devices: Devices,
         lanes: int = 1,
+        shared_as: Any = SHARED,
     ) -> None:
-        self.devices = Devices(devices)
+        self.devices, self.tuning, self.shared_as = devices, tuning, shared_as
         self.width = self.devices.count * lanes
         self._lanes = lanes
         init_kernel, step_kernel = hmc(
@@ -66,31 +68,54 @@ class Nuts:
             return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state), own
 
         def advance(chain: Any, shared: Any) -> Any:
-            state, own = chain
+            (state, own), left, budget = chain
 
-            def step(state: Any, _: None) -> Any:
+            def step(state: Any, _: None = None) -> Any:
                 state = step_kernel(state, model_args=(own, shared))
                 return state, (state.z, state.diverging, -state.potential_energy)
 
-            state, trace = jax.lax.scan(step, state, length=SEGMENT)
-            return (state, own), trace
+            if lanes > 1:  # lanes move in step anyway
+                state, trace = jax.lax.scan(step, state, length=SEGMENT)
+                return (state, own), (jnp.minimum(left, SEGMENT), *trace)
 
-        self._start = self.devices.map(self._over_lanes(start))
-        self._advance = self.devices.map(self._over_lanes(advance))
+            def record(carry: Any) -> Any:
+                count, spent, state, trace = carry
+                state, row = step(state)
+                trace = jax.tree.map(lambda whole, one: whole.at[count].set(one), trace, row)
+                return count + 1, spent + state.num_steps, state, trace
+
+            def unfinished(carry: Any) -> jax.Array:
+                return (carry[0] < jnp.minimum(left, SEGMENT)) & (carry[1] < budget)
+
+            row = (state.z, state.diverging, state.potential_energy)
+            empty = jax.tree.map(lambda one: jnp.zeros((SEGMENT, *one.shape), one.dtype), row)
+            count, _, state, trace = jax.lax.while_loop(unfinished, record, (0, 0, state, empty))
+            return (state, own), (count, *trace)
+
+        self._start = self.devices.map(self._over_lanes(start), shared_as)
+        self._advance = self.devices.map(self._over_lanes(advance), shared_as)
 
     def start(self, chains: tuple[np.ndarray, np.ndarray, Any], shared: Any) -> Any:
         """The state of up to `width` chains, from their seeds, points and own data."""
         return self._start(self._deal(repeat_last(chains, self.width)), shared)
 
-    def advance(self, state: Any, shared: Any) -> tuple[Any, list[np.ndarray]]:
-        """The state after `SEGMENT` iterations, and their positions, divergences and densities."""
-        state, trace = self._advance(state, shared)
+    def advance(
+        self, state: Any, shared: Any, left: np.ndarray, budget: int
+    ) -> tuple[Any, list[np.ndarray]]:
+        """Each chain goes on for what it has `left`, `SEGMENT` iterations, or about `budget` gradients.
+
+        So devices finish together, and a fast chain does not wait for a slow one at each iteration.
+        Returns the state, and each chain's count of iterations with their positions, divergences
+        and densities.
+        """
+        limits = np.pad(left, (0, self.width - len(left))), np.full(self.width, budget)
+        state, trace = self._advance((state, *self._deal(limits)), shared)
         return state, self.collect(trace)
 
     def collect(self, tree: Any) -> list[np.ndarray]:
         """The leaves of a state or trace, with one row per chain."""
-        leaves = jax.tree.leaves(tree)
-        return [np.array(leaf).reshape(self.width, *leaf.shape[2:]) for leaf in leaves]
+        leaves = self.devices.fetch(jax.tree.leaves(tree))
+        return [leaf.reshape(self.width, *leaf.shape[2:]) for leaf in leaves]
 
     def restore(self, like: Any, leaves: list[np.ndarray]) -> Any:
         """The inverse of `collect`, for up to `width` chains."""

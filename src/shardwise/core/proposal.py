@@ -1,7 +1,7 @@
 """Build each round's proposal: a blend of fitted components, heavy tails and the shards' draws."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -28,6 +28,8 @@ class Component(Protocol):
 class Proposal:
     parts: dict[str, tuple[float, Component]]
     """Each component with its share. The shares need not sum to one."""
+    flow_arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    """The latest flow, for the next round's training to start from."""
 
     @property
     def shares(self) -> dict[str, float]:
@@ -77,7 +79,11 @@ def first_proposal(consensus: Gaussian, seed: Seed, scouts: Sequence[Scout]) -> 
 
 
 def next_proposal(
-    rng: np.random.Generator, history: Sequence[Round], seed: Seed, scouts: Sequence[Scout]
+    rng: np.random.Generator,
+    history: Sequence[Round],
+    seed: Seed,
+    scouts: Sequence[Scout],
+    earlier_flow: dict[str, np.ndarray] | None = None,
 ) -> Proposal:
     training = training_set(rng, history)
     if training is None:  # hardly a draw had any weight, so search widely
@@ -90,7 +96,14 @@ def next_proposal(
         weights.resample(rng, training.weights, _MIXTURE_POINTS), return_counts=True
     )
     mixture = fit_mixture(rng, training.points[chosen], counts, training.held_out[chosen])
-    fits = _candidates(rng, training, mixture)
+    fits, flow_arrays = _simple_fits(training, mixture), earlier_flow or {}
+    wants_flow = training.points.shape[1] > 1 and not training.tempered
+    if wants_flow and _stack(training, fits)[1] > _CLOSE_ENOUGH:
+        from shardwise.core.flow import fit_flow  # JAX is slow to import
+
+        given = training.points, training.weights, training.held_out, training.gradients
+        flow = fits["flow"] = fit_flow(rng, *given, start=flow_arrays)
+        flow_arrays = flow.to_arrays()
     # Tempered weights are no judge of the fits, so then the next round tries them all.
     shares = np.full(len(fits), 1 / len(fits)) if training.tempered else _stack(training, fits)[0]
     parts: dict[str, tuple[float, Component]] = {
@@ -101,12 +114,10 @@ def next_proposal(
     parts["heavy tails"] = (0.1, mixture.with_tails(4, widen=1.1))
     parts["pooled shards"] = (0.02, seed.pooled)
     parts["prior"] = (0.01, seed.prior)
-    return Proposal(parts | _scout_parts(scouts))
+    return Proposal(parts | _scout_parts(scouts), flow_arrays)
 
 
-def _candidates(
-    rng: np.random.Generator, training: TrainingSet, mixture: Mixture
-) -> dict[str, Component]:
+def _simple_fits(training: TrainingSet, mixture: Mixture) -> dict[str, Component]:
     dimension = training.points.shape[1]
     freedom = max(8, dimension) if training.tempered else max(50, 10 * dimension)
     fits: dict[str, Component] = {"mixture": mixture.with_tails(freedom)}
@@ -117,12 +128,6 @@ def _candidates(
                 training.points[known], training.gradients[known], training.weights[known]
             )
             fits["gradient fit"] = Mixture.of([fit], freedom)
-    if dimension > 1 and not training.tempered and _stack(training, fits)[1] > _CLOSE_ENOUGH:
-        from shardwise.core.flow import fit_flow  # JAX is slow to import
-
-        fits["flow"] = fit_flow(
-            rng, training.points, training.weights, training.held_out, training.gradients
-        )
     return fits
 
 

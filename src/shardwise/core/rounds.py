@@ -56,9 +56,11 @@ def pooled_count(history: Sequence[Round]) -> int:
     return count
 
 
-def batch_size(dimension: int, target_ess: int, last: Round | None, ess_so_far: float) -> int:
+def batch_size(
+    dimension: int, target_ess: int, last: Round | None, ess_so_far: float, least: int | None = None
+) -> int:
     """Each round costs a queue wait, so aim to pass the target in the next one."""
-    base = int(np.clip(2000 * dimension, 8000, 30_000))
+    base = least or int(np.clip(2000 * dimension, 8000, 30_000))
     if last is None or last.efficiency < 0.01:  # still learning: more draws would be wasted
         return base
     needed = 1.5 * (target_ess - ess_so_far) / last.efficiency

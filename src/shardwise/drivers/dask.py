@@ -6,8 +6,8 @@ import traceback
 from typing import Any
 
 from shardwise import runtime, storage
-from shardwise.errors import InputError, ShardwiseError
-from shardwise.job import CAUSES, explain
+from shardwise.errors import CAUSES, InputError, ShardwiseError
+from shardwise.job import explain
 from shardwise.plan import Plan
 from shardwise.stages import run_stage
 from shardwise.stages.steps import Job

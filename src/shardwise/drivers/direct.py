@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from shardwise import folder, runtime, status
+from shardwise.batch import Batch
 from shardwise.plan import Plan
 from shardwise.stages import reuse, run_stage, steps
 
@@ -16,15 +17,21 @@ def run_here(plan: Plan, jobs: list[steps.Job]) -> None:
         run_stage(plan, job.stage, *job.indices)
 
 
-def drive(plan: Plan, runner: Runner, *, progress: bool) -> None:
-    held, watcher = folder.lock(plan.output), status.Watcher(plan)
+def drive(batch: Batch, runner: Runner, *, progress: bool) -> None:
+    locks, watcher = [folder.lock(batch.output)], status.Watcher(batch)
     try:
-        folder.adopt(plan)
+        locks += batch.adopt()
         if progress:
             watcher.start()
-        for step in steps.all_steps(plan):
-            runner(plan, [job for job in step if not job.done])
+        for plan in batch.plans:
+            for step in steps.all_steps(plan):
+                runner(plan, [job for job in step if not job.done])
+        if not batch.receipt_file.exists():
+            from shardwise.stages import compare
+
+            compare.run(batch)
     finally:
         watcher.stop()
         reuse.forget()
-        held.release()
+        for lock in locks:
+            lock.release()

@@ -3,92 +3,53 @@
 import logging
 import os
 import re
-import shlex
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 from typing import Any, NoReturn
 
-from shardwise import bundle, folder, resources, status, storage
+from shardwise import bundle, folder, status, storage
+from shardwise.batch import Batch
 from shardwise.config import output_folder, parse_config, read_yaml
+from shardwise.drivers.rules import Analysis, Folder
 from shardwise.errors import InputError, ShardwiseError
 from shardwise.job import explain
-from shardwise.plan import Plan, work_folder
-from shardwise.settings import Cluster, Config
-from shardwise.stages import prepare, stopping
+from shardwise.plan import work_folder
+from shardwise.settings import Config
+from shardwise.stages import prepare
 
 # A failed job is explained at the end, from its own log.
 _JOB_NOISE = ("-m shardwise.job", "Exiting because a job", "At least one job did not complete")
 
 
 class Run:
-    """One analysis under Snakemake. In the main process, making it checks the input."""
+    """One config under Snakemake. In the main process, making it checks the input."""
 
     def __init__(self, workflow: Any, content: dict[str, Any], example: Path) -> None:
         with _explained():
             source = _config_source(workflow, content, example)
             if not workflow.is_main_process:  # a cluster job, whose node need not see the input
-                self.plan = Plan.load(output_folder(*source))
+                self.batch = Batch.load(output_folder(*source))
             elif workflow.output_settings.dryrun:
-                self.plan = prepare.make_plan_apart(parse_config(*source), cache=False)
-                print(status.outline(self.plan), file=sys.stderr)
+                config = parse_config(*source)
+                self.batch = Batch(
+                    Path(config.output), prepare.make_plans_apart(config, keep=False)
+                )
+                print(status.outline(self.batch), file=sys.stderr)
             else:
-                self.plan, self._lock = _begin(parse_config(*source))
+                self.batch, self._locks = _begin(parse_config(*source))
                 if workflow.modifier.is_main_snakefile() and not workflow.output_settings.verbose:
                     _quieten()
-            self._root = _plain_path(self.plan.output)
-        self.watcher = status.Watcher(self.plan)
+            self.folder = Folder(self.batch.output, _plain_path(self.batch.output))
+        self.analyses = [
+            Analysis(plan, self.folder, f"_{index}" if self.batch.is_compared else "")
+            for index, plan in enumerate(self.batch.plans, 1)
+        ]
+        self.watcher = status.Watcher(self.batch)
 
-    def path(self, file: Path) -> str:
-        return str(self._root / file.relative_to(self.plan.output))
-
-    def paths(self, file_of: Callable[[int], Path]) -> list[str]:
-        return [self.path(file_of(shard)) for shard in range(self.plan.shards)]
-
-    def log(self, stage: str, *indices: str) -> str:
-        return self.path(self.plan.log_file(stage, *indices))
-
-    def command(self, stage: str, *wildcards: str) -> str:
-        python = shlex.quote(sys.executable).replace("{", "{{").replace("}", "}}")
-        indices = [f"{{wildcards.{name}}}" for name in wildcards]
-        gpus = self.plan.config.cluster.gpus if "shard" in wildcards else 0
-        words = [python, "-m shardwise.job", str(self._root), stage, *indices]
-        return " ".join(words) + f" --cores {{threads}} --gpus {gpus} > {{log}} 2>&1"
-
-    def cores(self, stage: str) -> int:
-        return resources.request(self.plan, stage).cores if self._runs(stage) else 1
-
-    def resources(self, stage: str) -> dict[str, Any]:
-        """Under the names that the Slurm, PBS and HTCondor profiles read."""
-        if not self._runs(stage):
-            return {}
-
-        def asked(field: str, scale: int = 1) -> Callable[..., int]:
-            return lambda wildcards, attempt: (
-                scale * getattr(resources.request(self.plan, stage, attempt), field)
-            )
-
-        return _placement(self.plan.config.cluster) | {
-            "mem_mb": asked("memory_mb"),
-            "htcondor_request_mem_mb": asked("memory_mb"),
-            "runtime": asked("minutes"),
-        }
-
-    def previous_round(self, wildcards: Any) -> str:
-        round_ = int(wildcards.round)
-        return self.path(self.plan.weights_file(round_ - 1) if round_ else self.plan.consensus_file)
-
-    def final_inputs(self, reduce: Callable[..., Any]) -> list[str]:
-        """Walk the rounds. At one that is not done, Snakemake runs it and then asks again."""
-        if not self.plan.has_rounds:
-            return self.paths(self.plan.fits_file)
-        for round_ in count():
-            reduce(round=round_)
-            if stopping.is_last(self.plan, round_):
-                return [self.path(self.plan.weights_file(round_))]
-        raise AssertionError
+    def with_stage(self, stage: str) -> list[Analysis]:
+        return [analysis for analysis in self.analyses if stage in analysis.queued]
 
     def started(self, on_cluster: bool) -> None:
         with _explained():
@@ -101,22 +62,19 @@ class Run:
 
     def succeeded(self) -> None:
         self.watcher.stop()
-        if self.plan.receipt_file.exists():  # not so when only an earlier stage was asked for
-            code, text = status.closing(self.plan)
+        if self.batch.receipt_file.exists():  # not so when only an earlier stage was asked for
+            code, text = status.closing(self.batch)
             print(text, flush=True)
             if code:
                 sys.exit(code)
 
     def failed(self) -> NoReturn:
         self.watcher.stop()
-        code, lines = status.failures(self.plan, running=False)
+        code, lines = status.failures(self.batch, running=False)
         more = [f"{len(lines) - 3} more jobs failed: see `shardwise status`."] * (len(lines) > 3)
         again = "Finished work is kept: run the same command again to go on."
         print("\n".join([*lines[:3], *more, again]), file=sys.stderr)
         sys.exit(code)
-
-    def _runs(self, stage: str) -> bool:
-        return self.plan.has_fits if stage == "fit" else self.plan.has_rounds
 
 
 def _config_source(
@@ -137,31 +95,12 @@ def _config_source(
     return content, file.absolute().parent, str(file)
 
 
-def _placement(cluster: Cluster) -> dict[str, Any]:
-    given: dict[str, Any] = {"pbs_flags": ""}
-    if cluster.account:
-        given |= dict.fromkeys(
-            ["slurm_account", "htcondor_submit_accounting_group"], cluster.account
-        )
-        given["pbs_flags"] += f" -A {cluster.account}"
-    if cluster.partition:
-        given["slurm_partition"] = cluster.partition
-        given["pbs_flags"] += f" -q {cluster.partition}"
-    if gpus := cluster.gpus:
-        # Without `tasks_per_gpu=0`, Slurm's plugin would run the job once per GPU.
-        given |= {"gres": f"gpu:{gpus}", "tasks_per_gpu": 0}
-        given |= {"pbs_select": f":ngpus={gpus}", "request_gpus": gpus}
-    return given
-
-
-def _begin(config: Config) -> tuple[Plan, Any]:
+def _begin(config: Config) -> tuple[Batch, list[Any]]:
     output = Path(config.output)
-    # Bad input must leave nothing behind, so a new folder is made only after the check.
+    # Bad input must leave nothing behind, so a new folder is locked only after the check.
     held = folder.lock(output) if work_folder(output).is_dir() else None
-    plan = prepare.make_plan_apart(config, cache=held is not None)
-    held = held or folder.lock(output)
-    folder.adopt(plan)
-    return plan, held
+    batch = Batch(output, prepare.make_plans_apart(config, keep=True))
+    return batch, [held or folder.lock(output), *batch.adopt()]
 
 
 def _quieten() -> None:

@@ -2,8 +2,11 @@
 
 Every event sample and found injection has the weight w = p(θ | Λ) / prior(θ). A shard's statistics
 are Σ log L̂ᵢ over its events, the variance of that sum, and Σw and Σw² over its injections.
+Each event, and the injections, are summed as two halves, whose disagreement the verdict uses.
 """
 
+from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import jax
@@ -11,73 +14,81 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.stats import norm
 
-from shardwise.core import montecarlo
-from shardwise.gw import components, priors
-from shardwise.gw.totals import totals
+from shardwise.core import devices, montecarlo
+from shardwise.gw import layout
+from shardwise.gw.population import Population, features, weigher
+from shardwise.gw.totals import failed_cuts, totals
 from shardwise.models.base import Density, Parameters
-from shardwise.settings import GravitationalWaves, Prior
+from shardwise.settings import GravitationalWaves
 from shardwise.storage import Arrays, Json
 
-_POINTS_PER_CALL = 32
 # Shard chains would fall into the false peaks of a noisy estimate without this penalty.
 _VARIANCE_PENALTY = 2.0
+# Densities are mostly far below one, so this centres the weights' squares in float32's range.
+_LOG_BOOST = 10.0
 
 
+@dataclass(frozen=True)
 class GWDensity(Density):
-    def __init__(
-        self,
-        settings: GravitationalWaves,
-        prior: dict[str, Prior],
-        volume: tuple[np.ndarray, np.ndarray],
-        *,
-        log_kept_fraction: float = 0.0,
-        exact: bool = False,
-    ) -> None:
-        """`log_kept_fraction` is how much of the prior's box the constraints keep."""
-        domain = components.Domain({name: one.bounds for name, one in prior.items()}, *volume)
-        self.components = [part(domain) for part in components.chosen(settings)]
-        self.prior = prior
-        self.dtype = np.dtype("float64" if exact else settings.precision)
-        self.log_kept_fraction = log_kept_fraction
+    settings: GravitationalWaves
+    population: Population
+    log_kept_fraction: float = 0.0
+    """How much of the prior's box the constraints keep."""
+    exact: bool = False
+
+    @property
+    def dtype(self) -> np.dtype:
+        double = self.exact or self.population.has_custom
+        return np.dtype("float64" if double else self.settings.precision)
 
     def load(self, arrays: Arrays, meta: Json) -> Any:
-        """`arrays` holds the events' samples and then the injections, with `sizes` of each set."""
-        sizes = arrays["sizes"]
-        owner = np.repeat(np.arange(len(sizes)), sizes)
-        constants, features = zip(*(part.features(arrays) for part in self.components), strict=True)
-        constant = np.sum(constants, axis=0) - np.log(arrays["prior"])
-        # Sampling priors are known up to any constant. Scale each set's weights to be near one.
-        reachable = np.flatnonzero(np.isfinite(constant))
-        kept = np.bincount(owner[reachable], minlength=len(sizes))
-        scale = np.bincount(owner[reachable], constant[reachable], len(sizes)) / np.maximum(kept, 1)
-        # In order of mass, neighbouring samples read neighbouring table rows.
-        order = reachable[np.lexsort((arrays["mass_1"][reachable], owner[reachable]))]
+        return self.lay_out(arrays, meta)[0]
 
-        # The injections come last, after spare events that give every shard the same shape.
-        spare = np.zeros(meta["most_events"] - (len(sizes) - 1), dtype=int)
-        set_sizes = [*kept[:-1], *spare, kept[-1]]
-        index, used, block_owner = montecarlo.lay_out(set_sizes, meta["blocks"])
-        index = order[index]
+    def load_for_seed(self, arrays: Arrays, meta: Json) -> Any:
+        return self.load(*layout.thinned(arrays, meta))
+
+    def lay_out(self, arrays: Arrays, meta: Json) -> tuple[Any, np.ndarray]:
+        """The shard as the kernel reads it, and the sample behind each of its places."""
+        sizes = arrays["sizes"]
+        halves = layout.halves(sizes)
+        half = np.repeat(np.arange(halves.size), halves.ravel())
+        owner = half // 2
+        samples = {name: arrays[name] for name in self.population.columns}
+        constant, inputs = features(self.population.parts, samples)
+        constant -= np.log(arrays["prior"])
+        # Sampling priors are known up to any constant, so each set gets a scale of its own.
+        reachable = np.flatnonzero(np.isfinite(constant))
+        kept = np.bincount(half[reachable], minlength=halves.size).reshape(-1, 2)
+        scale = np.bincount(owner[reachable], constant[reachable], len(sizes))
+        scale = scale / np.maximum(kept.sum(axis=1), 1) - _LOG_BOOST
+        # In order of mass, neighbouring samples read neighbouring table rows.
+        order = reachable[np.lexsort((arrays["mass_1"][reachable], half[reachable]))]
+
+        def with_spares(values: np.ndarray) -> np.ndarray:
+            """The injections come last, after spare events that give every shard one shape."""
+            return np.insert(values, [-1] * (meta["most_events"] + 1 - len(sizes)), 0, axis=0)
+
+        index, used, block_owner = montecarlo.lay_out(with_spares(kept).ravel(), meta["blocks"])
+        index = np.append(order, 0)[index]
 
         def place(values: np.ndarray) -> np.ndarray:
             return values[index].astype(self.dtype if values.dtype.kind == "f" else values.dtype)
 
-        return {
+        shard = {
             "constant": np.where(used, place(constant - scale[owner]), -np.inf),
-            "features": jax.tree.map(place, list(features)),
+            "features": jax.tree.map(place, inputs),
             "owner": block_owner,
-            "counts": np.concatenate([sizes[:-1], spare]).astype(float),
-            "log_event_scale": scale[:-1].sum(),
-            "injection_scale": np.exp(scale[-1]),
+            "counts": with_spares(halves).astype(float),
+            "log_scale": with_spares(scale),
             "generated": np.float64(meta["generated"]),
         }
+        return shard, index
 
     def constrain(self, x: jax.Array) -> Parameters:
-        return priors.from_normal(self.prior, x)
+        return self.population.priors.from_normal(x)
 
     def log_prior(self, x: jax.Array) -> jax.Array:
-        parameters = priors.with_fixed(self.prior, self.constrain(x))
-        allowed = jnp.all(jnp.array([part.allows(parameters) for part in self.components]))
+        allowed = self.population.priors.allow(self.constrain(x))
         return jnp.where(allowed, norm.logpdf(x).sum() - self.log_kept_fraction, -jnp.inf)
 
     def statistics(
@@ -86,40 +97,44 @@ class GWDensity(Density):
         return self.from_sums(self.weight_sums(parameters, shard, smooth), shard)
 
     def from_sums(self, sums: tuple[jax.Array, jax.Array], shard: Any) -> dict[str, jax.Array]:
-        first, second = sums
-        log_events, variance = montecarlo.log_means(first[:-1], second[:-1], shard["counts"])
+        first, second = (part.sum(axis=1) for part in sums)
+        counts, scale = shard["counts"][:-1].sum(axis=1), jnp.exp(shard["log_scale"][-1])
+        log_events, variance = montecarlo.log_means(first[:-1], second[:-1], counts)
+        sizes = montecarlo.effective_sizes(*jax.lax.stop_gradient((first[:-1], second[:-1])))
         return {
-            "log_events": log_events + shard["log_event_scale"],
+            "log_events": log_events + shard["log_scale"][:-1].sum(),
             "event_variance": variance,
-            "events": jnp.full_like(variance, jnp.sum(shard["counts"] > 0)),
-            "injection_sum": first[-1] * shard["injection_scale"],
-            "injection_squares": second[-1] * shard["injection_scale"] ** 2,
+            "least_event_ess": jnp.where(counts[:, None] > 0, sizes, jnp.inf).min(axis=0),
+            "events": jnp.full_like(variance, jnp.sum(counts > 0)),
+            "injection_sum": first[-1] * scale,
+            "injection_squares": second[-1] * scale**2,
             "generated": jnp.full_like(variance, shard["generated"]),
         }
 
     def weight_sums(
         self, parameters: Parameters, shard: Any, smooth: bool = False
     ) -> tuple[jax.Array, jax.Array]:
-        parameters = priors.with_fixed(self.prior, parameters)
-        prepared = [part.prepare(parameters, self.dtype, smooth) for part in self.components]
-        points = len(next(iter(parameters.values())))
-        if points == 1:  # sums over arrays whose last axis has length one are not vectorised
-            prepared = jax.tree.map(lambda leaf: leaf[..., 0], prepared)
+        """Σw and Σw², with shape (set, half, point), before each set's `log_scale`."""
+        points, counts = len(next(iter(parameters.values()))), shard["counts"]
+        first, second = montecarlo.weight_sums(
+            self._weigher(parameters, smooth),
+            (shard["constant"], shard["features"]),
+            shard["owner"],
+            counts.size,
+            points,
+            # A user's function may normalise itself on a grid, which each tile would repeat.
+            tiled=not self.population.has_custom,
+        )
+        return first.reshape(-1, 2, points), second.reshape(-1, 2, points)
 
-        def spread(leaf: jax.Array) -> jax.Array:
-            return leaf[..., None] if points > 1 and leaf.dtype == self.dtype else leaf
+    def weights(self, parameters: Parameters, shard: Any) -> jax.Array:
+        """Of every place, with shape (block, place, point)."""
+        return self._weigher(parameters, False)((shard["constant"], shard["features"]))
 
-        def weigh(tile: Any) -> jax.Array:
-            exponent, features = jax.tree.map(spread, tile)
-            product: Any = 1.0
-            for part, ready, own in zip(self.components, prepared, features, strict=True):
-                log_part, plain_part = part.factor(ready, own)
-                exponent, product = exponent + log_part, product * plain_part
-            return jnp.exp(exponent) * product
-
-        samples = (shard["constant"], shard["features"])
-        sets = len(shard["counts"]) + 1
-        return montecarlo.weight_sums(weigh, samples, shard["owner"], sets, points)
+    def full_log_likelihood(self, summed: dict[str, jax.Array]) -> jax.Array:
+        values = totals(summed, jnp)
+        cut = reduce(jnp.logical_or, failed_cuts(self.settings, values).values())
+        return jnp.where(cut, -jnp.inf, values["log_likelihood"])
 
     def seed_log_likelihood(self, parameters: Parameters, shard: Any) -> jax.Array:
         batch = {name: value[None] for name, value in parameters.items()}
@@ -127,4 +142,10 @@ class GWDensity(Density):
         return (values["log_likelihood"] - _VARIANCE_PENALTY * values["variance"])[0]
 
     def chunk(self, shard: Any) -> int:
-        return _POINTS_PER_CALL
+        if self.population.has_custom:
+            return devices.points_per_call(64 * shard["constant"].size, on_cpu=4)
+        return devices.points_per_call(8 * shard["constant"].size, on_cpu=32)
+
+    def _weigher(self, parameters: Parameters, smooth: bool) -> Any:
+        complete = self.population.priors.with_fixed(parameters)
+        return weigher(self.population.parts, complete, self.dtype, smooth)

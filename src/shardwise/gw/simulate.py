@@ -5,11 +5,16 @@ depends on the measurement alone, as it does in a real search. Under a prior tha
 coordinates, an event's posterior is then an exact product of truncated normals.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy import special, stats
 
-from shardwise.gw.catalogue import SPIN_COLUMNS, Catalogue
-from shardwise.settings import Simulation
+from shardwise.errors import InputError
+from shardwise.gw.columns import SPINS
+from shardwise.gw.cosmology import volume_table
+from shardwise.gw.reading.injections import ROWS_PER_PIECE, Piece
+from shardwise.settings import GravitationalWaves
 from shardwise.storage import Arrays
 
 TRUTH = {
@@ -71,8 +76,13 @@ class _Sources:
 
     def detected(self, rng: np.random.Generator, count: int) -> tuple[Arrays, Arrays, int]:
         """The true and measured values of `count` detections, and how many were drawn for them."""
-        blocks, drawn = [], 0
+        blocks: list[list[Arrays]] = []
+        drawn = 0
         while count > 0:
+            if drawn >= 100 * _BLOCK and not any(len(block[0]["mass_1"]) for block in blocks):
+                raise InputError(
+                    "`gw.simulate.truth`: no source is detected. Change the population."
+                )
             mass_1 = self.primary.draw(rng.random(_BLOCK))
             mass_2 = self.secondary.draw(rng.random(_BLOCK) * self.secondary.below(mass_1))
             redshift = self.redshift.draw(rng.random(_BLOCK))
@@ -95,48 +105,66 @@ class _Sources:
         return masses * self.redshift.density(true["redshift"])
 
 
-def simulate(settings: Simulation, volume: tuple[np.ndarray, np.ndarray]) -> Catalogue:
-    rng = np.random.default_rng(settings.seed)
-    grid, volume_over_z2 = volume
-
-    def redshifts(power: float) -> _Tabulated:
-        return _Tabulated(grid, volume_over_z2 * grid**2 * (1 + grid) ** (power - 1))
-
-    population = _Sources(*_true_masses(), redshifts(TRUTH["lamb"]))
-    _, seen, _ = population.detected(rng, settings.events)
-    seen |= _measure(rng, _true_spins(rng, settings.events))
-    events = {
-        f"sim{index:05d}": _posterior(rng, {n: v[index] for n, v in seen.items()}, settings.samples)
-        for index in range(settings.events)
-    }
-
-    broad = _Sources(_MASSES**-2.0, _MASSES, redshifts(0.0))
-    injections, _, generated = broad.detected(rng, settings.injections)
-    injections["prior"] = broad.density(injections) / 4  # the tilts' density
-    for name in SPIN_COLUMNS:
-        _, low, high = _MEASURED[name]
-        injections[name] = rng.uniform(low, high, settings.injections)
-    return Catalogue(events, injections, generated)
+def true_values(settings: GravitationalWaves) -> dict[str, float]:
+    assert settings.simulate is not None
+    return TRUTH | settings.simulate.truth
 
 
-def _true_masses() -> tuple[np.ndarray, np.ndarray]:
-    t, masses = TRUTH, _MASSES
-    x = np.clip((masses - t["mmin"]) / t["delta_m"], 1e-9, 1 - 1e-9)
+def events(settings: GravitationalWaves) -> Iterator[tuple[str, Arrays]]:
+    assert settings.simulate is not None
+    count, truth = settings.simulate.events, true_values(settings)
+    rng = np.random.default_rng([settings.simulate.seed, 0])
+    population = _Sources(*_true_masses(truth), _redshifts(settings, truth["lamb"]))
+    _, seen, _ = population.detected(rng, count)
+    seen |= _measure(rng, _true_spins(rng, truth, count))
+    for index in range(count):
+        own = {name: values[index] for name, values in seen.items()}
+        yield f"sim{index:05d}", _posterior(rng, own, settings.simulate.samples)
+
+
+def injections(settings: GravitationalWaves) -> Iterator[Piece]:
+    """From a broad population, over one year."""
+    assert settings.simulate is not None
+    rng = np.random.default_rng([settings.simulate.seed, 1])
+    broad = _Sources(_MASSES**-2.0, _MASSES, _redshifts(settings, 0.0))
+    extent = {"mass_1": (2.0, 100.0), "mass_ratio": (0.02, 1.0), "redshift": (0.0, settings.z_max)}
+    generated = 0
+    for start in range(0, settings.simulate.injections, ROWS_PER_PIECE):
+        count = min(ROWS_PER_PIECE, settings.simulate.injections - start)
+        found, _, drawn = broad.detected(rng, count)
+        found["prior"] = broad.density(found) / 4  # the tilts' density
+        for name in SPINS:
+            extent[name] = _MEASURED[name][1:]
+            found[name] = rng.uniform(*extent[name], count)
+        generated += drawn
+        yield Piece(found, extent, generated, 1.0)
+
+
+def _redshifts(settings: GravitationalWaves, power: float) -> _Tabulated:
+    grid, volume_over_z2 = volume_table(settings.z_max, settings.cosmology)
+    return _Tabulated(grid, volume_over_z2 * grid**2 * (1 + grid) ** (power - 1))
+
+
+def _true_masses(t: dict[str, float]) -> tuple[np.ndarray, np.ndarray]:
+    masses = _MASSES
+    x = np.clip((masses - t["mmin"]) / max(t["delta_m"], 1e-9), 1e-9, 1 - 1e-9)
     taper = special.expit(1 / (1 - x) - 1 / x)
-    slope = 1 - t["alpha"]
-    power = slope * masses ** -t["alpha"] / (t["mmax"] ** slope - t["mmin"] ** slope)
-    peak = stats.norm.pdf(masses, t["mpp"], t["sigpp"])
-    primary = (1 - t["lam"]) * power * (masses < t["mmax"]) + t["lam"] * peak
-    return primary * taper, masses ** t["beta"] * taper
+
+    def normalised(density: np.ndarray) -> np.ndarray:
+        return density / np.trapezoid(density * (masses > t["mmin"]), masses)
+
+    power = normalised(masses ** -t["alpha"] * (masses < t["mmax"]))
+    peak = normalised(stats.norm.pdf(masses, t["mpp"], t["sigpp"]))
+    return ((1 - t["lam"]) * power + t["lam"] * peak) * taper, masses ** t["beta"] * taper
 
 
-def _true_spins(rng: np.random.Generator, size: int) -> Arrays:
-    mean, width = TRUTH["mu_chi"], TRUTH["sigma_spin"]
-    total = mean * (1 - mean) / TRUTH["sigma_chi"] - 1
+def _true_spins(rng: np.random.Generator, t: dict[str, float], size: int) -> Arrays:
+    mean, width = t["mu_chi"], t["sigma_spin"]
+    total = mean * (1 - mean) / t["sigma_chi"] - 1
     magnitudes = rng.beta(mean * total, (1 - mean) * total, (2, size))
     aligned = stats.truncnorm.rvs(-2 / width, 0, 1, width, (2, size), random_state=rng)
-    tilts = np.where(rng.random(size) < TRUTH["xi_spin"], aligned, rng.uniform(-1, 1, (2, size)))
-    return dict(zip(SPIN_COLUMNS, [*magnitudes, *tilts], strict=True))
+    tilts = np.where(rng.random(size) < t["xi_spin"], aligned, rng.uniform(-1, 1, (2, size)))
+    return dict(zip(SPINS, [*magnitudes, *tilts], strict=True))
 
 
 def _measure(rng: np.random.Generator, true: Arrays) -> Arrays:

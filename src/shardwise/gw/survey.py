@@ -1,175 +1,156 @@
 """Read and check a GW analysis before any job starts."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy.stats import norm, qmc
 
-from shardwise.core import montecarlo
+from shardwise import storage
 from shardwise.core.devices import Chunked
 from shardwise.errors import InputError, suggest
-from shardwise.gw import components, priors
-from shardwise.gw.catalogue import SPIN_COLUMNS, Catalogue, read_events, read_injections
+from shardwise.gw import components, priors, simulate, trial
 from shardwise.gw.cosmology import volume_table
 from shardwise.gw.density import GWDensity
-from shardwise.gw.problem import gather
-from shardwise.gw.simulate import TRUTH, simulate
-from shardwise.gw.totals import totals
+from shardwise.gw.population import Population
+from shardwise.gw.products import FILES
+from shardwise.gw.reading.catalogue import Catalogue, read_catalogue
+from shardwise.gw.reading.store import Store
+from shardwise.models import loading
 from shardwise.models.base import resolve_shards
 from shardwise.settings import Config, GravitationalWaves
-from shardwise.storage import Arrays, Json
+from shardwise.storage import Json
 
-_TRIAL_POINTS = 1024
+_MODEL_KEYS = {"mass", "spin", "redshift", "z_max", "cosmology", "spline_nodes", "precision"}
+_CUT_KEYS = {"max_variance", "min_event_ess", "min_injection_ess"}
+_SIMULATED_MODEL = [["power_law_peak"], ["default"], ["power_law"]]
 
 
-def survey(config: Config) -> Json:
+def survey(config: Config, stores: Sequence[Path]) -> Json:
     settings = config.gw
     assert settings is not None
-    prior = priors.resolve(components.chosen(settings), config.priors)
-    volume = volume_table(settings.z_max)
-    catalogue = read_catalogue(settings, volume)
+    parts = components.chosen(settings)
+    prior, notes = priors.resolve(parts, config)
+    population = Population(parts, prior, volume_table(settings.z_max, settings.cosmology))
+    density = GWDensity(settings, population)
+    kept, points = _explore_prior(density)
+    truth = _truth(settings, prior.free)
+
+    catalogue = read_catalogue(settings, population.needs, Store(stores))
     source = ", ".join((settings.events or ["`gw.simulate`"])[:3])
-    events, found = len(catalogue.events), len(catalogue.injections["prior"])
-    shards = resolve_shards(config, events, "events", source)
+    facts = _facts(catalogue, settings)
+    events, found = len(catalogue.events), catalogue.found
+    samples = sum(event["size"] for event in facts["events"])
+    size = 8 * len(population.columns) * (samples + found)
+    shards = resolve_shards(config, events, "events", source, size)
     if found < 10 * shards:
         raise InputError(
             f"{settings.injections}: {found} found injections are too few for {shards} shards. "
             "Use at least 10 per shard."
         )
+    custom = [part for part in parts if isinstance(part, components.Custom)]
+    with loading.users_code(custom[0].source) if custom else nullcontext():
+        trial.check_finite(density, catalogue, points, source)
+    if catalogue.years is None:
+        notes.append("There is no merger rate, because `gw.analysis_time` is not known.")
 
-    density = GWDensity(settings, prior, volume)
-    names = priors.free(prior)
-    kept, points = _explore_prior(density, len(names))
-    _check_finite(density, catalogue, points[:_TRIAL_POINTS], source, settings.max_variance)
-
-    samples = sum(len(event["prior"]) for event in catalogue.events.values())
-    files = [*settings.events, settings.injections] if settings.events else []
-    data_settings = settings.model_dump(include={"simulate", "exclude", "spin", "z_max"})
-    stored_priors = {name: one.model_dump(exclude_none=True) for name, one in prior.items()}
-    return {
+    code = [file for part in custom for file in loading.files_of(part.reference)]
+    data = [
+        storage.digest([[event["name"], event["digest"]] for event in catalogue.events]),
+        storage.digest([[one["size"], one["digest"]] for one in catalogue.injections]),
+        storage.digest([event["size"] for event in facts["events"]], catalogue.generated),
+    ]
+    model = settings.model_dump(include=_MODEL_KEYS) | prior.to_json()
+    return prior.to_json() | {
         "shards": shards,
-        "dimension": len(names),
-        "axes": names,
-        "parameters": {name: [] for name in names},
+        "dimension": len(prior.free),
+        "axes": prior.free,
+        "parameters": {name: [] for name in prior.free},
         "prior_mean": points.mean(axis=0),
         "prior_precision": 1 / points.var(axis=0),
         "improper": [],
         "sampling": {"chains": 2, "warmup": 100, "draws": 100, "max_tree_depth": 4},
         "starts_per_chain": 32,
         "gradients": False,
+        "round_draws": int(np.clip(1500 * len(prior.free), 8000, 30_000)),
         "shard_values": (samples + found) / shards,
-        "shard_bytes": 8 * len(catalogue.injections) * (samples + found) / shards,
+        "shard_bytes": size / shards,
+        "seconds_per_value": 3e-7 if custom else 3e-9,
         "description": f"{events} events with {samples:,} samples, {found:,} found injections",
-        "notes": [],
-        "files": files,
-        "truth": {name: TRUTH[name] for name in names} if settings.simulate else {},
-        "priors": stored_priors,
+        "notes": catalogue.notes + notes,
+        "files": [*catalogue.hashes, *code, *filter(None, [settings.prior_file])],
+        "hashes": catalogue.hashes,
+        "products": FILES,
+        "loglike": ["log_likelihood", "variance", "selection"],
+        "truth": truth,
         "log_kept_fraction": np.log(kept),
-        "volume": np.array(volume),
+        "volume": np.array(population.volume),
+        "catalogue": facts,
+        "data_identity": dict(zip(["events", "injections", "sample counts"], data, strict=True)),
         "depends": {
-            "shards": {"files": files, "settings": data_settings},
-            "samples": {"model": [settings.mass, settings.redshift, settings.precision]}
-            | {"priors": stored_priors},
-            "rounds": {"max_variance": settings.max_variance},
+            "shards": {"data": data, "columns": population.columns},
+            "samples": {"files": code, "model": model},
+            "rounds": settings.model_dump(include=_CUT_KEYS),
+            "results": {"years": catalogue.years, "extent": facts["extent"]},
         },
     }
 
 
-def read_catalogue(
-    settings: GravitationalWaves, volume: tuple[np.ndarray, np.ndarray]
-) -> Catalogue:
-    columns = ["prior", *(name for part in components.chosen(settings) for name in part.columns)]
-    if settings.simulate:
-        catalogue = simulate(settings.simulate, volume)
-        for name in settings.exclude:
-            if catalogue.events.pop(name, None) is None:
-                hint = suggest(name, catalogue.events)
-                raise InputError(f"`gw.exclude`: there is no event '{name}'. {hint}")
-    else:
-        assert settings.events and settings.injections
-        events = read_events([Path(name) for name in settings.events], columns, settings.exclude)
-        catalogue = Catalogue(events, *read_injections(Path(settings.injections), columns))
-
-    def modelled(samples: Arrays) -> Arrays:
-        # Unmodelled spins are uniform and isotropic. Where `prior` covers them, so must the
-        # population: a density of 1/2 in each cosine.
-        tilts = sum(name in samples and name not in columns for name in SPIN_COLUMNS[2:])
-        return {name: samples[name] for name in columns} | {"prior": samples["prior"] * 2**tilts}
-
-    events = {name: modelled(samples) for name, samples in catalogue.events.items()}
-    return Catalogue(events, modelled(catalogue.injections), catalogue.generated)
+def _facts(catalogue: Catalogue, settings: GravitationalWaves) -> Json:
+    ranges = [piece["extent"] for piece in catalogue.injections]
+    return {
+        "events": [
+            {
+                "name": event["name"],
+                "path": event["path"],
+                "size": min(event["size"], settings.max_samples or event["size"]),
+                "analysis": event.get("analysis", ""),
+            }
+            for event in catalogue.events
+        ],
+        "injections": [piece["path"] for piece in catalogue.injections if piece["size"]],
+        "found": catalogue.found,
+        "generated": catalogue.generated,
+        "years": catalogue.years,
+        "extent": {
+            name: [min(one[name][0] for one in ranges), max(one[name][1] for one in ranges)]
+            for name in ranges[0].keys() - {"prior"}
+        },
+    }
 
 
-def _explore_prior(density: GWDensity, dimension: int) -> tuple[float, np.ndarray]:
+def _truth(settings: GravitationalWaves, free: list[str]) -> dict[str, float]:
+    if not settings.simulate:
+        return {}
+    for name in settings.simulate.truth.keys() - simulate.TRUTH.keys():
+        hint = suggest(name, simulate.TRUTH)
+        raise InputError(f"`gw.simulate.truth`: the simulation has no parameter '{name}'. {hint}")
+    truth = simulate.true_values(settings)
+    shapes = components.beta_magnitudes.beta_shapes(truth) if truth["sigma_chi"] > 0 else {"": 0}
+    masses = 2 <= truth["mmin"] < truth["mmax"] <= 100 and truth["sigpp"] > 0 < truth["sigma_spin"]
+    if not (masses and min(shapes.values()) > 0 and 0 <= truth["lam"] <= 1):
+        raise InputError("`gw.simulate.truth`: keep the values inside the model's default priors.")
+    models = [settings.models(key) for key in components.BUILT_IN]
+    same = all(one in (own, ["none"]) for one, own in zip(models, _SIMULATED_MODEL, strict=True))
+    return {name: truth[name] for name in free if name in truth} if same else {}
+
+
+def _explore_prior(density: GWDensity) -> tuple[float, np.ndarray]:
     """The fraction of the prior's box that its constraints keep, and points from that part."""
-    points = norm.ppf(qmc.Sobol(dimension, rng=0).random_base2(18).clip(1e-12, 1 - 1e-12))
+    prior = density.population.priors
+    quantiles = qmc.Sobol(len(prior.free), rng=0).random_base2(17)
+    points = norm.ppf(quantiles.clip(1e-12, 1 - 1e-12))
     log_prior = Chunked(lambda chunk, _: jax.vmap(density.log_prior)(chunk), 2**14)(points)
     kept = np.isfinite(log_prior)
-    if kept.sum() < 1000:
+    if kept.sum() < 500:
+        spins = (
+            " (`alpha_chi` and `beta_chi` are the Beta shapes that `mu_chi` and `sigma_chi` give)"
+        )
+        listed = "; ".join(prior.constraints)
         raise InputError(
-            "`priors`: almost no values meet the model's constraints: `mmin` below `mmax`, and "
-            "`mu_chi` and `sigma_chi` (a variance) that make both Beta shapes exceed 1. "
+            f"`priors`: almost no values meet the constraints: {listed}{spins * ('_chi' in listed)}. "
             "Change those priors."
         )
     return float(kept.mean()), points[kept]
-
-
-def _check_finite(
-    density: GWDensity, catalogue: Catalogue, points: np.ndarray, source: str, cut: float
-) -> None:
-    """Refuse a model under which an event or every injection is impossible, or all is cut."""
-    names = list(catalogue.events)
-    arrays, meta = gather(catalogue, names, np.arange(len(catalogue.injections["prior"])))
-    shape = {"most_events": len(names), "blocks": montecarlo.count_blocks(list(arrays["sizes"]))}
-    labels = [*(f"event {name}" for name in names), "the injection set"]
-
-    def trial(x: jax.Array, shard: Any) -> tuple[jax.Array, jax.Array]:
-        sums = density.weight_sums(jax.vmap(density.constrain)(x), shard)
-        variance = totals(density.from_sums(sums, shard), jnp)["variance"]
-        return sums[0].T > 0, jnp.where(
-            jax.vmap(density.log_prior)(x) > -jnp.inf, variance, jnp.inf
-        )
-
-    possible = np.zeros((1, len(labels)), dtype=bool)
-    if np.isfinite(sum(part.features(arrays)[0] for part in density.components)).any():
-        shard = density.load(arrays, meta | shape)
-        evaluate = partial(Chunked(trial, density.chunk(shard)), shared=shard)
-        for size in (64, len(points)):  # a few points nearly always settle it
-            possible, variance = evaluate(points[:size])
-            if possible.all(axis=1).any():
-                _check_cut(lambda x: evaluate(x)[1], points[:size], variance, source, cut)
-                return
-    worst = labels[int(possible.sum(axis=0).argmin())]
-    raise InputError(
-        f"{source}: the likelihood is zero at all {len(points)} points tried from the prior, most "
-        f"often because no sample of {worst} lies inside the population. Widen the priors of "
-        "`mmin` and `mmax` or `gw.z_max`, or list the event in `gw.exclude`."
-    )
-
-
-def _check_cut(
-    variance_at: Callable[[np.ndarray], np.ndarray],
-    points: np.ndarray,
-    variance: np.ndarray,
-    source: str,
-    cut: float,
-) -> None:
-    """Search downhill for a small variance. The search is crude, so only a wide miss is refused."""
-    rng = np.random.default_rng(0)
-    for _ in range(12):
-        best = np.argsort(variance)[:16]
-        if variance[best[0]] <= 5 * cut:
-            return
-        moved = points[rng.choice(best, 256)] + 0.3 * rng.standard_normal((256, points.shape[1]))
-        points = np.concatenate([points[best], moved])
-        variance = np.concatenate([variance[best], variance_at(moved)])
-    raise InputError(
-        f"{source}: the likelihood is zero everywhere, because its Monte Carlo variance is about "
-        f"{np.nanmin(variance):.2g} at the least, and `gw.max_variance` is {cut:g}. Use more "
-        "injections and event samples, or raise the cut."
-    )

@@ -1,22 +1,34 @@
-"""The likelihood from statistics that have been summed over shards."""
+"""The likelihood from statistics that have been merged over shards."""
 
 from types import ModuleType
 from typing import Any
 
+from shardwise.settings import GravitationalWaves
+
+# `xp` is NumPy, or `jax.numpy` inside a sampler.
+
 
 def totals(summed: dict[str, Any], xp: ModuleType) -> dict[str, Any]:
-    """log L = Σ log L̂ᵢ − N log ξ̂, its variance (Talbot & Golomb 2023), and ξ̂.
-
-    `xp` is NumPy, or `jax.numpy` inside a shard's sampler.
-    """
+    """log L = Σ log L̂ᵢ − N log ξ̂, its variance (Talbot & Golomb 2023), ξ̂, and sample sizes."""
     found = summed["injection_sum"] > 0
     total = xp.where(found, summed["injection_sum"], 1.0)
     events, generated = summed["events"], summed["generated"]
     log_likelihood = summed["log_events"] - events * xp.log(total / generated)
-    selection_variance = summed["injection_squares"] / total**2 - 1 / generated
-    variance = summed["event_variance"] + events**2 * selection_variance
+    inverse_size = xp.where(found, summed["injection_squares"] / total**2, 1.0)
+    variance = summed["event_variance"] + events**2 * (inverse_size - 1 / generated)
     return {
         "log_likelihood": xp.where(summed["injection_sum"] == 0, -xp.inf, log_likelihood),
         "variance": xp.where(found, variance, xp.inf),
         "selection": summed["injection_sum"] / generated,
+        "least_event_ess": summed["least_event_ess"],
+        "injection_ess": xp.where(found, 1 / inverse_size, 0.0),
+    }
+
+
+def failed_cuts(settings: GravitationalWaves, values: dict[str, Any]) -> dict[str, Any]:
+    """Which points each cut removes, by its config key."""
+    return {
+        "max_variance": values["variance"] > settings.max_variance,
+        "min_event_ess": values["least_event_ess"] < settings.min_event_ess,
+        "min_injection_ess": values["injection_ess"] < settings.min_injection_ess,
     }

@@ -5,11 +5,13 @@ It has two halves. `Problem` needs no JAX, so the jobs that only move or sum dat
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from shardwise import limits
 from shardwise.errors import InputError
 from shardwise.plan import Functions, Plan
 from shardwise.settings import Config
@@ -18,8 +20,13 @@ from shardwise.storage import Arrays, Json
 if TYPE_CHECKING:
     from jax import Array
 
+    from shardwise.results.outcome import Outcome
+    from shardwise.stages.final import Final
+
 type Parameters = dict[str, Any]
-DEFAULT_SHARDS = 4
+_FEWEST_SHARDS = 4
+_JOB_MB, _IDLE_MB = 2000, 900
+_MEMORY_PER_BYTE = 16  # of a shard file, once it is laid out and being worked on
 
 
 class Density(ABC):
@@ -39,7 +46,10 @@ class Density(ABC):
 
     @abstractmethod
     def statistics(self, parameters: Parameters, shard: Any) -> dict[str, "Array"]:
-        """Values that add over shards, for a batch of points along the leading axis."""
+        """Values that add over shards, for a batch of points along the leading axis.
+
+        Those whose name starts with `least_` are merged by their minimum.
+        """
 
     @abstractmethod
     def seed_log_likelihood(self, parameters: Parameters, shard: Any) -> "Array":
@@ -48,6 +58,14 @@ class Density(ABC):
     @abstractmethod
     def chunk(self, shard: Any) -> int:
         """How many points to pass to `statistics` at once."""
+
+    def load_for_seed(self, arrays: Arrays, meta: Json) -> Any:
+        """Like `load`, for `seed_log_likelihood`."""
+        return self.load(arrays, meta)
+
+    def full_log_likelihood(self, summed: dict[str, "Array"]) -> "Array":
+        """`Problem.log_likelihood` with its cuts applied, for use inside a sampler."""
+        return summed["log_likelihood"]
 
     def report(self, x: "Array") -> Parameters:
         """What the results hold for one point."""
@@ -64,9 +82,10 @@ class Problem(ABC):
 
     @classmethod
     @abstractmethod
-    def survey(cls, config: Config, functions: Functions) -> Json:
+    def survey(cls, config: Config, functions: Functions, stores: Sequence[Path]) -> Json:
         """Read and check all input, raising `InputError`, and return what later stages need.
 
+        Converted input may be kept in the first of `stores`, and looked for in any.
         The engine reads these keys, and a kind adds its own:
 
         - `shards`, `dimension`, `parameters` (names with shapes), `axes` (a name per dimension)
@@ -77,6 +96,13 @@ class Problem(ABC):
         - `description` and `notes`: sentences for the user; `files`: everything that was read
         - `depends`: for the stages `shards`, `fits`, `samples` and `rounds`, what else their output
           depends on. `files` there lists paths whose content counts.
+
+        These are optional:
+
+        - `hashes` of any `files`, which then are not read again; `round_draws`, the least per round
+        - `products`: the names of further result files, which also turns the `inspect` stage on
+        - `loglike`: the values that the command of that name writes
+        - `seconds_per_value`: the likelihood's cost, for a projection of the run's
         """
 
     @abstractmethod
@@ -95,14 +121,25 @@ class Problem(ABC):
         """Which points pass the cuts on the global totals."""
         return np.ones(len(values["log_likelihood"]), dtype=bool)
 
-    def review(self, points: np.ndarray, log_weights: np.ndarray, values: Arrays) -> Json:
-        """The model's own `reasons` for distrust, and `warnings`, given the final draws."""
-        return {"reasons": [], "warnings": []}
+    def inspect(self, shard: int, final: "Final") -> tuple[Arrays, Json]:
+        """Whatever `review` needs from one shard at the posterior's draws."""
+        return {}, {}
+
+    def review(self, final: "Final") -> "Outcome":
+        """The model's own reasons for distrust, warnings and products."""
+        from shardwise.results.outcome import Outcome
+
+        return Outcome()
 
 
-def resolve_shards(config: Config, units: int, unit_name: str, source: Path | str) -> int:
+def resolve_shards(
+    config: Config, units: int, unit_name: str, source: Path | str, size: float
+) -> int:
+    """`size` is that of all the data, in bytes."""
     if config.shards is None:
-        return min(DEFAULT_SHARDS, units)
+        room = max((config.cluster.memory_mb or _JOB_MB) - _IDLE_MB, 100) * 2**20
+        needed = int(np.ceil(size * _MEMORY_PER_BYTE / room))
+        return min(max(_FEWEST_SHARDS, needed), units, limits.MAX_SHARDS)
     if config.shards > units:
         raise InputError(
             f"{source}: `shards` is {config.shards}, but there are only {units} {unit_name}. "

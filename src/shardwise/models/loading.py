@@ -27,6 +27,11 @@ def load_function(config: Config, key: str, functions: Functions) -> Callable[..
         if key not in functions:
             raise InputError(f"`{key}` was a Python object. Pass it to `shardwise.fit` again.")
         return functions[key]
+    return load_reference(reference)
+
+
+def load_reference(reference: str) -> Callable[..., Any]:
+    """The function behind `file.py:function`."""
     file, _, name = reference.rpartition(":")
     path = Path(file)
     sources = [path, *_helpers.get(path, {}).values()]
@@ -39,12 +44,16 @@ def load_function(config: Config, key: str, functions: Functions) -> Callable[..
 
 
 def source_files(config: Config, key: str) -> list[str]:
-    """A loaded model's file, and the modules that it imported from its own folder."""
     reference = getattr(config, key)
-    if reference == IN_MEMORY:
-        return []
-    path = Path(reference.rpartition(":")[0])
-    return [str(one) for one in (path, *_helpers[path].values())]
+    return [] if reference == IN_MEMORY else files_of(reference)
+
+
+def files_of(reference: str) -> list[str]:
+    """A loaded function's file, and the modules that it imported from its own folder."""
+    source = reference.rpartition(":")[0]
+    if source in sys.modules:  # named as `module:function`
+        return [file] if (file := sys.modules[source].__file__) else []
+    return [str(one) for one in (Path(source), *_helpers[Path(source)].values())]
 
 
 def source_text(function: Callable[..., Any]) -> str:

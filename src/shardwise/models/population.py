@@ -1,6 +1,8 @@
 """A population model over independent fits, as the engine sees it."""
 
-from typing import Any
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +15,10 @@ from shardwise.plan import Functions
 from shardwise.settings import Config
 from shardwise.storage import Arrays, Json
 
+if TYPE_CHECKING:
+    from shardwise.results.outcome import Outcome
+    from shardwise.stages.final import Final
+
 FOLDS = 4
 """Each fit's draws are cut into this many runs, whose disagreement measures Monte Carlo error."""
 _MAX_ERROR = 0.1
@@ -23,10 +29,10 @@ class PopulationProblem(TableProblem):
     """Its data are split as any table's. Its likelihood reads the fits, not the rows."""
 
     @classmethod
-    def survey(cls, config: Config, functions: Functions) -> Json:
+    def survey(cls, config: Config, functions: Functions, stores: Sequence[Path]) -> Json:
         from shardwise.models.reweighting import survey
 
-        return survey(config, functions, super().survey(config, functions))
+        return survey(config, functions, super().survey(config, functions, stores))
 
     def density(self, *, exact: bool = False) -> Density:
         from shardwise.models.reweighting import PopulationDensity
@@ -37,15 +43,18 @@ class PopulationProblem(TableProblem):
     def log_likelihood(self, summed: Arrays) -> Arrays:
         return summed
 
-    def review(self, points: np.ndarray, log_weights: np.ndarray, values: Arrays) -> Json:
-        final = weights.normalise(log_weights)
-        live = final > 0
-        points, final, log_weights = points[live], final[live], log_weights[live]
-        spread = np.sqrt(np.diag(Gaussian.fit(points, final).covariance))
+    def review(self, final: "Final") -> "Outcome":
+        from shardwise.results.outcome import Outcome
+
+        live, values = final.weights > 0, final.values
+        if not live.any():
+            return Outcome()
+        points, log_weights = final.points[live], final.log_weights[live]
+        spread = np.sqrt(np.diag(Gaussian.fit(points, final.weights[live]).covariance))
         changes: Any = values["folds"][live].T - values["log_likelihood"][live]
         means = [weights.normalise(log_weights + change) @ points for change in changes]
         error = float(np.max(np.std(means, axis=0, ddof=1) / np.sqrt(FOLDS) / spread))
-        variance = float(final @ values["variance"][live])
+        variance = float(final.weights[live] @ values["variance"][live])
         shortfall = max((error / _MAX_ERROR) ** 2, variance / _MAX_VARIANCE)
         reason = (
             f"The fits hold too few draws for this population: their Monte Carlo error moves it "
@@ -53,4 +62,4 @@ class PopulationProblem(TableProblem):
             f"variance is {variance:.2f} (limit {_MAX_VARIANCE:g}). Raise `sampling.draws` about "
             f"{2 * shortfall:.0f}-fold, or bring the per-dataset prior closer to the population."
         )
-        return {"reasons": [] if shortfall <= 1 else [reason], "warnings": []}
+        return Outcome(reasons=[] if shortfall <= 1 else [reason])

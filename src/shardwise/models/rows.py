@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from shardwise.core.devices import points_per_call
 from shardwise.models.base import Density, Parameters
 from shardwise.models.program import Layout, Program
 from shardwise.storage import Arrays, Json
@@ -75,7 +76,7 @@ class RowDensity(Density):
 
     def chunk(self, shard: Any) -> int:
         rows = len(next(iter(shard["data"].values())))
-        return int(np.clip(_VALUES_PER_CALL // rows, 1, 256))
+        return points_per_call(256 * rows, on_cpu=int(np.clip(_VALUES_PER_CALL // rows, 1, 256)))
 
     def blame(self, parameters: Parameters, shard: Any) -> str:
         terms = jax.jit(lambda p, s: self.program.site_log_likelihoods(p, self.arguments(s)))

@@ -1,6 +1,7 @@
 """A NumPyro function over a table, as the engine sees it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 class TableProblem(Problem):
     @classmethod
-    def survey(cls, config: Config, functions: Functions) -> Json:
+    def survey(cls, config: Config, functions: Functions, stores: Sequence[Path]) -> Json:
         from shardwise.models.table_survey import survey
 
         return survey(config, functions)

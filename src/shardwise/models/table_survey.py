@@ -36,7 +36,7 @@ def survey(config: Config, functions: Functions) -> Json:
         units, word = len(unit_rows), "datasets" if each else f"groups in '{config.group_by}'"
     else:
         units, word = rows, "rows"
-    shards = resolve_shards(config, units, word, files[0])
+    shards = resolve_shards(config, units, word, files[0], 8 * rows * len(binding.fields))
     largest = max(-(-rows // shards), unit_rows.max() if word != "rows" else 0)
     datasets = _dataset_names(config, binding) if each else []
 

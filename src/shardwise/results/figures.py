@@ -44,7 +44,7 @@ def corner(refined: Arrays, consensus: Arrays, truth: dict[str, float]) -> bytes
             _label(axes, x if row == count - 1 else None, y if column == 0 < row else None)
     keys = _COLOURS | ({"truth": "black"} if truth else {})
     figure.legend([Line2D([], [], color=colour) for colour in keys.values()], keys, frameon=False)
-    return _png(figure)
+    return png(figure)
 
 
 def ess_by_round(history: list[Json], target: int) -> bytes:
@@ -58,7 +58,7 @@ def ess_by_round(history: list[Json], target: int) -> bytes:
     axes.set(xlabel="round", ylabel="effective sample size")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.legend(frameon=False)
-    return _png(figure)
+    return png(figure)
 
 
 def _edges(refined: np.ndarray, consensus: np.ndarray) -> np.ndarray:
@@ -95,7 +95,7 @@ def _label(axes: Axes, x: str | None, y: str | None) -> None:
             axis.set_tick_params(labelsize=7, rotation=45)
 
 
-def _png(figure: Figure) -> bytes:
+def png(figure: Figure) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=110)
     return buffer.getvalue()

@@ -1,16 +1,13 @@
 """The draws and diagnostics of independent fits (`mode: each`)."""
 
-import csv
-from pathlib import Path
+from functools import partial
 
 import numpy as np
-import xarray as xr
 
 from shardwise import storage
 from shardwise.plan import Plan
-from shardwise.results.outcome import Outcome, dataset, listing
+from shardwise.results.outcome import Outcome, dataset, listing, write_table
 from shardwise.stages import records
-from shardwise.text import spreadsheet_safe
 
 _MAX_R_HAT = 1.05
 _MIN_ESS = 100
@@ -58,14 +55,7 @@ def independent_outcome(plan: Plan) -> Outcome:
             "diagnostics.csv. Raise `sampling.warmup` and `sampling.draws`, or reparameterise "
             "the model if they diverge."
         )
-    return outcome
-
-
-def write_diagnostics(path: Path, diagnostics: xr.Dataset) -> None:
     columns = ["dataset", "rows", "status", *_CHECKS, "message"]
-    with storage.atomic(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow([*columns, "format_version"])
-        for row in zip(*(diagnostics[name].values for name in columns), strict=True):
-            cells = [spreadsheet_safe(cell) if isinstance(cell, str) else cell for cell in row]
-            writer.writerow([*cells, storage.FORMAT_VERSION])
+    cells = zip(*(outcome.groups["diagnostics"][name].values for name in columns), strict=True)
+    outcome.files["diagnostics.csv"] = partial(write_table, rows=[columns, *map(list, cells)])
+    return outcome

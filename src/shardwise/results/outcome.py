@@ -1,11 +1,32 @@
 """The form in which each kind of result reaches the writers."""
 
+import csv
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
-from shardwise.storage import Arrays, Json
+from shardwise.storage import FORMAT_VERSION, Arrays, Json
+from shardwise.text import spreadsheet_safe
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+type Table = list[list[Any]]
+"""A header, and then rows."""
+
+
+@dataclass(frozen=True)
+class Section:
+    """A part of the report."""
+
+    title: str
+    paragraphs: list[str]
+    figure: "Figure | None" = None
+    table: Table | None = None
 
 
 @dataclass
@@ -14,6 +35,31 @@ class Outcome:
     figures: Json = field(default_factory=dict)
     reasons: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    sections: list[Section] = field(default_factory=list)
+    files: dict[str, Callable[[Path], None]] = field(default_factory=dict)
+    """Further result files, each with what writes it to a given path."""
+
+    def extend(self, other: "Outcome") -> None:
+        self.groups |= other.groups
+        self.figures |= other.figures
+        self.reasons += other.reasons
+        self.warnings += other.warnings
+        self.sections += other.sections
+        self.files |= other.files
+
+
+def write_table(path: Path, rows: Table) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        for index, row in enumerate(rows):
+            cells = [spreadsheet_safe(cell) if isinstance(cell, str) else cell for cell in row]
+            writer.writerow([*cells, FORMAT_VERSION if index else "format_version"])
+
+
+def describe(draws: np.ndarray) -> Json:
+    draws = draws.astype(float)
+    low, median, high = np.percentile(draws, [5, 50, 95])
+    return {"mean": draws.mean(), "sd": draws.std(), "q05": low, "median": median, "q95": high}
 
 
 def dataset(values: Arrays, leading: tuple[str, ...]) -> xr.Dataset:

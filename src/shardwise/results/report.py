@@ -1,21 +1,20 @@
 """The self-contained HTML report."""
 
 import base64
-from importlib.resources import files
+from typing import Any
 
 import jinja2
-import xarray as xr
 import yaml
 
 from shardwise.results import figures
-from shardwise.results.outcome import scalar_columns
+from shardwise.results.outcome import Outcome, scalar_columns
 from shardwise.storage import Json
 
 _MOST_ROWS = 300
 
 
-def render(summary: Json, groups: dict[str, xr.Dataset]) -> str:
-    images = {}
+def render(summary: Json, outcome: Outcome) -> str:
+    images, groups = {}, outcome.groups
     if summary.get("parameters"):
         refined, consensus = (scalar_columns(groups[name]) for name in ("posterior", "consensus"))
         images["corner"] = figures.corner(refined, consensus, summary.get("truth", {}))
@@ -27,15 +26,29 @@ def render(summary: Json, groups: dict[str, xr.Dataset]) -> str:
         worst_first = table.sort_values("status", kind="stable")  # failed, not converged, ok
         fits = worst_first.head(_MOST_ROWS).to_dict("records")
 
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters["number"] = lambda value, spec=".4g": (
-        "–" if value is None else format(value, spec)
-    )
-    template = files(__package__).joinpath("report.html.j2").read_text("utf-8")
-    return environment.from_string(template).render(
+    return fill(
+        "report.html.j2",
         summary=summary,
-        images={name: base64.b64encode(png).decode() for name, png in images.items()},
+        images=images,
+        sections=outcome.sections,
         fits=fits,
         most_parameters=figures.MOST_PARAMETERS,
         config=yaml.safe_dump(summary["config"], sort_keys=False, allow_unicode=True),
     )
+
+
+def fill(template: str, **values: Any) -> str:
+    loader = jinja2.PackageLoader(__package__, "templates")
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["number"] = _number
+    environment.filters["png"] = figures.png
+    environment.filters["address"] = lambda png: (
+        f"data:image/png;base64,{base64.b64encode(png).decode()}"
+    )
+    return environment.get_template(template).render(**values)
+
+
+def _number(value: float | str | None, spec: str = ".4g") -> str:
+    return "–" if value is None else value if isinstance(value, str) else format(value, spec)

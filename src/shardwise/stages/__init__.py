@@ -1,6 +1,7 @@
 """The stages, in order. Each module's `run(plan, *indices)` is one job.
 
-prepare → shard → [fit] → sample → combine → (propose → evaluate → reduce)… → results
+prepare → shard → [fit] → sample → combine → (propose → evaluate → reduce)… or mcmc
+        → [inspect] → results, and for a batch → compare
 """
 
 from importlib import import_module
@@ -8,8 +9,8 @@ from importlib import import_module
 from shardwise import runtime
 from shardwise.plan import Plan
 
-STAGES = ("shard", "fit", "sample", "combine", "propose", "evaluate", "reduce", "results")
-_DOUBLE_PRECISION = ("fit", "sample", "evaluate", "results")
+_DOUBLE_PRECISION = ("fit", "sample", "evaluate", "mcmc", "inspect", "results")
+STAGES = ("shard", "combine", "propose", "reduce", *_DOUBLE_PRECISION)
 
 
 def run_stage(plan: Plan, stage: str, *indices: int) -> None:

@@ -1,31 +1,25 @@
 """Start MCMC chains and run them to the end, saving their state as they go."""
 
-import os
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from operator import itemgetter
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
-from shardwise import storage
+from shardwise.core.chain_checks import Chains
 from shardwise.core.nuts import SEGMENT, Nuts, Tuning
-from shardwise.errors import DamagedFileError
-from shardwise.storage import Json
+from shardwise.progress import Progress
+from shardwise.stages.checkpoint import Checkpoint, agreed
+from shardwise.stages.records import pack, unpack
+from shardwise.storage import Arrays, Json
+
+if TYPE_CHECKING:
+    from shardwise.core.mcmc.sampler import FlowSampler
 
 _START_ATTEMPTS = 200
-
-
-@dataclass(frozen=True)
-class Chains:
-    """Each has shape (chain, draw, ...), without the warm-up."""
-
-    draws: np.ndarray
-    diverging: np.ndarray
-    log_density: np.ndarray
+_FIRST_BUDGET = 64
 
 
 def find_starts(
@@ -58,54 +52,87 @@ def find_starts(
     return best, found > 0
 
 
-def run_chains(
+def run_nuts(
     nuts: Nuts,
-    tuning: Tuning,
     start: tuple[np.ndarray, np.ndarray, Any],
     shared: Any,
-    checkpoint: Path,
+    checkpoint: Checkpoint,
+    progress: Progress,
 ) -> Chains:
-    """`start` holds each chain's seed, point and own data. Resumes from any `checkpoint`."""
-    count = len(start[0])
-    shared = nuts.devices.share(shared)
-    waves = [slice(first, first + nuts.width) for first in range(0, count, nuts.width)]
+    """`start` holds each chain's seed, point and own data."""
+    tuning, (count, dimension) = nuts.tuning, start[1].shape
+    shared = nuts.devices.put(shared, nuts.shared_as)
+    waves = [slice(first, min(first + nuts.width, count)) for first in range(0, count, nuts.width)]
     states = [nuts.start(jax.tree.map(itemgetter(wave), start), shared) for wave in waves]
-
-    def join(per_wave: list[list[np.ndarray]]) -> list[np.ndarray]:
-        return [np.concatenate(parts)[:count] for parts in zip(*per_wave, strict=True)]
-
-    done, leaves, trace = _load(checkpoint)
-    if done:
-        print(f"resuming at iteration {done} of {tuning.iterations}", flush=True)
+    record = {
+        "done": np.zeros(count, dtype=int),
+        "draws": np.zeros((count, tuning.draws, dimension)),
+        "diverging": np.zeros((count, tuning.draws), dtype=bool),
+        "log_density": np.zeros((count, tuning.draws)),
+    }
+    if saved := checkpoint.load():
+        record, leaves = unpack("record", saved), list(unpack("state", saved).values())
         states = [nuts.restore(states[0], [leaf[wave] for leaf in leaves]) for wave in waves]
-    segments = [trace] if done else []
-    interval = float(os.environ.get("SHARDWISE_CHECKPOINT_SECONDS", 120))
-    saved_at = time.monotonic()
-    while done < tuning.iterations:
-        states, traces = map(list, zip(*(nuts.advance(s, shared) for s in states), strict=True))
-        iteration = np.arange(done, done + SEGMENT) - tuning.warmup
-        kept = (iteration >= 0) & (iteration % tuning.thin == 0)
-        segments.append([part[:, kept] for part in join(traces)])
-        done += SEGMENT
-        if time.monotonic() - saved_at >= interval:
-            _save(checkpoint, done, join([nuts.collect(s) for s in states]), _in_order(segments))
-            saved_at = time.monotonic()
-    return Chains(*(part[:, : tuning.draws] for part in _in_order(segments)))
+        progress.say(f"resuming at iteration {record['done'].min()} of {tuning.iterations}")
+    done, budget = record["done"], _FIRST_BUDGET
+
+    def snapshot() -> Arrays:
+        leaves = (
+            np.concatenate(parts)[:count] for parts in zip(*map(nuts.collect, states), strict=True)
+        )
+        return pack("record", record) | pack(
+            "state", {str(i): leaf for i, leaf in enumerate(leaves)}
+        )
+
+    def show() -> None:
+        progress.update(done, record["diverging"].sum(axis=1), tuning.warmup, tuning.iterations)
+
+    show()
+    for index, wave in enumerate(waves):
+        while (left := tuning.iterations - done[wave]).any():
+            began = time.monotonic()
+            states[index], (counts, *trace) = nuts.advance(states[index], shared, left, budget)
+            _keep(record, wave, counts[: len(left)], trace, tuning)
+            # Aim at calls of about half a second. Where they end does not change the chains.
+            seconds = agreed(time.monotonic() - began)
+            budget = int(np.clip(budget * min(2, 0.5 / max(seconds, 1e-3)), 1, 2**20))
+            show()
+            if checkpoint.is_due():
+                checkpoint.save(snapshot())
+    return Chains(record["draws"], record["diverging"], record["log_density"])
 
 
-def _in_order(segments: list[list[np.ndarray]]) -> list[np.ndarray]:
-    return [np.concatenate(parts, axis=1) for parts in zip(*segments, strict=True)]
+def _keep(
+    record: Arrays, wave: slice, counts: np.ndarray, trace: list[np.ndarray], tuning: Tuning
+) -> None:
+    since_warmup = record["done"][wave, None] + np.arange(SEGMENT) - tuning.warmup
+    wanted = (np.arange(SEGMENT) < counts[:, None]) & (since_warmup >= 0)
+    chain, step = np.nonzero(wanted & (since_warmup % tuning.thin == 0))
+    places = wave.start + chain, since_warmup[chain, step] // tuning.thin
+    for name, values in zip(("draws", "diverging", "log_density"), trace, strict=True):
+        record[name][places] = values[chain, step]
+    record["done"][wave] += counts
 
 
-def _save(path: Path, done: int, leaves: list[np.ndarray], trace: list[np.ndarray]) -> None:
-    arrays = {f"{index}": array for index, array in enumerate([*leaves, *trace])}
-    storage.save(path, arrays, {"iterations": done, "leaves": len(leaves)})
+def start_flow_sampler(
+    sampler: "FlowSampler", points: np.ndarray, checkpoint: Checkpoint, progress: Progress
+) -> None:
+    sampler.start(points)
+    if saved := checkpoint.load():
+        sampler.restore(saved)
+        progress.say(f"resuming at iteration {sampler.done}")
 
 
-def _load(path: Path) -> tuple[int, list[np.ndarray], list[np.ndarray]]:
-    try:
-        arrays, meta = storage.load(path)
-    except (FileNotFoundError, DamagedFileError):  # starting again gives the same chains
-        return 0, [], []
-    ordered = list(arrays.values())
-    return meta["iterations"], ordered[: meta["leaves"]], ordered[meta["leaves"] :]
+def run_flow_sampler(
+    sampler: "FlowSampler", draws: int, checkpoint: Checkpoint, progress: Progress
+) -> Chains:
+    """Go on until every chain has `draws` kept draws. It may be called again for more."""
+    warmup = sampler.settings.warmup
+    while True:
+        done = np.full(sampler.settings.chains, min(sampler.done, warmup + draws))
+        progress.update(done, sampler.divergences(draws), warmup, warmup + draws)
+        if sampler.done >= warmup + draws:
+            return sampler.chains(draws)
+        sampler.advance()
+        if checkpoint.is_due():
+            checkpoint.save(sampler.snapshot())

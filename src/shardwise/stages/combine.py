@@ -8,8 +8,9 @@ from shardwise.core.combiners import merge
 from shardwise.core.combiners.prior import PriorSummary
 from shardwise.core.gaussian import Gaussian
 from shardwise.core.mixture import Mixture, fit_mixture
+from shardwise.core.weights import resample
 from shardwise.plan import Plan
-from shardwise.stages import records
+from shardwise.stages import earlier, records
 
 _POOLED_DRAWS = 8000
 _CONFLICT = 4.0
@@ -17,16 +18,20 @@ _CONFLICT = 4.0
 
 def run(plan: Plan) -> None:
     rng = plan.rng("combine")
-    samples = [storage.load(plan.samples_file(shard))[0] for shard in range(plan.shards)]
     prior = PriorSummary(*(np.array(plan.survey[k]) for k in ("prior_mean", "prior_precision")))
-    healthy = [np.concatenate(kept) for one in samples if len(kept := _usable_chains(one, 1))]
-    if not healthy:  # no chain moved, so the rounds start from the prior
-        spread = np.where(prior.precision > 0, prior.precision, 0.25) ** -0.5
-        healthy = [prior.mean + spread * rng.standard_normal((_POOLED_DRAWS, len(spread)))]
+    if plan.config.start_from:
+        start = earlier.load(plan)
+        consensus = rng.permutation(start["points"][resample(rng, start["weights"], _POOLED_DRAWS)])
+        pooled, scouts, conflicting = consensus, [], []
+    else:
+        samples = [storage.load(plan.samples_file(shard))[0] for shard in range(plan.shards)]
+        consensus, pooled = _merge(plan, rng, samples, prior)
+        start, scouts, conflicting = (
+            {},
+            _scouts(samples),
+            _conflicting([s["draws"] for s in samples]),
+        )
 
-    whole_prior = prior if plan.config.shard_prior == "full" else None
-    consensus = merge(rng, healthy, plan.config.combiner, repeated_prior=whole_prior)
-    pooled = rng.permutation(np.concatenate(healthy))[:_POOLED_DRAWS]
     # Repeated draws would be both fitted and held out, and reward a needlessly fine mixture.
     distinct = rng.permutation(np.unique(pooled, axis=0))
     mixture = Mixture.of([Gaussian.fit(pooled)], 5)
@@ -38,10 +43,23 @@ def run(plan: Plan) -> None:
         "draws": consensus,
         **records.pack_mixture("pooled", mixture.with_tails(max(5, len(prior.mean) / 2))),
         **records.pack_mixture("prior", _prior_component(prior, pooled)),
-        **records.pack_scouts(_scouts(samples)),
+        **records.pack_scouts(scouts),
+        **records.pack("earlier", start),
     }
-    meta = {"conflicting": _conflicting([one["draws"] for one in samples])}
-    storage.save(plan.consensus_file, arrays, meta | runtime.usage())
+    storage.save(plan.consensus_file, arrays, {"conflicting": conflicting} | runtime.usage())
+
+
+def _merge(
+    plan: Plan, rng: np.random.Generator, samples: list[storage.Arrays], prior: PriorSummary
+) -> tuple[np.ndarray, np.ndarray]:
+    """The consensus draws, and the shards' own draws pooled."""
+    healthy = [np.concatenate(kept) for one in samples if len(kept := _usable_chains(one, 1))]
+    if not healthy:  # no chain moved, so the rounds start from the prior
+        spread = np.where(prior.precision > 0, prior.precision, 0.25) ** -0.5
+        healthy = [prior.mean + spread * rng.standard_normal((_POOLED_DRAWS, len(spread)))]
+    whole_prior = prior if plan.config.shard_prior == "full" else None
+    consensus = merge(rng, healthy, plan.config.combiner, repeated_prior=whole_prior)
+    return consensus, rng.permutation(np.concatenate(healthy))[:_POOLED_DRAWS]
 
 
 def _usable_chains(samples: storage.Arrays, margin: float) -> np.ndarray:

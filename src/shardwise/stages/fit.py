@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -11,13 +10,16 @@ import numpy as np
 
 from shardwise import runtime, storage
 from shardwise.core import chain_checks
+from shardwise.core.devices import Devices
 from shardwise.core.nuts import Nuts, Tuning
 from shardwise.models.program import site_log_prob
 from shardwise.models.rows import RowDensity
 from shardwise.models.table import TableProblem
 from shardwise.plan import Plan
+from shardwise.progress import Progress
 from shardwise.resources import fit_sampling
-from shardwise.stages.chains import find_starts, run_chains
+from shardwise.stages.chains import find_starts, run_nuts
+from shardwise.stages.checkpoint import Checkpoint
 from shardwise.stages.reuse import reused
 from shardwise.stages.shard import require_same_model
 from shardwise.storage import Arrays
@@ -44,7 +46,9 @@ def run(plan: Plan, shard: int) -> None:
 
     target = plan.fits_file(shard)
     packs = list(_packs(plan, fitter.density.style, datasets))
-    checkpoints = [target.with_suffix(f".{index}.checkpoint") for index in range(len(packs))]
+    checkpoints = [
+        Checkpoint(target.with_suffix(f".{index}.checkpoint")) for index in range(len(packs))
+    ]
     failures: dict[int, str] = {}
     results = []
     for index, (pack, checkpoint) in enumerate(zip(packs, checkpoints, strict=True)):
@@ -52,14 +56,17 @@ def run(plan: Plan, shard: int) -> None:
             fitter.density.load({"rows": tables[member]}, {"most_rows": pack.rows})
             for member in pack.members
         ]
-        result = fitter.fit(plan.rng("fit", shard, index), data, pack.rows, checkpoint)
+        with Progress.of_job(plan, "fit", shard) as progress:
+            result = fitter.fit(
+                plan.rng("fit", shard, index), data, pack.rows, checkpoint, progress
+            )
         for failed in np.flatnonzero(~result["fitted"]):
             failures[int(datasets[pack.members[failed]])] = fitter.explain(data[failed])
         results.append(result | {"datasets": datasets[pack.members]})
     arrays = {name: np.concatenate([one[name] for one in results]) for name in results[0]}
     storage.save(target, arrays, {"failures": failures} | runtime.usage())
     for checkpoint in checkpoints:
-        checkpoint.unlink(missing_ok=True)
+        checkpoint.remove()
 
 
 def _packs(plan: Plan, style: str, datasets: np.ndarray) -> Iterator[_Pack]:
@@ -84,7 +91,14 @@ class _Fitter:
         self._at_points = jax.jit(jax.vmap(self._log_density, (0, 0, None)))
         self._describe = jax.jit(jax.vmap(jax.vmap(self._report, (0, None))))
 
-    def fit(self, rng: np.random.Generator, data: list[Any], rows: int, checkpoint: Path) -> Arrays:
+    def fit(
+        self,
+        rng: np.random.Generator,
+        data: list[Any],
+        rows: int,
+        checkpoint: Checkpoint,
+        progress: Progress,
+    ) -> Arrays:
         per = self.tuning.chains
         own = jax.tree.map(lambda *leaves: np.repeat(leaves, per, axis=0), *data)
         count = len(data) * per
@@ -93,12 +107,11 @@ class _Fitter:
         )
         lanes = int(np.clip(min(_ROWS_PER_DEVICE // rows, count // 2), 1, _LANES))
         if lanes not in self._samplers:
-            devices = jax.local_device_count()
             self._samplers[lanes] = Nuts(
-                self._log_density, self.tuning, devices=devices, lanes=lanes
+                self._log_density, self.tuning, devices=Devices.local(), lanes=lanes
             )
         start = (rng.integers(2**31, size=count), points, own)
-        chains = run_chains(self._samplers[lanes], self.tuning, start, None, checkpoint)
+        chains = run_nuts(self._samplers[lanes], start, None, checkpoint, progress)
 
         def by_dataset(values: Any) -> np.ndarray:
             return np.array(values).reshape(len(data), per, *values.shape[1:])

@@ -10,10 +10,11 @@ from shardwise.core.gaussian import Gaussian
 from shardwise.core.proposal import Seed, first_proposal, next_proposal
 from shardwise.core.verdict import Probes
 from shardwise.plan import Plan
-from shardwise.stages import records
+from shardwise.stages import earlier, records
 from shardwise.storage import Arrays
 
 _ANCHORS = 512
+_DRAWS_FROM_EARLIER = 6000  # a good first proposal needs few draws to learn from
 
 
 def run(plan: Plan, round_: int) -> None:
@@ -22,10 +23,13 @@ def run(plan: Plan, round_: int) -> None:
     seed = Seed(*(records.unpack_mixture(name, combined) for name in ("pooled", "prior")))
     scouts = records.scouts_before(plan, round_)
     history = records.load_history(plan, round_)
-    if round_ == 0:
-        proposal = first_proposal(Gaussian.fit(combined["draws"]), seed, scouts)
+    if round_:
+        before = records.unpack("flow", storage.load(plan.batch_file(round_ - 1))[0])
+        proposal = next_proposal(rng, history, seed, scouts, before)
+    elif start := records.unpack("earlier", combined):
+        proposal = next_proposal(rng, [earlier.as_round(start)], seed, scouts)
     else:
-        proposal = next_proposal(rng, history, seed, scouts)
+        proposal = first_proposal(Gaussian.fit(combined["draws"]), seed, scouts)
 
     size = plan.config.draws_per_round or _batch_size(plan, round_, history)
     points, component = proposal.sample(rng, size)
@@ -41,6 +45,7 @@ def run(plan: Plan, round_: int) -> None:
         origins = [records.load_round(plan, 0, anchors=True), *history]
         arrays |= records.pack("probes", asdict(Probes.choose(rng, origins, proposal.log_density)))
 
+    arrays |= records.pack("flow", proposal.flow_arrays)
     gradients = rounds.gradient_count(points.shape[1], size) if plan.survey["gradients"] else 0
     meta = {
         "id": storage.digest(points[:8], size),
@@ -54,7 +59,8 @@ def run(plan: Plan, round_: int) -> None:
 def _batch_size(plan: Plan, round_: int, history: list[rounds.Round]) -> int:
     ess = storage.load_meta(plan.weights_file(round_ - 1))["ess"] if history else 0.0
     last = history[-1] if history else None
-    return rounds.batch_size(plan.survey["dimension"], plan.config.target_ess, last, ess)
+    least = _DRAWS_FROM_EARLIER if plan.config.start_from else plan.survey.get("round_draws")
+    return rounds.batch_size(plan.survey["dimension"], plan.config.target_ess, last, ess, least)
 
 
 def _with_anchors(rng: np.random.Generator, arrays: Arrays, seed: Seed) -> Arrays:

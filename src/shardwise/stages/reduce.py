@@ -8,6 +8,7 @@ from shardwise import runtime, storage
 from shardwise.core import regions, verdict, weights
 from shardwise.core.proposal import scout_name
 from shardwise.core.rounds import Round
+from shardwise.core.statistics import merge
 from shardwise.errors import ShardwiseError
 from shardwise.models import problem_of
 from shardwise.plan import Plan
@@ -24,9 +25,14 @@ def run(plan: Plan, round_: int) -> None:
         log_target = summed["log_prior"] + values["log_likelihood"]
     possible = np.isfinite(summed["log_prior"])
     broken = possible & ~(log_target < np.inf)
-    log_target = np.where(possible & ~broken & problem.allowed(values), log_target, -np.inf)
+    uncut = np.where(possible & ~broken, log_target, -np.inf)
+    log_target = np.where(problem.allowed(values), uncut, -np.inf)
 
-    arrays = records.pack("values", values) | {"log_target": log_target, "broken": broken}
+    arrays = records.pack("values", values) | {
+        "log_target": log_target,
+        "uncut": uncut,
+        "broken": broken,
+    }
     if "gradients" in summed:
         arrays["gradients"] = np.where(
             np.abs(summed["gradients"]) < 1e30, summed["gradients"], np.nan
@@ -57,9 +63,7 @@ def _sum_shards(plan: Plan, round_: int, batch_id: str) -> tuple[Arrays, str | N
         arrays, meta = storage.load(path)
         if meta["batch"] != batch_id:
             raise ShardwiseError(f"{path} was left by an earlier run. Run the same command again.")
-        with np.errstate(invalid="ignore", over="ignore"):
-            for name, values in arrays.items():
-                summed[name] = summed.get(name, 0.0) + values.astype(np.float64)
+        summed = merge(summed, arrays)
         if meta["nan"]:
             nans.append(meta["nan"] | {"text": f"in shard {shard}, {meta['nan']['text']}"})
     worst = max(nans, key=lambda nan: nan["log_proposal"] or 0.0, default=None)

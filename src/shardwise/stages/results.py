@@ -4,16 +4,20 @@ import json
 
 import xarray as xr
 
-from shardwise import runtime, storage
+from shardwise import folder, runtime, storage
+from shardwise.models import problem_of
 from shardwise.plan import Plan
 from shardwise.results import report
-from shardwise.results.independent import independent_outcome, write_diagnostics
+from shardwise.results.independent import independent_outcome
 from shardwise.results.outcome import Outcome
+from shardwise.results.posterior import posterior_outcome
 from shardwise.results.refined import refined_outcome
 from shardwise.stages import steps
+from shardwise.stages.final import load_final
 from shardwise.stages.shard import require_same_model
 from shardwise.storage import Json
 
+_FROM_SURVEY = ("truth", "levels", "priors", "constraints", "data_identity")
 _NO_ROUNDS = dict.fromkeys(["pareto_k", "log_evidence", "log_evidence_error"]) | {
     "rounds": 0,
     "likelihood_evaluations": 0,
@@ -22,48 +26,47 @@ _NO_ROUNDS = dict.fromkeys(["pareto_k", "log_evidence", "log_evidence_error"]) |
 
 def run(plan: Plan) -> None:
     require_same_model(plan)
-    outcomes = [independent_outcome(plan)] if plan.has_fits else []
-    outcomes += [refined_outcome(plan)] if plan.has_rounds else []
-    groups = {name: group for one in outcomes for name, group in one.groups.items()}
-    if not plan.has_rounds:
-        groups = {"posterior": groups.pop("fits")} | groups
-    summary = storage.plain(_summary(plan, outcomes))
+    outcome = independent_outcome(plan) if plan.has_fits else Outcome()
+    if plan.has_rounds:
+        final = load_final(plan)
+        outcome.extend(refined_outcome(plan, final))
+        outcome.extend(posterior_outcome(plan, final))
+        outcome.extend(problem_of(plan).review(final))
+    else:
+        outcome.groups = {"posterior": outcome.groups.pop("fits")} | outcome.groups
+    posterior, summary_file, report_file, *others = plan.result_files
+    for path in others:
+        with storage.atomic(path) as scratch:
+            outcome.files[path.name](scratch)
 
-    posterior, summary_file, report_file, *diagnostics = plan.result_files
+    summary = storage.plain(_summary(plan, outcome))
     attributes = {
         "format_version": storage.FORMAT_VERSION,
         "inference_library": "shardwise",
         "trusted": int(summary["trusted"]),
         "summary": json.dumps(summary),
     }
-    tree = xr.DataTree.from_dict({"/": xr.Dataset(attrs=attributes), **groups})
+    tree = xr.DataTree.from_dict({"/": xr.Dataset(attrs=attributes), **outcome.groups})
     with storage.atomic(posterior) as scratch:
         tree.to_netcdf(scratch, engine="netcdf4")
-    for path in diagnostics:
-        write_diagnostics(path, groups["diagnostics"])
-    storage.write_text(report_file, report.render(summary, groups))
+    storage.write_text(report_file, report.render(summary, outcome))
     storage.write_json(summary_file, summary)
-    hashes = {path.name: storage.file_hash(path) for path in plan.result_files}
-    storage.write_json(plan.receipt_file, {"key": plan.keys["results"], "files": hashes})
+    folder.write_receipt(plan.output, plan.keys["results"], plan.result_files)
 
 
-def _summary(plan: Plan, outcomes: list[Outcome]) -> Json:
-    reasons = [reason for one in outcomes for reason in one.reasons]
+def _summary(plan: Plan, outcome: Outcome) -> Json:
     summary: Json = {
         "format_version": storage.FORMAT_VERSION,
-        "trusted": not reasons,
-        "reasons": reasons,
-        "warnings": [warning for one in outcomes for warning in one.warnings],
+        "trusted": not outcome.reasons,
+        "reasons": outcome.reasons,
+        "warnings": outcome.warnings,
         "notes": list(plan.survey["notes"]),
-    } | _NO_ROUNDS
-    for one in outcomes:
-        summary |= one.figures
+    }
+    summary |= _NO_ROUNDS | outcome.figures
     if plan.survey["improper"] and plan.has_rounds:
         names = ", ".join(plan.survey["improper"])
         summary["notes"].append(f"There is no evidence, because the prior of {names} is improper.")
-    extras = {
-        key: plan.survey[key] for key in ("truth", "levels", "priors") if plan.survey.get(key)
-    }
+    extras = {key: plan.survey[key] for key in _FROM_SURVEY if plan.survey.get(key)}
     return (
         summary
         | _cost(plan)

@@ -7,38 +7,50 @@ indices into tables, and never have that axis.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import erf
 
+from shardwise.gw.cosmology import Volume
 from shardwise.models.base import Parameters
+from shardwise.settings import GravitationalWaves, Prior
 from shardwise.storage import Arrays
+
+type Range = tuple[float, float]
 
 
 @dataclass(frozen=True)
 class Domain:
     """What the components need to know of the whole analysis."""
 
-    bounds: dict[str, tuple[float, float]]
+    bounds: dict[str, Range]
     """The range of every parameter's prior."""
-    redshifts: np.ndarray
-    """A grid from 0 to `z_max`."""
-    volume_over_z2: np.ndarray
-    """dV_c/dz / z² on that grid, which is smooth down to z = 0."""
+    volume: Volume
 
 
 class Component(ABC):
-    columns: ClassVar[tuple[str, ...]]
-    priors: ClassVar[dict[str, tuple[float, float]]]
-    """Each parameter's default uniform prior."""
-    limits: ClassVar[dict[str, tuple[float, float]]] = {}
-    """Ranges outside which a parameter has no meaning."""
+    columns: tuple[str, ...]
+    priors: Mapping[str, Range | float | Prior]
+    """Each parameter's default: the range of a uniform prior, a fixed value, or any prior."""
+    constraints: tuple[str, ...] = ()
+    """Inequalities that link parameters. The prior is zero where one fails."""
 
-    def __init__(self, domain: Domain) -> None:
+    def __init__(self, settings: GravitationalWaves) -> None:
+        self.settings = settings
+
+    def configure(self, domain: Domain) -> None:
+        """Called once the priors are known, before any of the methods below."""
         self.domain = domain
+
+    @property
+    @abstractmethod
+    def limits(self) -> Mapping[str, Range]:
+        """Ranges outside which a parameter has no meaning."""
 
     @abstractmethod
     def features(self, samples: Arrays) -> tuple[np.ndarray, Arrays]:
@@ -48,13 +60,25 @@ class Component(ABC):
         """
 
     @abstractmethod
-    def prepare(self, parameters: Parameters, dtype: Any, smooth: bool) -> dict[str, jax.Array]:
+    def prepare(self, parameters: Parameters, dtype: Any, smooth: bool) -> dict[str, Any]:
         """Coefficients and tables for a batch of points. `smooth` softens hard edges for NUTS."""
 
     @abstractmethod
-    def factor(self, prepared: Any, features: Any) -> tuple[jax.Array, jax.Array | float]:
+    def factor(self, prepared: Any, features: Any) -> tuple[jax.Array | float, jax.Array | float]:
         """(a, b) such that the density is exp(a) b. All components share one exponential."""
 
-    def allows(self, parameters: Parameters) -> jax.Array:
-        """Constraints on the prior that link parameters."""
-        return jnp.array(True)
+
+def normal_area(mean: jax.Array, width: jax.Array, low: Any, high: Any) -> jax.Array:
+    """The integral of exp(−(x − mean)² / 2 width²) from `low` to `high`."""
+    scale = np.sqrt(2) * width
+    return np.sqrt(np.pi / 2) * width * (erf((high - mean) / scale) - erf((low - mean) / scale))
+
+
+def power_area(exponent: jax.Array, log_high: jax.Array) -> jax.Array:
+    """The integral of x^exponent from 1 to exp(`log_high`)."""
+    slope = jnp.where(jnp.abs(exponent + 1) < 1e-9, 1e-9, exponent + 1)
+    return jnp.expm1(slope * log_high) / slope
+
+
+def cast(prepared: dict[str, Any], dtype: Any) -> dict[str, Any]:
+    return jax.tree.map(lambda leaf: leaf.astype(dtype), prepared)

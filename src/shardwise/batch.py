@@ -1,0 +1,66 @@
+"""Several analyses from one config (`analyses`). Each has a plan and a folder of its own."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from filelock import BaseFileLock
+
+from shardwise import folder, storage
+from shardwise.plan import Plan, plan_file, receipt_file, work_folder
+
+
+def _index_file(output: Path) -> Path:
+    return work_folder(output) / "batch.json"
+
+
+@dataclass(frozen=True)
+class Batch:
+    """What a config asks for. Without `analyses` it is one plan, whose folder is `output` itself."""
+
+    output: Path
+    plans: list[Plan]
+
+    @classmethod
+    def load(cls, output: Path) -> Self:
+        index = _index_file(output)
+        names = storage.read_json(index)["analyses"] if index.exists() else [""]
+        return cls(output.resolve(), [Plan.load(output / name) for name in names])
+
+    @staticmethod
+    def is_stored(output: Path) -> bool:
+        return _index_file(output).exists() or plan_file(output).exists()
+
+    @property
+    def is_compared(self) -> bool:
+        return self.plans[0].output != self.output
+
+    @property
+    def key(self) -> str:
+        return storage.digest([[plan.output.name, plan.keys["results"]] for plan in self.plans])
+
+    @property
+    def result_files(self) -> list[Path]:
+        if not self.is_compared:
+            return self.plans[0].result_files
+        return [self.output / name for name in ("comparison.csv", "summary.json", "report.html")]
+
+    @property
+    def receipt_file(self) -> Path:
+        return receipt_file(self.output)
+
+    def adopt(self) -> list[BaseFileLock]:
+        """The caller holds the lock of `output`. Returns those of the analyses, to be kept."""
+        locks = [folder.lock(plan.output) for plan in self.plans if self.is_compared]
+        for plan in self.plans:
+            folder.adopt(plan)
+        if not self.is_compared:
+            _index_file(self.output).unlink(missing_ok=True)
+            return locks
+        finished = all(plan.receipt_file.exists() for plan in self.plans)
+        if not (finished and folder.results_are_current(self.output, self.key, self.result_files)):
+            folder.set_results_aside(self.output, [])
+        storage.write_json(
+            _index_file(self.output), {"analyses": [p.output.name for p in self.plans]}
+        )
+        return locks

@@ -1,0 +1,117 @@
+"""Hamiltonian steps. MALA is the case of a single leapfrog."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from shardwise.core.gaussian import Gaussian
+from shardwise.core.mcmc.state import State, Trace, choose, draw, split_keys
+
+_DIVERGENT_ENERGY = 1000.0
+_MAX_DENSE = 100
+
+
+class Tuning(NamedTuple):
+    """The same for all chains."""
+
+    root: Any
+    """Of the inverse mass matrix."""
+    leapfrogs: Any
+    gain: Any
+    """How fast step sizes adapt. Zero once the warm-up is over."""
+    acceptance: Any
+    centre: Any
+    reach: Any
+    """A chain that is tempered is held within about this distance of the centre."""
+
+
+def steps(
+    log_density: Callable[[jax.Array], jax.Array], state: State, tuning: Tuning, power: jax.Array
+) -> tuple[State, Trace]:
+    """`power` tempers each chain's density, and is 1 for all once the exploration is over."""
+
+    def with_gradient(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        values, pull_back = jax.vjp(log_density, x)
+        return values, pull_back(jnp.ones_like(values))[0]
+
+    def tempered(
+        x: jax.Array, values: jax.Array, gradient: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        away, weight = (x - tuning.centre) / tuning.reach, power[:, None]
+        force = weight * gradient - (1 - weight) * away / tuning.reach
+        return power * values - (1 - power) * jnp.sum(away**2, axis=1) / 2, force @ tuning.root
+
+    def step(carry: Any, noise: Any) -> Any:
+        here, step_size, accepted, first = carry
+        momentum, (jitter, chance) = noise[0], noise[1].T
+        # Varied sizes avoid resonances, and now and then fit a narrow place.
+        size = (step_size * jnp.exp(0.2 - jitter**2) / jnp.sqrt(power))[:, None]
+
+        def leapfrog(index: jax.Array, moving: Any) -> Any:
+            point, p = moving
+            # Pass 0 of a call stands still, to get the first gradient from this one copy of the model.
+            length = jnp.where(index == 0, 0, size)
+            p = p + length / 2 * jnp.nan_to_num(tempered(*point)[1])
+            x = point[0] + length * p @ tuning.root.T
+            point = (x, *with_gradient(x))
+            return point, p + length / 2 * jnp.nan_to_num(tempered(*point)[1])
+
+        def body(index: jax.Array, both: Any) -> Any:
+            moved = leapfrog(index, both[1])
+            return choose(jnp.broadcast_to(index == 0, power.shape), moved[0], both[0]), moved
+
+        ends = jnp.where(first, 0, 1), tuning.leapfrogs + 1
+        here, (there, p) = jax.lax.fori_loop(*ends, body, (here, (here, momentum)))
+        kinetic = jnp.sum(momentum**2 - p**2, axis=1) / 2
+        log_ratio = tempered(*there)[0] - tempered(*here)[0] + kinetic
+        # Leaving the support is a plain rejection.
+        diverging = (log_ratio < -_DIVERGENT_ENERGY) & jnp.isfinite(there[1])
+        probability = jnp.where(log_ratio < jnp.inf, jnp.exp(jnp.minimum(log_ratio, 0)), 0)
+        take = chance < probability
+        here = choose(take, there, here)
+        step_size *= jnp.exp(tuning.gain * (probability - tuning.acceptance))
+        return (here, step_size, accepted + take, False), Trace(*here[:2], diverging, here[2])
+
+    key, *keys = split_keys(state.key, 3)
+    noise = (
+        draw(jax.random.normal, keys[0], state.position.shape[1]),
+        draw(jax.random.uniform, keys[1], 2),
+    )
+    here = (state.position, state.log_density, jnp.zeros_like(state.position))
+    start = (here, state.step_size, state.accepted[:, 0], True)
+    (here, step_size, accepted, _), trace = jax.lax.scan(step, start, noise)
+    counts = state.accepted.at[:, 0].set(accepted), state.tried.at[:, 0].add(len(noise[0]))
+    return State(*here[:2], key, step_size, *counts), trace
+
+
+def fit_root(positions: np.ndarray, gradients: np.ndarray, root: np.ndarray) -> np.ndarray:
+    """A better `root`, from runs of local steps with shape (run, step, d).
+
+    The geometric mean of the positions' covariance and the gradients' inverse covariance is exact
+    for a Gaussian however short the runs are, and takes no notice of the gaps between modes.
+    """
+    usable = np.isfinite(gradients).all(axis=(1, 2)) & (np.ptp(positions, axis=1) > 0).all(axis=1)
+    if not usable.any():
+        return root
+    # In the old frame, where both matrices are well scaled.
+    x, g = positions[usable] @ np.linalg.inv(root).T, gradients[usable] @ root
+    x, g = (part - part.mean(axis=1, keepdims=True) for part in (x, g))
+    # Each run gets the same say, so that one in a narrow neck does not set the shape for all.
+    sizes = [np.sqrt(np.mean(part**2, axis=(1, 2), keepdims=True)) for part in (x, g)]
+    if not np.median(sizes[1]) > 0:  # a flat density
+        return root
+    x, g = (
+        np.concatenate(part / np.maximum(size, 1e-300) * np.median(size))
+        for part, size in zip((x, g), sizes, strict=True)
+    )
+    dimension = len(root)
+    if dimension > _MAX_DENSE or len(x) < 5 * dimension:
+        return root * np.clip(np.sqrt(x.std(axis=0) / np.maximum(g.std(axis=0), 1e-300)), 0.01, 10)
+    spread = Gaussian.fit(x).root
+    values, vectors = np.linalg.eigh(spread.T @ (g.T @ g / len(g)) @ spread)
+    inner = spread @ vectors * np.maximum(values, 1e-8) ** -0.25
+    axes, lengths, _ = np.linalg.svd(inner)
+    return root @ (axes * np.clip(lengths, 0.01, 10)) @ axes.T

@@ -1,0 +1,5 @@
+from shardwise.plan import Plan
+
+
+def describe(plan: Plan) -> list[str]:
+    return []

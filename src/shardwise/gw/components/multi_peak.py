@@ -1,0 +1,30 @@
+"""Multi Peak (Abbott et al. 2021, the GWTC-2 population).
+
+p(m₁) ∝ [(1 − λ) PL(m₁; −α, m_min, m_max) + λ λ₁ N(m₁; μ₁, σ₁) + λ (1 − λ₁) N(m₁; μ₂, σ₂)] S(m₁)
+"""
+
+from shardwise.gw.components.power_law_peak import PowerLawPeak
+from shardwise.gw.components.tapered import Peak
+from shardwise.models.base import Parameters
+
+
+class MultiPeak(PowerLawPeak):
+    priors = {
+        "alpha": (-4, 12),
+        "beta": (-2, 7),
+        "mmin": (2, 10),
+        "mmax": (30, 100),
+        "lam": (0, 1),
+        "lam_1": (0, 1),
+        "mpp_1": (20, 50),
+        "sigpp_1": (1, 10),
+        "mpp_2": (50, 100),
+        "sigpp_2": (1, 10),
+        "delta_m": (0, 10),
+    }
+
+    def peaks(self, p: Parameters) -> list[Peak]:
+        return [
+            (p["lam"] * p["lam_1"], p["mpp_1"], p["sigpp_1"]),
+            (p["lam"] * (1 - p["lam_1"]), p["mpp_2"], p["sigpp_2"]),
+        ]

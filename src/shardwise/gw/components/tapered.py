@@ -1,0 +1,195 @@
+"""What the mass models with a smooth lower edge share (Talbot & Thrane 2018).
+
+    p(m₁) ∝ [continuum(m₁) for m₁ ≤ m_max  +  Σ λₖ N(m₁; μₖ, σₖ)] S(m₁)
+    p(q | m₁) = m₁ m₂^β S(m₂) / C(m₁),    C(m₁) = ∫ m^β S(m) dm from m_min to m₁
+
+S rises from 0 to 1 between m_min and m_min + δ. The smooth factors of m₁ are tabulated once per
+parameter point, and C is one running sum over that table. Peaks may be narrower than its cells, so
+they are computed for each sample.
+"""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from shardwise.core.fastmath import exp
+from shardwise.gw.components.base import Component, Domain, Range, cast, normal_area, power_area
+from shardwise.models.base import Parameters
+from shardwise.storage import Arrays
+
+PIVOT = 20.0  # masses are divided by this before they are raised to a power
+SOFT_EDGE = 2.0
+_STEP = np.log(50) / 2048
+_RUN = 32  # the running sum is taken within runs of this many cells, and then over the runs
+_EDGE_CELLS = 128
+_LIMITS = {
+    "alpha": (-15, 15),
+    "beta": (-10, 15),
+    "mmin": (0.5, 100),
+    "mlow": (0.5, 100),
+    "mmax": (1, 1000),
+    "delta_m": (0, 1000),
+    "lam": (0, 1),
+    "mpp": (0, 1000),
+    "sigpp": (0, 1000),
+    "break_fraction": (0, 1),
+    "break_mass": (1, 1000),
+    "fmass": (-15, 15),
+}
+
+type Peak = tuple[jax.Array, jax.Array, jax.Array]
+"""Share, mean and width."""
+
+
+def mass_limits(names: Mapping[str, Any]) -> dict[str, Range]:
+    return {name: _LIMITS[name.rstrip("_0123456789")] for name in names}
+
+
+def taper(mass: jax.Array, start: jax.Array, inverse_width: jax.Array) -> jax.Array:
+    """S(m). The clip keeps gradients finite, and changes S by less than 1e-17."""
+    x = jnp.clip((mass - start) * inverse_width, 0.024, 0.976)
+    return jnp.where(mass > start, 1 / (1 + exp((1 - 2 * x) / (x * (1 - x)))), 0)
+
+
+def power_law(log_mass: jax.Array, share: Any, alpha: jax.Array, low: Any, high: Any) -> jax.Array:
+    """`share` times the power law that is normalised between `low` and `high`, but not cut."""
+    log_norm = jnp.log(low * power_area(-alpha, jnp.log(high / low))) - alpha * jnp.log(low / PIVOT)
+    dtype = log_mass.dtype
+    return jnp.asarray(share, dtype) * exp(-alpha.astype(dtype) * log_mass - log_norm.astype(dtype))
+
+
+def broken_power_law(
+    log_mass: jax.Array,
+    share: Any,
+    alphas: tuple[jax.Array, jax.Array],
+    low: Any,
+    knee: Any,
+    high: Any,
+) -> jax.Array:
+    """Likewise for two power laws that meet at `knee`."""
+    below = -power_area(-alphas[0], jnp.log(low / knee))
+    log_norm = jnp.log(knee * (below + power_area(-alphas[1], jnp.log(high / knee))))
+    dtype = log_mass.dtype
+    offset = log_mass - jnp.log(knee / PIVOT).astype(dtype)
+    slope = jnp.where(offset < 0, alphas[0].astype(dtype), alphas[1].astype(dtype))
+    return jnp.asarray(share, dtype) * exp(-slope * offset - log_norm.astype(dtype))
+
+
+class TaperedMass(Component):
+    columns = ("mass_1", "mass_ratio")
+    primary_edge = secondary_edge = ("mmin", "delta_m")
+    """The parameters that say where S starts, and over what range it rises."""
+
+    @abstractmethod
+    def continuum(self, p: Parameters, log_mass: jax.Array) -> jax.Array:
+        """With its share of the mixture, at log(m / PIVOT) of shape (grid, 1)."""
+
+    def peaks(self, p: Parameters) -> list[Peak]:
+        return []
+
+    @property
+    def limits(self) -> dict[str, Range]:
+        return mass_limits(self.priors)
+
+    def configure(self, domain: Domain) -> None:
+        super().configure(domain)
+        # As in gwpopulation the peaks are cut at 100, unless the prior lets m_max go higher.
+        starts = [domain.bounds[edge[0]][0] for edge in (self.primary_edge, self.secondary_edge)]
+        self.low, self.high = min(2.0, *starts), max(100.0, domain.bounds["mmax"][1])
+        cells = _RUN * round(np.log(self.high / self.low) / _STEP / _RUN)
+        self.grid = np.geomspace(self.low, self.high, cells + 1)
+
+    def features(self, samples: Arrays) -> tuple[np.ndarray, Arrays]:
+        mass_1 = samples["mass_1"]
+        mass_2 = mass_1 * samples["mass_ratio"]
+        place = np.log(mass_1 / self.low) / np.log(self.grid[1] / self.low)
+        cell = np.clip(place, 0, len(self.grid) - 2).astype(np.uint32)
+        inside = (mass_2 > self.low) & (mass_1 <= self.high)
+        return np.where(inside, np.log(mass_1), -np.inf), {
+            "cell": cell,
+            "next_cell": cell + 1,
+            "fraction": np.clip(place - cell, 0, 1),
+            "mass_1": mass_1,
+            "mass_2": mass_2,
+            "log_mass_2": np.log(mass_2 / PIVOT),
+        }
+
+    def prepare(self, parameters: Parameters, dtype: Any, smooth: bool) -> dict[str, Any]:
+        mmax, beta = (parameters[name].astype(dtype) for name in ("mmax", "beta"))
+        first, second = (
+            (
+                parameters[start].astype(dtype),
+                1 / jnp.maximum(parameters[width], 1e-6).astype(dtype),
+            )
+            for start, width in (self.primary_edge, self.secondary_edge)
+        )
+        grid = jnp.asarray(self.grid, dtype)[:, None]
+        log_grid = jnp.asarray(np.log(self.grid / PIVOT), dtype)[:, None]
+
+        def cell_integrals(values: jax.Array, edge: Any, top: Any) -> jax.Array:
+            # Cells are cut at m_min and m_max, so the integrals move smoothly with both.
+            below, above = jnp.clip(grid[:-1], edge[0], top), jnp.clip(grid[1:], edge[0], top)
+            return (
+                (values[1:] + values[:-1]) / 2 * (above - below) * taper((above + below) / 2, *edge)
+            )
+
+        continuum, secondary = jax.lax.optimization_barrier(
+            (self.continuum(parameters, log_grid), exp(beta * log_grid))
+        )
+        peaks, peak_mass = self._prepare_peaks(parameters)
+        norm = cell_integrals(continuum, first, mmax).sum(axis=0) + jnp.asarray(peak_mass, dtype)
+        running = _running_sum(cell_integrals(secondary, second, self.high))
+        node_taper = taper(grid, *first)
+        # S/C is unbounded as m₁ → m_min. One table cell is as close as it can be followed.
+        least = jnp.maximum(_STEP.item() / 2 * grid * secondary * node_taper, 1e-18)
+        shared = node_taper / jnp.maximum(running, least) / norm
+
+        prepared = {"beta": beta, "edge": second, "shared": shared, "peaks": cast(peaks, dtype)}
+        if smooth:
+            edge = jax.nn.sigmoid((mmax - grid) / SOFT_EDGE)
+            return prepared | {"continuum": shared * continuum * edge}
+        return prepared | {"continuum": shared * continuum, "mmax": mmax}
+
+    def factor(self, prepared: Any, features: Any) -> tuple[jax.Array, jax.Array]:
+        def look_up(table: jax.Array) -> jax.Array:
+            rows = (table.at[features[name]] for name in ("cell", "next_cell"))
+            below, above = (row.get(mode="promise_in_bounds") for row in rows)
+            return below + (above - below) * features["fraction"]
+
+        mass_1 = features["mass_1"]
+        primary = look_up(prepared["continuum"])
+        if "mmax" in prepared:
+            primary = jnp.where(mass_1 <= prepared["mmax"], primary, 0)
+        if prepared["peaks"]:
+            peaks = [h * exp(c * (mass_1 - mean) ** 2) for h, mean, c in prepared["peaks"].values()]
+            primary += look_up(prepared["shared"]) * sum(peaks[1:], peaks[0])
+        tapered = taper(features["mass_2"], *prepared["edge"])
+        return prepared["beta"] * features["log_mass_2"], primary * tapered
+
+    def _prepare_peaks(self, p: Parameters) -> tuple[dict[str, Any], Any]:
+        """Each peak's height, mean and curvature, and how much of them all the taper leaves."""
+        start, width = (p[name] for name in self.primary_edge)
+        marks = np.linspace(0, 1, _EDGE_CELLS + 1)[:, None]
+        removed = 1 - taper(jnp.asarray(marks[1:] + marks[:-1]) / 2, jnp.array(0.0), jnp.array(1.0))
+        ends = jnp.minimum(start + width * marks, self.high)
+        prepared, left = {}, 0.0
+        for index, (share, mean, sigma) in enumerate(self.peaks(p)):
+            sigma = jnp.maximum(sigma, 1e-6)
+            height = share / jnp.maximum(normal_area(mean, sigma, start, self.high), 1e-20)
+            in_cells = jnp.diff(normal_area(mean, sigma, mean, ends), axis=0)
+            left += share - height * jnp.sum(removed * in_cells, axis=0)
+            prepared[str(index)] = (height, mean, -0.5 / sigma**2)
+        return prepared, left
+
+
+def _running_sum(cells: jax.Array) -> jax.Array:
+    """From zero. As two matrix products, which on a CPU are far faster than `cumsum`."""
+    runs = cells.reshape(-1, _RUN, cells.shape[1])
+    triangle, before = np.tri(_RUN, dtype=cells.dtype), np.tri(len(runs), k=-1, dtype=cells.dtype)
+    within = jnp.einsum("ij,rjp->rip", triangle, runs, precision="highest")
+    total = within + jnp.matmul(before, within[:, -1], precision="highest")[:, None]
+    return jnp.pad(total.reshape(cells.shape), ((1, 0), (0, 0)))

@@ -1,0 +1,68 @@
+"""Inequalities between parameters, such as `mpp_1 + 5 < mpp_2`. The text is parsed, never run."""
+
+import ast
+import operator
+from collections.abc import Iterable, Mapping
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from shardwise.errors import InputError, suggest
+
+_OPERATORS: dict[type, Any] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.Pow: operator.pow,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+
+
+def check(text: str, names: Iterable[str]) -> None:
+    try:
+        tree = ast.parse(text.strip(), mode="eval").body
+        if not isinstance(tree, ast.Compare):
+            raise ValueError
+        with np.errstate(all="ignore"):
+            evaluate(tree, dict.fromkeys(names, np.float64(1)))
+    except NameError as error:
+        name = str(error)
+        raise InputError(
+            f"The constraint '{text}': the model has no parameter '{name}'. {suggest(name, names)}"
+        ) from None
+    except (SyntaxError, ValueError, TypeError, RecursionError, OverflowError):
+        raise InputError(
+            f"The constraint '{text}' is not an inequality of parameters, numbers and + - * / **. "
+            "Write it like `mmin + 5 < mmax`."
+        ) from None
+
+
+def holds(text: str, values: Mapping[str, Any]) -> Any:
+    return evaluate(ast.parse(text.strip(), mode="eval").body, values)
+
+
+def evaluate(node: ast.expr, values: Mapping[str, Any]) -> Any:
+    """Raises NameError for a name that `values` lacks, and ValueError for anything but arithmetic."""
+    match node:
+        case ast.Constant(value=int() | float() as number):
+            return np.float64(number)
+        case ast.Name(id=name) | ast.Attribute(attr=name, value=ast.Name(id="np" | "numpy")):
+            if name not in values:
+                raise NameError(name)
+            return values[name]
+        case ast.UnaryOp(op=op) if type(op) in _OPERATORS:
+            return _OPERATORS[type(op)](evaluate(node.operand, values))
+        case ast.BinOp(op=op) if type(op) in _OPERATORS:
+            return _OPERATORS[type(op)](evaluate(node.left, values), evaluate(node.right, values))
+        case ast.Compare(ops=ops) if all(type(op) in _OPERATORS for op in ops):
+            terms = [evaluate(term, values) for term in (node.left, *node.comparators)]
+            tests = [_OPERATORS[type(op)](*terms[at : at + 2]) for at, op in enumerate(ops)]
+            return reduce(operator.and_, tests)
+    raise ValueError(ast.unparse(node))

@@ -1,0 +1,49 @@
+"""What a shard file holds: its events' samples, then its injections, and the `sizes` of those sets.
+
+Each set's samples are in random order, so its first half or first few are a fair sample of it.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from shardwise.core.montecarlo import count_blocks
+from shardwise.storage import Arrays, Json
+
+# The shard sampler only seeds the proposal, and gets no more than this.
+_SEED_SAMPLES = 256
+_SEED_INJECTIONS_PER_EVENT = 300
+_SEED_INJECTIONS = 5000
+
+
+def halves(sizes: np.ndarray) -> np.ndarray:
+    return np.column_stack([sizes - sizes // 2, sizes // 2])
+
+
+def join(sets: Sequence[Arrays]) -> Arrays:
+    arrays = {name: np.concatenate([one[name] for one in sets]) for name in sets[0]}
+    return arrays | {"sizes": np.array([len(one["prior"]) for one in sets])}
+
+
+def common_shape(sizes_by_shard: Sequence[np.ndarray]) -> Json:
+    """Room for the largest shard, so that one compilation serves them all."""
+    return {
+        "most_events": max(map(len, sizes_by_shard)) - 1,
+        "blocks": max(count_blocks(halves(sizes).ravel()) for sizes in sizes_by_shard),
+        "seed_blocks": max(count_blocks(halves(_for_seed(s)).ravel()) for s in sizes_by_shard),
+    }
+
+
+def thinned(arrays: Arrays, meta: Json) -> tuple[Arrays, Json]:
+    sizes = arrays["sizes"]
+    kept = _for_seed(sizes)
+    place = np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    keep = place < np.repeat(kept, sizes)
+    fewer = {name: values[keep] for name, values in arrays.items() if name != "sizes"}
+    changed = {"blocks": meta["seed_blocks"], "generated": meta["generated"] * kept[-1] / sizes[-1]}
+    return fewer | {"sizes": kept}, meta | changed
+
+
+def _for_seed(sizes: np.ndarray) -> np.ndarray:
+    injections = max(_SEED_INJECTIONS, _SEED_INJECTIONS_PER_EVENT * (len(sizes) - 1))
+    return np.append(np.minimum(sizes[:-1], _SEED_SAMPLES), min(sizes[-1], injections))

@@ -1,0 +1,104 @@
+"""Read a bilby prior file. Its lines are Python, which is parsed here and never run."""
+
+import ast
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from shardwise.errors import InputError
+from shardwise.gw.constraints import evaluate
+from shardwise.settings import Prior
+from shardwise.text import detect_encoding
+
+_CONSTANTS = {"pi": np.pi, "e": np.e, "inf": np.inf}
+# Each class's arguments in bilby's order, and the key of `priors` that takes them in that order.
+_CLASSES = {
+    "Uniform": (("minimum", "maximum"), "uniform"),
+    "LogUniform": (("minimum", "maximum"), "log_uniform"),
+    "PowerLaw": (("alpha", "minimum", "maximum"), "power_law"),
+    "Gaussian": (("mu", "sigma"), "normal"),
+    "Normal": (("mu", "sigma"), "normal"),
+    "TruncatedGaussian": (("mu", "sigma", "minimum", "maximum"), "truncated_normal"),
+    "TruncatedNormal": (("mu", "sigma", "minimum", "maximum"), "truncated_normal"),
+    "DeltaFunction": (("peak",), "fixed"),
+    "Constraint": (("minimum", "maximum"), ""),
+    "DirichletElement": (("order", "n_dimensions"), ""),
+}
+
+
+@dataclass
+class PriorFile:
+    priors: dict[str, Prior] = field(default_factory=dict)
+    constraints: list[str] = field(default_factory=list)
+    unused: list[str] = field(default_factory=list)
+    """Priors of parameters that the model lacks. One file often serves several models."""
+
+
+def read_prior_file(path: Path, wanted: Collection[str]) -> PriorFile:
+    found, seen = PriorFile(), set()
+    simplexes: dict[str, list[str]] = {}
+    lines = path.read_text(detect_encoding(path), errors="replace").splitlines()
+    for number, line in enumerate(lines, 1):
+        if not line.strip(" \t\xa0\x1a") or line.strip().startswith("#"):
+            continue
+        where = f"{path}, line {number}"
+        name, _, text = (part.strip() for part in line.partition("="))
+        if not name.isidentifier() or not text:
+            raise InputError(f"{where}: expected a line like `alpha = Uniform(0, 8)`. Correct it.")
+        if name in seen:
+            raise InputError(f"{where}: '{name}' has a prior already. Keep one.")
+        seen.add(name)
+        if name not in wanted and "Constraint" not in text:
+            found.unused.append(name)
+            continue
+        kind, values = _parse(where, text)
+        if kind == "Constraint":
+            low, high = np.clip(values, -1e300, 1e300).tolist()
+            found.constraints.append(f"{low} < {name} < {high}")
+        elif kind == "DirichletElement":  # flat on the simplex: uniform shares that sum below one
+            found.priors[name] = Prior(uniform=(0, 1))
+            simplexes.setdefault(name.rstrip("0123456789"), []).append(name)
+        else:
+            given = values[0] if len(values) == 1 else values
+            found.priors[name] = _validated(where, {_CLASSES[kind][1]: given})
+    found.constraints += [f"{' + '.join(names)} < 1" for names in simplexes.values()]
+    return found
+
+
+def _parse(where: str, text: str) -> tuple[str, list[float]]:
+    try:
+        node = ast.parse(text, mode="eval").body
+        if not isinstance(node, ast.Call):
+            return "DeltaFunction", [float(evaluate(node, _CONSTANTS))]
+        kind = ast.unparse(node.func).rpartition(".")[2]
+        if kind not in _CLASSES:
+            raise InputError(
+                f"{where}: the prior {kind} is not supported. Use one of {', '.join(_CLASSES)}. "
+                "Write a conditional prior as a range, with an inequality under `constraints`."
+            )
+        names = _CLASSES[kind][0]
+        given = dict(zip(names, node.args, strict=False)) | {
+            str(k.arg): k.value for k in node.keywords
+        }
+        return kind, [float(evaluate(given[name], _CONSTANTS)) for name in names]
+    except InputError:
+        raise
+    except KeyError as error:
+        raise InputError(f"{where}: the argument {error} is missing. Add it.") from None
+    except (SyntaxError, ValueError, NameError, RecursionError, OverflowError):
+        raise InputError(
+            f"{where}: cannot read `{text[:80]}`. Give a number, or a prior whose arguments are "
+            "numbers."
+        ) from None
+
+
+def _validated(where: str, content: dict[str, Any]) -> Prior:
+    try:
+        return Prior(**content)
+    except ValidationError as error:
+        problem = error.errors()[0]["msg"].removeprefix("Value error, ")
+        raise InputError(f"{where}: {problem}. Correct it.") from None

@@ -1,0 +1,3 @@
+"""What a finished GW analysis gives besides its posterior: rates, distributions and checks."""
+
+FILES = ["events.csv", "popsummary.h5", "distributions.pdf", "predictive.pdf"]

@@ -1,0 +1,46 @@
+"""Write a result in the LVK's `popsummary` format."""
+
+from pathlib import Path
+
+import h5py
+import numpy as np
+from popsummary.popresult import PopulationResult
+
+from shardwise import storage
+from shardwise.gw.products.figures import Curves
+from shardwise.gw.products.inspection import Inspection
+from shardwise.storage import Arrays, Json
+
+
+def write_popsummary(
+    path: Path,
+    metadata: Json,
+    draws: Arrays,
+    seen: Inspection | None,
+    curves: Curves,
+    attributes: Json,
+) -> None:
+    # Without `track_order`, HDF5 cannot hold the names of thousands of events in one attribute.
+    with h5py.File(path, "w", track_order=True) as file:
+        for group in ("posterior", "prior"):
+            file.create_group(group)
+    result = PopulationResult(str(path), verbose=False)
+    listed = {"hyperparameters": list(draws), "format_version": storage.FORMAT_VERSION}
+    for key, value in (listed | metadata).items():
+        result.set_metadata(key, value)
+    if seen is None:
+        return
+    result.set_metadata("event_parameters", list(seen.observed))
+    result.set_hyperparameter_samples(np.column_stack(list(draws.values())))
+    linked = {"hyperparameter_sample_idx_map": seen.catalogues}
+
+    def laid_out(samples: Arrays) -> np.ndarray:
+        """(event, one draw, hyperparameter sample, column)"""
+        return np.transpose(list(samples.values()))[:, None]
+
+    result.set_reweighted_event_samples(laid_out(seen.observed), **linked)
+    result.set_reweighted_injections(laid_out(seen.predicted), **linked)
+    for name, (grid, values) in curves.items():
+        own = attributes.get(name, {})
+        extra = {"attribute_keys": list(own), "attributes": list(own.values())}
+        result.set_rates_on_grids(name, name, grid, values, **extra, **linked)

@@ -1,0 +1,168 @@
+"""Gather the events and injections that an analysis selects."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from shardwise.errors import InputError, suggest
+from shardwise.gw import columns, simulate
+from shardwise.gw.reading import event_formats, events, injections
+from shardwise.gw.reading.store import Item, Store, event_item, injection_items
+from shardwise.settings import GravitationalWaves
+from shardwise.storage import Json
+
+
+@dataclass
+class Catalogue:
+    """Items of the store's indexes. No samples are held."""
+
+    events: list[Json] = field(default_factory=list)
+    injections: list[Json] = field(default_factory=list)
+    generated: float = 0.0
+    """How many injections were drawn, found or not."""
+    years: float | None = None
+    hashes: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def found(self) -> int:
+        return sum(piece["size"] for piece in self.injections)
+
+
+def read_catalogue(settings: GravitationalWaves, needs: Sequence[str], store: Store) -> Catalogue:
+    catalogue = Catalogue()
+    _add_events(catalogue, settings, store)
+    _select(catalogue, settings)
+    for event in catalogue.events:
+        if "problem" in event:
+            raise InputError(event["problem"])
+        _require(f"{event['file']}, event {event['name']}", event["columns"], needs)
+    _refuse_duplicates(catalogue)
+    for key, what in (("analysis", "Analyses read"), ("prior", "Sampling priors")):
+        counts = Counter(event[key] for event in catalogue.events if event.get(key))
+        if counts.keys() - {"the `prior` column"}:
+            listed = "; ".join(f"{one} for {count} event(s)" for one, count in counts.items())
+            catalogue.notes.append(f"{what}: {listed}.")
+    _add_injections(catalogue, settings, store, needs)
+    return catalogue
+
+
+def _add_events(catalogue: Catalogue, settings: GravitationalWaves, store: Store) -> None:
+    if settings.simulate:
+        options = settings.model_dump(include={"simulate", "z_max", "cosmology"})
+        simulated = lambda: (event_item(*event) for event in simulate.events(settings))  # noqa: E731
+        items = store.entry(None, {"events": options}, simulated)["items"]
+        catalogue.events = [item | {"file": "`gw.simulate`"} for item in items]
+    options = settings.model_dump(include={"labels", "sampling_prior", "cosmology"})
+    for file in settings.events or []:
+        try:
+            index = store.entry(Path(file), options, partial(_event_items, Path(file), settings))
+        except InputError as error:
+            # An excluded event's file need not be readable.
+            name = events.name_from_path(Path(file))
+            if not _matches(name, settings.exclude):
+                raise
+            index = {"items": [{"name": name, "problem": str(error)}]}
+        else:
+            catalogue.hashes[file] = index["hash"]
+        catalogue.events += [item | {"file": file} for item in index["items"]]
+
+
+def _event_items(path: Path, settings: GravitationalWaves) -> Iterator[Item]:
+    for release in event_formats.read(path, settings.labels):
+        name = release.name or events.name_from_path(path)
+        try:
+            samples, prior = events.convert(release, name, path, settings)
+        except InputError as error:  # it matters only if the event is selected
+            yield None, {"name": name, "problem": str(error)}
+        else:
+            yield event_item(name, samples, analysis=release.analysis, prior=prior)
+
+
+def _matches(name: str, patterns: Sequence[str]) -> bool:
+    return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _select(catalogue: Catalogue, settings: GravitationalWaves) -> None:
+    names = [event["name"] for event in catalogue.events]
+    for key in ("include", "exclude"):
+        for pattern in getattr(settings, key):
+            if not any(_matches(name, [pattern]) for name in names):
+                raise InputError(
+                    f"`gw.{key}`: there is no event '{pattern}'. {suggest(pattern, names)}"
+                )
+    catalogue.events = [
+        event
+        for event in sorted(catalogue.events, key=lambda event: event["name"])
+        if _matches(event["name"], settings.include or ["*"])
+        and not _matches(event["name"], settings.exclude)
+    ]
+    if not catalogue.events:
+        raise InputError("`gw.exclude` leaves no event. Remove some names from it.")
+
+
+def _refuse_duplicates(catalogue: Catalogue) -> None:
+    by_name: dict[str, Json] = {}
+    by_samples: dict[str, Json] = {}
+    copies = 0
+    for event in catalogue.events:
+        name, file = event["name"], event["file"]
+        if (other := by_name.setdefault(name, event)) is not event:
+            raise InputError(f"{file}: event {name} is also in {other['file']}. Keep one.")
+        twin = by_samples.setdefault(event["likeness"], event)
+        # GW150914 is GW150914_095045, but GW190521 is not GW190521_074359.
+        short = by_name.get(name[:8]) if re.fullmatch(r"GW\d{6}_\d{6}", name) else None
+        if short and np.all(
+            np.abs(np.subtract(short["centre"], event["centre"])) < event["spread"]
+        ):
+            twin = short
+        if twin["file"] != file:
+            raise InputError(
+                f"{file}: by its samples, event {name} is the same as {twin['name']} in "
+                f"{twin['file']}. Keep one, or list one in `gw.exclude`."
+            )
+        copies += twin is not event
+    if copies:
+        catalogue.notes.append(
+            f"{copies} event(s) look like copies of others in their file. All count."
+        )
+
+
+def _add_injections(
+    catalogue: Catalogue, settings: GravitationalWaves, store: Store, needs: Sequence[str]
+) -> None:
+    if settings.injections:
+        path = Path(settings.injections)
+        options = settings.model_dump(include={"far_threshold", "snr_threshold"})
+        index = store.entry(path, options, lambda: injection_items(injections.read(path, settings)))
+        catalogue.hashes[settings.injections] = index["hash"]
+    else:
+        options = {"injections": settings.model_dump(include={"simulate", "z_max", "cosmology"})}
+        index = store.entry(None, options, lambda: injection_items(simulate.injections(settings)))
+    catalogue.injections = index["items"]
+    where = settings.injections or "`gw.simulate`"
+    if not catalogue.found:
+        raise InputError(
+            f"{where}: no injection counts as found. Check `gw.far_threshold` and `gw.snr_threshold`."
+        )
+    last = catalogue.injections[-1]
+    _require(where, last["columns"], needs)
+    catalogue.generated = settings.total_generated or last["generated"] or 0.0
+    catalogue.years = settings.analysis_time or last["years"]
+    if catalogue.generated < catalogue.found:
+        raise InputError(
+            f"{where}: `total_generated` must say how many injections were drawn, which is at least "
+            f"the {catalogue.found} found. Add it to the file, or set `gw.total_generated`."
+        )
+
+
+def _require(where: str, present: Sequence[str], needs: Sequence[str]) -> None:
+    for name in needs:
+        if name not in present:
+            raise columns.missing(where, name, ", ".join(present))

@@ -1,0 +1,177 @@
+"""The layouts of event samples. To add one, write a reader and give `_reader` its mark."""
+
+import gzip
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from shardwise.errors import InputError
+from shardwise.gw.reading import names
+from shardwise.storage import Arrays
+from shardwise.tables.formats import open_netcdf, opening
+
+
+@dataclass(frozen=True)
+class Release:
+    """One event's samples, as its file has them."""
+
+    columns: Arrays
+    labels: list[str]
+    """Every column of the file, for messages."""
+    name: str | None = None
+    """Set by catalogues. Other files are named by their path."""
+    analysis: str = ""
+    priors: dict[str, str] = field(default_factory=dict)
+    """The file's own description of each parameter's prior."""
+    reweighted: str = ""
+    """What PESummary did to the samples after that prior was used."""
+    cosmology: str = ""
+
+
+type Reader = Callable[[Path, Sequence[str]], Iterator[Release]]
+
+
+def read(path: Path, preferred: Sequence[str]) -> Iterator[Release]:
+    with opening(path, "event samples"):
+        yield from _reader(path)(path, preferred)
+
+
+def _reader(path: Path) -> Reader:
+    with path.open("rb") as file:
+        start = file.read(64)
+    if start.startswith(b"\x1f\x8b") or start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
+        return _bilby_json
+    if start.startswith(b"CDF"):
+        with open_netcdf(path) as data:
+            return _catalogue if "param" in data.coords else _table
+    if not h5py.is_hdf5(path):
+        return _table
+    with h5py.File(path, "r") as file:
+        if _analyses(file):
+            return _pesummary
+        if isinstance(file.get("posterior"), h5py.Group):
+            return _bilby_hdf5
+        if any(name.endswith("_posterior") for name in file):
+            return _gwtc1
+        if "total_generated" in {*file, *file.attrs} or "injections" in file:
+            raise InputError(f"{path}: these are injections. Name them under `gw.injections`.")
+        return _catalogue if "param" in file else _table
+
+
+def _pesummary(path: Path, preferred: Sequence[str]) -> Iterator[Release]:
+    with h5py.File(path, "r") as file:
+        analysis = _choose(path, _analyses(file), preferred)
+        group = file[analysis]
+        samples = group["posterior_samples"]
+        if isinstance(samples, h5py.Group) and "parameter_names" in samples:
+            labels = [names.text(label) for label in samples["parameter_names"]]
+            columns = names.pick(dict(zip(labels, samples["samples"][()].T, strict=True)), labels)
+        elif isinstance(samples, h5py.Group):  # one table for each MCMC chain
+            chains = np.concatenate([chain[()] for chain in samples.values()])
+            columns = names.pick(chains, labels := list(chains.dtype.names or ()))
+        else:
+            labels = list(samples.dtype.names)
+            columns = names.pick(samples.fields(list(names.known(labels).values()))[()], labels)
+
+        def texts(place: str) -> dict[str, str]:
+            items = group[place].items() if isinstance(group.get(place), h5py.Group) else ()
+            return {k: names.text(v[()]) for k, v in items if isinstance(v, h5py.Dataset)}
+
+        facts = texts("meta_data/meta_data")
+        yield Release(
+            columns,
+            labels,
+            analysis=analysis,
+            priors=texts("priors/analytic"),
+            reweighted=facts.get("reweighting", ""),
+            cosmology=facts.get("cosmology", ""),
+        )
+
+
+def _gwtc1(path: Path, preferred: Sequence[str]) -> Iterator[Release]:
+    with h5py.File(path, "r") as file:
+        analyses = [name for name in file if name.endswith("_posterior")]
+        if not preferred and "Overall_posterior" in analyses:
+            preferred = ["Overall_posterior"]
+        analysis = _choose(path, analyses, preferred)
+        table = file[analysis][()]
+    labels = list(table.dtype.names or ())
+    yield Release(names.pick(table, labels), labels, analysis=analysis)
+
+
+def _bilby_hdf5(path: Path, preferred: Sequence[str]) -> Iterator[Release]:
+    with h5py.File(path, "r") as file:
+        labels = list(file["posterior"])
+        priors = names.text(file["priors"][()]) if "priors" in file else ""
+        described = _bilby_priors(json.loads(priors) if priors.startswith("{") else None)
+        yield Release(names.pick(file["posterior"], labels), labels, priors=described)
+
+
+def _bilby_json(path: Path, preferred: Sequence[str]) -> Iterator[Release]:
+    content = path.read_bytes()
+    result = json.loads(gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content)
+    posterior = result.get("posterior")
+    if not isinstance(posterior, dict) or not isinstance(posterior.get("content"), dict):
+        raise InputError(f"{path}: this JSON is not a bilby result, as it has no `posterior`.")
+    labels = list(posterior["content"])
+    columns = {
+        n: np.array(posterior["content"][label], float) for n, label in names.known(labels).items()
+    }
+    yield Release(columns, labels, priors=_bilby_priors(result.get("priors")))
+
+
+def _catalogue(path: Path, preferred: Sequence[str]) -> Iterator[Release]:
+    with open_netcdf(path) as data:
+        labels = [names.text(label) for label in data["param"].values]
+        if not data.data_vars:
+            raise InputError(f"{path}: expected one variable per event, and found none.")
+        for name in map(str, data.data_vars):
+            variable = data.variables[name]
+            if variable.ndim != 2 or "param" not in variable.dims:
+                raise InputError(f"{path}: {name} must have dimensions `param` and `sample`.")
+            table = np.moveaxis(variable.values.astype(float), variable.dims.index("param"), 0)
+            # Events with fewer samples than the rest are padded with NaN in every column.
+            table = table[:, ~np.isnan(table).all(axis=0)]
+            yield Release(names.pick(dict(zip(labels, table, strict=True)), labels), labels, name)
+
+
+def _table(path: Path, preferred: Sequence[str]) -> Iterator[Release]:
+    table = names.open_table(path)
+    found = names.known(table.first.names)
+    pieces = list(names.table_pieces(table, found)) if found else []
+    columns = {name: np.concatenate([piece[name] for piece in pieces]) for name in found}
+    yield Release(columns, table.first.names)
+
+
+def _analyses(file: h5py.File) -> list[str]:
+    return [
+        n
+        for n, item in file.items()
+        if isinstance(item, h5py.Group) and "posterior_samples" in item
+    ]
+
+
+def _choose(path: Path, analyses: list[str], preferred: Sequence[str]) -> str:
+    for label in preferred or (analyses if len(analyses) == 1 else []):
+        if label in analyses:
+            return label
+    problem = f"none of `gw.labels` ({', '.join(preferred)})" if preferred else "several analyses"
+    raise InputError(
+        f"{path}: it holds {problem}. Put one of these in `gw.labels`: {', '.join(analyses)}."
+    )
+
+
+def _bilby_priors(priors: object) -> dict[str, str]:
+    """In the form of bilby's own text: the class, and then its arguments."""
+    if not isinstance(priors, dict):
+        return {}
+    return {
+        name: f"{one.get('__name__')}({json.dumps(one.get('kwargs'))})"
+        if isinstance(one, dict)
+        else str(one)
+        for name, one in priors.items()
+    }

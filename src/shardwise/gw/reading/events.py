@@ -1,0 +1,134 @@
+"""Convert one event's released samples to our coordinates."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from shardwise.errors import InputError
+from shardwise.gw import columns as checks
+from shardwise.gw.cosmology import Cosmology, cosmology
+from shardwise.gw.reading import sampling_prior
+from shardwise.gw.reading.event_formats import Release
+from shardwise.gw.reading.names import spherical_spins
+from shardwise.settings import GravitationalWaves
+from shardwise.storage import Arrays
+
+_GENERIC_NAMES = ("posterior", "posterior_samples", "samples", "result", "metafile")
+
+
+def name_from_path(path: Path) -> str:
+    stem = re.sub(r"(_result)?(\.[A-Za-z][A-Za-z0-9]*)+$", "", path.name)
+    if stem.lower() in _GENERIC_NAMES:
+        stem = next((f.name for f in path.parents if f.name.lower() not in _GENERIC_NAMES), stem)
+    found = re.search(r"GW\d{6}(_\d{6})?|S\d{6}[a-z]+", stem)
+    return found[0] if found else stem
+
+
+def convert(
+    release: Release, name: str, path: Path, settings: GravitationalWaves
+) -> tuple[Arrays, str]:
+    """The samples, and a phrase that says what was taken as their prior."""
+    where, columns = f"{path}, event {name}", release.columns
+    if not any(key.startswith(("mass_1", "chirp_mass")) for key in columns):
+        raise checks.missing(where, "mass_1", ", ".join(release.labels[:30]))
+    if len({values.shape for values in columns.values()}) > 1 or not all(
+        map(np.size, columns.values())
+    ):
+        raise InputError(f"{where}: every column must hold one value per sample. Correct the file.")
+    prior = sampling_prior.choose(where, name, path, release, settings)
+    spins = spherical_spins(columns)
+    if prior is None:
+        found = columns | {"mass_1": columns.get("mass_1_source", columns.get("mass_1"))}
+        samples = _require(where, release, found, "mass_1", "mass_ratio", "redshift", "prior")
+        samples, phrase = samples | spins, "the `prior` column"
+    else:
+        universe = cosmology(settings.cosmology)
+        samples, frame = _source_frame(where, release, universe)
+        if not _are_precessing(release, spins):
+            spins = {}
+        if not prior.flat_in_chirp_mass:  # else the prior would not be the same after a swap
+            samples, spins = _heavier_first(samples, spins)
+        checks.check(where, samples)
+        density = prior.density(*samples.values(), universe) / (4 if spins else 1)
+        samples = samples | spins | {"prior": density}
+        phrase = f"a {prior.distance.replace('_', ' ')} prior from the {prior.origin}{frame}"
+    checks.check(where, samples)
+    return _with_weights(where, samples, columns), phrase
+
+
+def _require(
+    where: str, release: Release, found: dict[str, np.ndarray | None], *names: str
+) -> Arrays:
+    arrays = {name: values for name in names if (values := found.get(name)) is not None}
+    for name in names:
+        if name not in arrays:
+            raise checks.missing(where, name, ", ".join(release.labels[:30]))
+    return arrays
+
+
+def _source_frame(where: str, release: Release, universe: Cosmology) -> tuple[Arrays, str]:
+    """Distances and detector-frame masses are what was measured, so they take precedence."""
+    columns, frame = release.columns, ""
+    measured = {n: v for n, v in columns.items() if re.match("mass|chirp|lumin|redshift", n)}
+    with np.errstate(all="ignore"):
+        checks.check(where, {n: v for n, v in measured.items() if n != "mass_ratio"})
+        if "luminosity_distance" in columns:
+            redshift = universe.redshift(columns["luminosity_distance"] / 1000)
+            if "redshift" in columns and not 0.5 < np.median(columns["redshift"] / redshift) < 2:
+                raise InputError(
+                    f"{where}: the distances and redshifts disagree. Give distances in Mpc."
+                )
+            plain = "_detector"
+        else:
+            redshift = _require(where, release, dict(columns), "redshift")["redshift"]
+            plain = "_detector" if "mass_1_source" in columns else "_source"
+            frame = (
+                ", with `mass_1` taken as source-frame"
+                if plain == "_source" and "mass_1" in columns
+                else ""
+            )
+        found = {f"mass_{i}{plain}": columns[f"mass_{i}"] for i in "12" if f"mass_{i}" in columns}
+        found |= columns
+        suffix = "_detector" if "mass_1_detector" in found else "_source"
+        if f"mass_1{suffix}" in found and f"mass_2{suffix}" in found:
+            found["mass_ratio"] = found[f"mass_2{suffix}"] / found[f"mass_1{suffix}"]
+        ratio = _require(where, release, dict(found), "mass_ratio")["mass_ratio"]
+        if "mass_1_detector" in found:
+            mass = found["mass_1_detector"] / (1 + redshift)
+        elif "mass_1_source" in found:
+            mass = found["mass_1_source"] * (1 + columns.get("redshift", redshift)) / (1 + redshift)
+        else:
+            mass = found["chirp_mass"] * (1 + ratio) ** 0.2 / ratio**0.6
+            mass = mass / (1 + redshift) if plain == "_detector" else mass
+    return {"mass_1": mass, "mass_ratio": ratio, "redshift": redshift}, frame
+
+
+def _are_precessing(release: Release, spins: Arrays) -> bool:
+    """Converters add magnitudes and tilts to aligned-spin runs too, where they have no density."""
+    if len(spins) < len(checks.SPINS) or release.priors.keys() & {"chi_1", "chi_2"}:
+        return False
+    return all(np.ptp(np.abs(values)) != 0 for values in spins.values())
+
+
+def _heavier_first(samples: Arrays, spins: Arrays) -> tuple[Arrays, Arrays]:
+    ratio = samples["mass_ratio"]
+    swap = np.isfinite(ratio) & (ratio > 1)
+    factor = np.where(swap, ratio, 1.0)
+    masses = {"mass_1": samples["mass_1"] * factor, "mass_ratio": ratio / factor**2}
+    other = {name: name.translate(str.maketrans("12", "21")) for name in spins}
+    return samples | masses, {n: np.where(swap, spins[other[n]], v) for n, v in spins.items()}
+
+
+def _with_weights(where: str, samples: Arrays, columns: Arrays) -> Arrays:
+    """Weighted samples, as nested sampling gives, keep their weights by way of `prior`."""
+    if "weight" in columns:
+        weight = columns["weight"]
+    elif "log_weight" in columns:
+        weight = np.exp(columns["log_weight"] - columns["log_weight"].max())
+    else:
+        return samples
+    keep = ~((weight >= 0) & (weight <= 1e-12 * weight.max()))
+    checks.check(where, {"weight": weight[keep] if keep.any() else weight})
+    samples = {name: values[keep] for name, values in samples.items()}
+    return samples | {"prior": samples["prior"] * weight[keep].mean() / weight[keep]}

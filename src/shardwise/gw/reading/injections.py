@@ -1,0 +1,180 @@
+"""Read injections a piece at a time, keep the found ones, and convert their draw density."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from shardwise.errors import InputError
+from shardwise.gw import columns as checks
+from shardwise.gw.reading import names
+from shardwise.settings import GravitationalWaves
+from shardwise.storage import Arrays
+from shardwise.tables.formats import opening
+from shardwise.text import fold
+
+ROWS_PER_PIECE = 250_000
+_YEAR = 365.25 * 86400
+_SIMULATED_SNR = "semianalytic_observed_phase_maximized_snr_net"
+_OTHER_SNRS = ("observed_phase_maximized_snr_net", "observed_snr_net")
+_MASSES = "lnpdraw_mass1_source_mass2_source_redshift"
+_CARTESIAN = f"{_MASSES}_spin1x_spin1y_spin1z_spin2x_spin2y_spin2z"
+_POLAR = _MASSES + "".join(
+    f"_spin{i}_magnitude_spin{i}_polar_angle_spin{i}_azimuthal_angle" for i in "12"
+)
+_FACTORS = [
+    "lnpdraw_mass1_source",
+    "lnpdraw_mass2_source_given_mass1_source",
+    "lnpdraw_z",
+    *(f"lnpdraw_spin{i}_{part}" for i in "12" for part in ("magnitude", "polar_angle")),
+]
+_FACTS = ("total_generated", "analysis_time", "analysis_time_s", "total_analysis_time")
+_OTHERS = {"sampling_pdf", "name", "optimal_snr_net", _SIMULATED_SNR, _CARTESIAN, _POLAR}
+_OTHERS |= {*_OTHER_SNRS, *_FACTORS}
+
+
+@dataclass(frozen=True)
+class Piece:
+    found: Arrays
+    extent: dict[str, tuple[float, float]]
+    """The range of each column over all injections in the piece, found or not."""
+    generated: float | None
+    years: float | None
+
+
+def read(path: Path, settings: GravitationalWaves) -> Iterator[Piece]:
+    start = 0
+    with opening(path, "injections"):
+        for columns, labels, facts in _hdf5(path) if h5py.is_hdf5(path) else _table(path):
+            if len({values.shape for values in columns.values()}) > 1:
+                raise InputError(f"{path}: every column must hold one value per injection.")
+            with np.errstate(all="ignore"):
+                samples = _convert(str(path), columns, ", ".join(labels[:30]))
+                found = np.flatnonzero(_found(columns, settings, len(samples["prior"])))
+            kept = checks.check(str(path), {n: v[found] for n, v in samples.items()}, start + found)
+            extent = {n: (np.fmin.reduce(v), np.fmax.reduce(v)) for n, v in samples.items()}
+            yield Piece(kept, extent, facts.get("total_generated"), facts.get("years"))
+            start += len(samples["prior"])
+
+
+def _wanted(labels: Iterable[str]) -> dict[str, str]:
+    labels = list(labels)
+    others = {fold(label): label for label in labels}
+    searches = {n for n in others if re.search(r"(^|_)i?far(_|$)", n)}
+    return names.known(labels) | {
+        n: label for n, label in others.items() if n in _OTHERS | searches
+    }
+
+
+type _Raw = Iterator[tuple[Arrays, list[str], dict[str, float]]]
+
+
+def _hdf5(path: Path) -> _Raw:
+    with h5py.File(path, "r") as file:
+        # O3 and its mixtures have a group of datasets, O4 one table, and plain files neither.
+        source = file.get("injections", file.get("events", file))
+        scalars = {n: v[()] for n, v in file.items() if isinstance(v, h5py.Dataset) and v.size == 1}
+        facts = _facts(path, {**file.attrs, **source.attrs, **scalars}, seconds=source != file)
+        is_table = isinstance(source, h5py.Dataset)
+        labels = list(source.dtype.names or ()) if is_table else list(source)
+        wanted = _wanted(labels)
+        if not wanted:
+            raise checks.missing(str(path), "mass_1", ", ".join(labels[:30]))
+        size = len(source) if is_table else max(source[label].size for label in wanted.values())
+        for start in range(0, size, ROWS_PER_PIECE):
+            part = slice(start, start + ROWS_PER_PIECE)
+            if is_table:
+                rows = source.fields(list(wanted.values()))[part]
+            else:
+                rows = {label: source[label][part] for label in wanted.values()}
+            columns = {
+                n: rows[label].astype("S" if n == "name" else float) for n, label in wanted.items()
+            }
+            yield columns, labels, facts
+
+
+def _table(path: Path) -> _Raw:
+    table = names.open_table(path)
+    labels = table.first.names
+    wanted = _wanted(labels) | {fold(label): label for label in labels if fold(label) in _FACTS}
+    if wanted.pop("name", None) and "optimal_snr_net" in wanted:
+        raise InputError(f"{path}: a mixture of observing runs must be given as released, in HDF5.")
+    if not wanted:
+        raise checks.missing(str(path), "mass_1", ", ".join(labels[:30]))
+    for columns in names.table_pieces(table, wanted):
+        constants = {name: np.unique(columns.pop(name)) for name in _FACTS if name in columns}
+        yield columns, labels, _facts(path, constants, seconds=False)
+
+
+def _facts(path: Path, given: Mapping[str, Any], *, seconds: bool) -> dict[str, float]:
+    """`seconds` says whether the layout gives a plain `analysis_time` in seconds, or in years."""
+    found = {fold(name): value for name, value in given.items() if fold(name) in _FACTS}
+    facts = {}
+    for name in filter(found.__contains__, _FACTS):
+        if (
+            np.size(found[name]) != 1
+            or not 0 <= (value := float(np.ravel(found[name])[0])) < np.inf
+        ):
+            raise InputError(f"{path}: `{name}` must be one positive number. Correct it.")
+        if name == "total_generated":
+            facts[name] = value
+        elif value > 0:
+            facts["years"] = value / (_YEAR if seconds or name != "analysis_time" else 1)
+    return facts
+
+
+def _convert(where: str, columns: Arrays, labels: str) -> Arrays:
+    def column(name: str, shown: str | None = None) -> np.ndarray:
+        if name not in columns:
+            raise checks.missing(where, shown or name, labels)
+        return columns[name]
+
+    spins = names.spherical_spins(columns)
+    if "prior" in columns:
+        mass_1 = column("mass_1_source" if "mass_1_source" in columns else "mass_1")
+        ratio, density = column("mass_ratio"), columns["prior"]
+    elif columns.keys() & {"sampling_pdf", _CARTESIAN, _POLAR, *_FACTORS}:
+        if len(spins) < len(checks.SPINS):
+            raise InputError(
+                f"{where}: these injections have aligned spins, as those of O3a do, and cannot "
+                "stand for a precessing population. Use a later release."
+            )
+        mass_1 = column("mass_1_source", "mass1_source")
+        ratio = column("mass_2_source", "mass2_source") / mass_1
+        sines = np.sqrt((1 - spins["cos_tilt_1"] ** 2) * (1 - spins["cos_tilt_2"] ** 2))
+        azimuths = (2 * np.pi) ** 2
+        if "sampling_pdf" in columns or _CARTESIAN in columns:
+            drawn = (
+                columns["sampling_pdf"]
+                if "sampling_pdf" in columns
+                else np.exp(columns[_CARTESIAN])
+            )
+            density = drawn * azimuths * (spins["a_1"] * spins["a_2"]) ** 2
+        elif _POLAR in columns:
+            density = np.exp(columns[_POLAR]) * azimuths / np.maximum(sines, 1e-12)
+        else:
+            density = np.exp(sum(map(column, _FACTORS))) / np.maximum(sines, 1e-12)
+        density = density * mass_1  # from m₂ to q
+    else:
+        raise checks.missing(where, "prior", labels)
+    samples = {"mass_1": mass_1, "mass_ratio": ratio, "redshift": column("redshift"), **spins}
+    return samples | {"prior": density / columns.get("weight", 1.0)}
+
+
+def _found(columns: Arrays, settings: GravitationalWaves, size: int) -> np.ndarray:
+    """By any search's false-alarm rate, or by the SNR where no search was run."""
+    limit, loud = settings.far_threshold, settings.snr_threshold
+    tests = [v > 1 / limit for n, v in columns.items() if "ifar" in n.split("_")]
+    tests = tests or [(v >= 0) & (v < limit) for n, v in columns.items() if "far" in n.split("_")]
+    tests = tests or [columns[name] > loud for name in _OTHER_SNRS if name in columns][:1]
+    if _SIMULATED_SNR in columns:
+        tests.append(columns[_SIMULATED_SNR] > loud)
+    if "name" in columns and "optimal_snr_net" in columns:
+        early = np.isin(np.char.lower(columns["name"]), [b"o1", b"o2"])
+        tests.append(early & (columns["optimal_snr_net"] > loud))
+    found = np.any(tests, axis=0) if tests else np.ones(size, dtype=bool)
+    return found & (columns["weight"] != 0) if "weight" in columns else found

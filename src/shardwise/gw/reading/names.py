@@ -1,0 +1,82 @@
+"""The names that release files give to the same quantities."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shardwise.storage import Arrays
+from shardwise.tables.table import Field, Table
+from shardwise.text import fold
+
+# Our name, and then others in order of preference. # stands for 1 and 2.
+_SPELLINGS = [
+    "mass_# m# mass#",
+    "mass_#_source m#_source mass#_source",
+    "mass_#_detector m#_detector_frame_msun mass#_detector",
+    "mass_ratio q",
+    "chirp_mass mc",
+    "luminosity_distance luminosity_distance_mpc distance dist",
+    "redshift z",
+    "a_# a# spin# spin#_magnitude",
+    "cos_tilt_# costilt#",
+    "tilt_# tilt# spin#_polar_angle",
+    "spin_#x spin#x",
+    "spin_#y spin#y",
+    "spin_#z spin#z",
+    "weight weights mixture_weight",
+    "log_weight log_w",
+    "prior",
+]
+_OURS = {
+    spelling: (names[0], rank)
+    for line in _SPELLINGS
+    for names in (line.replace("#", index).split() for index in "12")
+    for rank, spelling in enumerate(names)
+}
+
+
+def known(labels: Iterable[str]) -> dict[str, str]:
+    """Our name for each quantity among a file's `labels`, with the label that holds it."""
+    ranked = sorted((_OURS[fold(label)][::-1], label) for label in labels if fold(label) in _OURS)
+    return {name: label for (_, name), label in reversed(ranked)}
+
+
+def pick(source: Mapping[str, Any] | Any, labels: Iterable[str]) -> Arrays:
+    """The known columns of anything that can be indexed by label."""
+    return {name: np.real(source[label][:]).astype(float) for name, label in known(labels).items()}
+
+
+def open_table(path: Path) -> Table:
+    return Table([str(path)], list(_OURS))
+
+
+def table_pieces(table: Table, labels: dict[str, str]) -> Iterable[Arrays]:
+    fields = [Field(label, coded=False) for label in labels.values()]
+    for _, rows in table.pieces(fields, {}):
+        yield dict(zip(labels, rows.T, strict=True))
+
+
+def spherical_spins(columns: Arrays) -> Arrays:
+    """Whichever magnitudes and tilts the columns give."""
+    spins = {}
+    for i in "12":
+        if all(f"spin_{i}{axis}" in columns for axis in "xyz"):
+            size = np.sqrt(sum(columns[f"spin_{i}{axis}"] ** 2 for axis in "xyz"))
+            cosine = columns[f"spin_{i}z"] / np.where(size > 0, size, 1)
+            spins |= {f"a_{i}": size, f"cos_tilt_{i}": cosine}
+        if f"tilt_{i}" in columns:
+            angle = columns[f"tilt_{i}"]
+            # An angle in degrees must not wrap around to a plausible cosine.
+            spins[f"cos_tilt_{i}"] = np.where(
+                np.abs(angle - np.pi / 2) < 1.571, np.cos(angle), np.nan
+            )
+        spins |= {name: columns[name] for name in (f"a_{i}", f"cos_tilt_{i}") if name in columns}
+    return spins
+
+
+def text(value: Any) -> str:
+    """HDF5 holds text as bytes or strings, often in an array of one."""
+    item = np.ravel(value)[0] if np.size(value) else ""
+    return item.decode(errors="replace") if isinstance(item, bytes) else str(item)

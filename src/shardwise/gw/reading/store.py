@@ -1,0 +1,98 @@
+"""Converted events and injections on disk, so that each input file is read only once.
+
+A file's entry is named by its path, size and change time, and by the settings that affect it.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+
+from shardwise import storage
+from shardwise.errors import DamagedFileError, InputError
+from shardwise.gw.columns import COLUMNS
+from shardwise.gw.reading.injections import Piece
+from shardwise.storage import Arrays, Json
+
+type Item = tuple[Arrays | None, Json]
+"""Samples, and what the index says of them. An event that could not be converted has none."""
+
+
+@dataclass(frozen=True)
+class Store:
+    folders: Sequence[Path]
+    """Entries are looked for in each, and written to the first."""
+
+    def entry(self, source: Path | None, options: Json, read: Callable[[], Iterable[Item]]) -> Json:
+        """The index of `source`: its `hash`, and its `items`, each with the `path` of its samples."""
+        key = storage.digest(version("shardwise"), options, _signature(source))
+        for folder in self.folders:
+            if index := _sound_index(folder / key):
+                return index
+        folder, items = self.folders[0] / key, []
+        for number, (samples, facts) in enumerate(read()):
+            if samples is not None:
+                columns = [name for name in COLUMNS if name in samples]
+                table = np.array([samples[name] for name in columns])
+                storage.save(folder / f"{number}.npz", {"table": table}, {"columns": columns})
+                content = hashlib.sha256(table.tobytes()).hexdigest()[:16]
+                facts |= {"columns": columns, "size": table.shape[1], "digest": content}
+            items.append(facts)
+        index = {"hash": storage.file_hash(source) if source else None, "items": items}
+        if key != storage.digest(version("shardwise"), options, _signature(source)):
+            raise InputError(f"{source} changed while it was read. Run the same command again.")
+        storage.write_json(folder / "index.json", index)
+        return _with_paths(folder, storage.plain(index))
+
+
+def load(path: str) -> Arrays:
+    arrays, meta = storage.load(Path(path))
+    return dict(zip(meta["columns"], arrays["table"], strict=True))
+
+
+def event_item(name: str, samples: Arrays, **facts: str) -> Item:
+    mass, redshift = samples["mass_1"], samples["redshift"]
+    ratios = np.sort(samples["mass_ratio"]).astype(np.float16)
+    return samples, facts | {
+        "name": name,
+        "reach": [-np.max(mass * samples["mass_ratio"]), mass.min(), redshift.min()],
+        "centre": [np.median(mass), np.median(redshift)],
+        "spread": [mass.std(), redshift.std()],
+        "likeness": storage.digest(
+            np.round(mass.mean(), 1), hashlib.sha256(ratios.data).hexdigest()
+        ),
+    }
+
+
+def injection_items(pieces: Iterable[Piece]) -> Iterator[Item]:
+    for piece in pieces:
+        yield (
+            piece.found,
+            {"extent": piece.extent, "generated": piece.generated, "years": piece.years},
+        )
+
+
+def _signature(source: Path | None) -> list[object]:
+    if source is None:
+        return []
+    status = source.stat()
+    return [str(source), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def _sound_index(folder: Path) -> Json | None:
+    try:
+        index = _with_paths(folder, storage.read_json(folder / "index.json"))
+        for item in index["items"]:
+            if "size" in item:
+                storage.verify(Path(item["path"]))
+    except (FileNotFoundError, DamagedFileError):
+        return None
+    return index
+
+
+def _with_paths(folder: Path, index: Json) -> Json:
+    items = [one | {"path": str(folder / f"{at}.npz")} for at, one in enumerate(index["items"])]
+    return index | {"items": items}
