@@ -8,7 +8,6 @@ import argparse
 import os
 import tempfile
 import time
-from dataclasses import replace
 
 from benchmarks.common import ROOT, data_folder, print_header, print_row
 
@@ -45,9 +44,8 @@ def ours(precision):
 
     config = load_config(ROOT / "config/gwtc3.yaml")
     settings = config.gw.model_copy(update={"precision": precision})
-    plan = make_plan(config.model_copy(update={"shards": 1, "gw": settings}))
     with tempfile.TemporaryDirectory() as scratch:
-        plan = replace(plan, config=plan.config.model_copy(update={"output": scratch}))
+        plan = make_plan(config.model_copy(update={"shards": 1, "gw": settings, "output": scratch}))
         problem_of(plan).split()
         density = problem_of(plan).density()
         shard = jax.device_put(density.load(*storage.load(plan.shard_file(0))))

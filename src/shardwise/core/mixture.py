@@ -13,6 +13,7 @@ from shardwise.core.weights import log_sum_exp
 NEARLY_GAUSSIAN = 1000.0
 _MAX_COMPONENTS = 32
 _EM_STEPS = 25
+_EM_TOLERANCE = 1e-3  # nats per point
 
 
 @dataclass(frozen=True)
@@ -101,11 +102,14 @@ def fit_mixture(
 def _expectation_maximisation(
     rng: np.random.Generator, points: np.ndarray, weights: np.ndarray, size: int
 ) -> Mixture:
-    membership = _first_membership(rng, points, weights, size)
+    membership, score = _first_membership(rng, points, weights, size), -np.inf
     for _ in range(_EM_STEPS):
         mixture = _maximise(points, membership * weights)
         log_joint = mixture.log_joint(points)
-        membership = np.exp(log_joint - log_sum_exp(log_joint, axis=0))
+        log_density = log_sum_exp(log_joint, axis=0)
+        membership, before, score = np.exp(log_joint - log_density), score, weights @ log_density
+        if score - before < _EM_TOLERANCE:
+            break
     return mixture
 
 

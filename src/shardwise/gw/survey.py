@@ -90,7 +90,7 @@ def survey(config: Config, stores: Sequence[Path]) -> Json:
         "catalogue": facts,
         "data_identity": dict(zip(["events", "injections", "sample counts"], data, strict=True)),
         "depends": {
-            "shards": {"data": data, "columns": population.columns},
+            "shards": {"files": [], "data": data, "columns": population.columns},
             "samples": {"files": code, "model": model},
             "rounds": settings.model_dump(include=_CUT_KEYS),
             "results": {"years": catalogue.years, "extent": facts["extent"]},

@@ -1,21 +1,21 @@
 """Global steps: independent proposals from a flow and a Student t mixture, Metropolis-corrected.
 
-The mixture covers separate modes, which a flow can only join by bridges, and has heavy tails.
+The mixture covers separate modes, which a flow can only join by bridges. The flow too is fed
+Student t noise, so that it reaches past the tails that it was trained on.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import gammaln, logsumexp
+from jax.scipy.special import logsumexp
 
 from shardwise.core.gaussian import Gaussian
 from shardwise.core.mcmc.state import STEPS, State, Trace, choose, draw, split_keys
 from shardwise.core.mixture import Mixture
-
-_FREEDOM = 16
 
 
 class Proposal(NamedTuple):
@@ -48,16 +48,18 @@ def steps(
 ) -> tuple[State, Trace]:
     """`flow` is the FlowJAX distribution with `proposal.weights`, which works in float32."""
     lanes, dimension = state.position.shape
+    freedom = _freedom(dimension)
     key, *keys = split_keys(state.key, 3)
     normal = draw(jax.random.normal, keys[0], dimension).reshape(-1, dimension)
-    uniform = draw(jax.random.uniform, keys[1], 2 + _FREEDOM // 2).reshape(len(normal), -1)
+    uniform = draw(jax.random.uniform, keys[1], 2 + freedom // 2).reshape(len(normal), -1)
     source = jnp.sum(
         jnp.cumsum(jnp.exp(proposal.log_shares)) < uniform[:, :1] * (1 - 1e-12), axis=1
     )
-    chi_square = -2 * jnp.log(jnp.prod(1 - uniform[:, 2:], axis=1, keepdims=True))
+    chi_square = -2 * jnp.sum(jnp.log(1 - uniform[:, 2:]), axis=1, keepdims=True)
+    student = normal * jnp.sqrt(freedom / chi_square)
     with jax.enable_x64(False):
-        from_flow = jax.vmap(flow.bijection.transform)(normal.astype(jnp.float32))
-    white = jnp.where(source[:, None] == 0, from_flow, normal * jnp.sqrt(_FREEDOM / chi_square))
+        from_flow = jax.vmap(flow.bijection.transform)(student.astype(jnp.float32))
+    white = jnp.where(source[:, None] == 0, from_flow, student)
     points = proposal.means[source] + jnp.einsum("nij,nj->ni", proposal.roots[source], white)
 
     log_proposal = _log_proposal(flow, proposal, jnp.concatenate([state.position, points]))
@@ -81,7 +83,7 @@ def steps(
         state.tried + kinds.sum(axis=0),
     )
     trace = Trace(positions, densities, jnp.zeros_like(taken), log_weights)
-    return State(*here[:2], key, state.step_size, *counts), trace
+    return State(here[0], here[1], key, state.step_size, *counts), trace
 
 
 def _log_proposal(flow: Any, proposal: Proposal, points: jax.Array) -> jax.Array:
@@ -89,10 +91,16 @@ def _log_proposal(flow: Any, proposal: Proposal, points: jax.Array) -> jax.Array
     white = jnp.einsum("kij,knj->kni", proposal.inverse_roots, points - proposal.means[:, None])
     inputs = jnp.clip(white[0], -1e15, 1e15).astype(jnp.float32)
     with jax.enable_x64(False):
-        of_flow = flow.log_prob(inputs)
-    of_flow = jnp.where(jnp.isfinite(of_flow), of_flow, -jnp.inf)
-    power = (_FREEDOM + dimension) / 2
-    constant = gammaln(power) - gammaln(_FREEDOM / 2) - dimension / 2 * np.log(_FREEDOM * np.pi)
-    of_mixture = constant - power * jnp.log1p(jnp.sum(white[1:] ** 2, axis=2) / _FREEDOM)
-    terms = jnp.concatenate([of_flow[None], of_mixture])
-    return logsumexp(terms + (proposal.log_shares - proposal.log_determinants)[:, None], axis=0)
+        latent, log_stretch = jax.vmap(flow.bijection.inverse_and_log_det)(inputs)
+    freedom = _freedom(dimension)
+    power = (freedom + dimension) / 2
+    constant = math.lgamma(power) - math.lgamma(freedom / 2) - dimension / 2 * np.log(freedom * np.pi)
+    terms = constant - power * jnp.log1p(jnp.sum(white.at[0].set(latent) ** 2, axis=2) / freedom)
+    terms = terms.at[0].add(log_stretch) + (proposal.log_shares - proposal.log_determinants)[:, None]
+    # Far outside its training points the network can overflow, where its density is nil.
+    return logsumexp(jnp.where(jnp.isfinite(terms), terms, -jnp.inf), axis=0)
+
+
+def _freedom(dimension: int) -> int:
+    """Tails as heavy as can be without costing much acceptance."""
+    return 2 * max(4, (dimension + 1) // 2)

@@ -14,6 +14,12 @@ _DIVERGENT_ENERGY = 1000.0
 _MAX_DENSE = 100
 
 
+class _Point(NamedTuple):
+    position: Any
+    log_density: Any
+    gradient: Any
+
+
 class Tuning(NamedTuple):
     """The same for all chains."""
 
@@ -23,68 +29,47 @@ class Tuning(NamedTuple):
     gain: Any
     """How fast step sizes adapt. Zero once the warm-up is over."""
     acceptance: Any
-    centre: Any
-    reach: Any
-    """A chain that is tempered is held within about this distance of the centre."""
 
 
-def steps(
-    log_density: Callable[[jax.Array], jax.Array], state: State, tuning: Tuning, power: jax.Array
-) -> tuple[State, Trace]:
-    """`power` tempers each chain's density, and is 1 for all once the exploration is over."""
-
-    def with_gradient(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+def steps(log_density: Callable[[jax.Array], jax.Array], state: State, tuning: Tuning) -> tuple[State, Trace]:
+    def at(x: jax.Array) -> _Point:
         values, pull_back = jax.vjp(log_density, x)
-        return values, pull_back(jnp.ones_like(values))[0]
-
-    def tempered(
-        x: jax.Array, values: jax.Array, gradient: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        away, weight = (x - tuning.centre) / tuning.reach, power[:, None]
-        force = weight * gradient - (1 - weight) * away / tuning.reach
-        return power * values - (1 - power) * jnp.sum(away**2, axis=1) / 2, force @ tuning.root
+        return _Point(x, values, pull_back(jnp.ones_like(values))[0])
 
     def step(carry: Any, noise: Any) -> Any:
         here, step_size, accepted, first = carry
         momentum, (jitter, chance) = noise[0], noise[1].T
         # Varied sizes avoid resonances, and now and then fit a narrow place.
-        size = (step_size * jnp.exp(0.2 - jitter**2) / jnp.sqrt(power))[:, None]
+        size = (step_size * jnp.exp(0.2 - jitter**2))[:, None]
 
         def leapfrog(index: jax.Array, moving: Any) -> Any:
-            point, p = moving
-            # Pass 0 of a call stands still, to get the first gradient from this one copy of the model.
+            # Pass 0 stands still. It gets a call's first gradient without a second copy of the
+            # model to compile.
+            here, there, p = moving
             length = jnp.where(index == 0, 0, size)
-            p = p + length / 2 * jnp.nan_to_num(tempered(*point)[1])
-            x = point[0] + length * p @ tuning.root.T
-            point = (x, *with_gradient(x))
-            return point, p + length / 2 * jnp.nan_to_num(tempered(*point)[1])
+            p += length / 2 * jnp.nan_to_num(there.gradient, posinf=0, neginf=0) @ tuning.root
+            there = at(there.position + length * p @ tuning.root.T)
+            p += length / 2 * jnp.nan_to_num(there.gradient, posinf=0, neginf=0) @ tuning.root
+            return choose(jnp.full(len(p), index == 0), there, here), there, p
 
-        def body(index: jax.Array, both: Any) -> Any:
-            moved = leapfrog(index, both[1])
-            return choose(jnp.broadcast_to(index == 0, power.shape), moved[0], both[0]), moved
-
-        ends = jnp.where(first, 0, 1), tuning.leapfrogs + 1
-        here, (there, p) = jax.lax.fori_loop(*ends, body, (here, (here, momentum)))
-        kinetic = jnp.sum(momentum**2 - p**2, axis=1) / 2
-        log_ratio = tempered(*there)[0] - tempered(*here)[0] + kinetic
-        # Leaving the support is a plain rejection.
-        diverging = (log_ratio < -_DIVERGENT_ENERGY) & jnp.isfinite(there[1])
-        probability = jnp.where(log_ratio < jnp.inf, jnp.exp(jnp.minimum(log_ratio, 0)), 0)
-        take = chance < probability
+        passes = jnp.where(first, 0, 1), tuning.leapfrogs + 1
+        here, there, p = jax.lax.fori_loop(*passes, leapfrog, (here, here, momentum))
+        log_ratio = there.log_density - here.log_density + jnp.sum(momentum**2 - p**2, axis=1) / 2
+        inside = jnp.isfinite(there.log_density)  # leaving the support is a plain rejection
+        probability = jnp.where(inside, jnp.nan_to_num(jnp.exp(jnp.minimum(log_ratio, 0))), 0)
+        take, diverging = chance < probability, inside & (log_ratio < -_DIVERGENT_ENERGY)
         here = choose(take, there, here)
         step_size *= jnp.exp(tuning.gain * (probability - tuning.acceptance))
-        return (here, step_size, accepted + take, False), Trace(*here[:2], diverging, here[2])
+        trace = Trace(here.position, here.log_density, diverging, here.gradient)
+        return (here, step_size, accepted + take, False), trace
 
     key, *keys = split_keys(state.key, 3)
-    noise = (
-        draw(jax.random.normal, keys[0], state.position.shape[1]),
-        draw(jax.random.uniform, keys[1], 2),
-    )
-    here = (state.position, state.log_density, jnp.zeros_like(state.position))
+    noise = draw(jax.random.normal, keys[0], state.position.shape[1]), draw(jax.random.uniform, keys[1], 2)
+    here = _Point(state.position, state.log_density, jnp.zeros_like(state.position))
     start = (here, state.step_size, state.accepted[:, 0], True)
     (here, step_size, accepted, _), trace = jax.lax.scan(step, start, noise)
     counts = state.accepted.at[:, 0].set(accepted), state.tried.at[:, 0].add(len(noise[0]))
-    return State(*here[:2], key, step_size, *counts), trace
+    return State(here.position, here.log_density, key, step_size, *counts), trace
 
 
 def fit_root(positions: np.ndarray, gradients: np.ndarray, root: np.ndarray) -> np.ndarray:

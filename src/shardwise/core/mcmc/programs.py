@@ -38,14 +38,11 @@ class Programs:
         """Stating the shardings of the state, in and out, keeps it from ever being moved."""
         self.shardings, dealt = shardings, self.devices.sharding(DEALT)
 
-        def local_steps(density: Any, own: Any, tuning: local.Tuning) -> Any:
-            return local.steps(density, own[0], tuning, own[1])
-
         def global_steps(density: Any, state: State, proposal: jumps.Proposal) -> Any:
             return jumps.steps(density, self._flow(proposal.weights), state, proposal)
 
         self.values = self._over_groups(lambda density, points, _: density(points), dealt, dealt)
-        self.local = self._over_groups(local_steps, (shardings, dealt), (shardings, dealt))
+        self.local = self._over_groups(local.steps, shardings, (shardings, dealt))
         self.jump = self._over_groups(global_steps, shardings, (shardings, dealt))
 
     def deal(self, tree: Any) -> Any:

@@ -1,7 +1,6 @@
 """The flow sampler's schedule: explore and tune, train, and only then keep draws."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import numpy as np
@@ -9,17 +8,17 @@ import numpy as np
 from shardwise.core.chain_checks import Chains
 from shardwise.core.devices import Devices
 from shardwise.core.gaussian import Gaussian
-from shardwise.core.mcmc import jumps, local
+from shardwise.core.mcmc import exploration, jumps, local
 from shardwise.core.mcmc.programs import Programs
 from shardwise.core.mcmc.state import STEPS, State, Trace
 from shardwise.core.mcmc.target import Target
-from shardwise.core.mcmc.training import Trainer
+from shardwise.core.mcmc.training import Trainer, frame_for
 from shardwise.core.mixture import fit_mixture
 
 BLOCK = 2 * STEPS
 _ACCEPTANCE = {"hmc": 0.75, "mala": 0.57}
 _LOCAL_SHARE = 0.4  # of the warm-up, before any global step
-_LEAST_POWER = 1e-3
+_EXPLORING = 0.75  # of that part
 _FITS, _FITS_WITHOUT_FLOW = 8, 2
 _MIXTURE_POINTS = 2500
 _CPU_LANES = 8
@@ -36,7 +35,7 @@ class Settings:
     local: str = "hmc"
     most_leapfrogs: int = 32
     explore: bool = True
-    """Whether every other chain begins at a high temperature, to find modes far from the start."""
+    """Whether to look for modes far from the start."""
 
 
 def lanes_for(chains: int, devices: Devices) -> int:
@@ -56,7 +55,7 @@ class FlowSampler:
         self._fits = np.unique(
             np.linspace(self._local_blocks, self._blocks, _FITS).astype(int)
         ).tolist()
-        self._room = int(np.clip(_MIXTURE_POINTS // (5 * (dimension + 2)), 1, 32))
+        self._room = int(np.clip(_MIXTURE_POINTS // (5 * (dimension + 2)), 1, 16))
         self.trainer = Trainer(dimension, devices, max(len(self._fits) - _FITS_WITHOUT_FLOW, 1))
         self.programs = Programs(
             target, self.trainer.flow, devices, settings.chains, settings.lanes
@@ -94,8 +93,8 @@ class FlowSampler:
             "warmup_evaluations": np.array(0),
             "root": np.diag(spread),
             "leapfrogs": np.array(1 if self.settings.local == "mala" else 4),
-            "centre": points.mean(axis=0),
-            "reach": 10 * np.maximum(spread, 1.0),
+            "starts": points,
+            "found": np.zeros((0, dimension)),
             "frame_mean": np.zeros(dimension),
             "frame_root": np.eye(dimension),
             "history": np.zeros((chains, 0, dimension)),
@@ -108,20 +107,19 @@ class FlowSampler:
 
     def advance(self) -> None:
         block = int(self._own["block"])
-        powers = self._powers(block)
         if block < self._local_blocks:
-            first, second = self._local_steps(powers), self._local_steps(powers)
+            first, second = self._local_steps(), self._local_steps()
         else:
-            first = self._local_steps(powers)
+            first = self._local_steps()
             self.state, trace = self.programs.jump(self.state, self.proposal, self.programs.data)
             second = self.programs.collect(trace, by_step=True)
         self._own["block"] = np.array(block + 1)
-        both = Trace(*map(np.hstack, zip(first[:3], second[:3], strict=True)), second.detail)
+        both = Trace._make([*map(np.hstack, zip(first[:3], second[:3], strict=True)), second.detail])
         if block < self._blocks:
             local_call = STEPS * self._own["leapfrogs"] + 1
             spent = local_call + (local_call if block < self._local_blocks else STEPS)
             self._own["warmup_evaluations"] = self._own["warmup_evaluations"] + spent
-            self._adapt(block + 1, first, both.position, powers == 1)
+            self._adapt(block + 1, first, both.position)
         else:
             self._kept.append(both)
             self._divergences += both.diverging.sum(axis=1)
@@ -178,66 +176,70 @@ class FlowSampler:
         )
         self._place()
 
-    def _local_steps(self, powers: np.ndarray) -> Trace:
-        own = (self.state, self.programs.deal(powers))
-        self.state, trace = self.programs.local(own, self.tuning, self.programs.data)
+    def _local_steps(self) -> Trace:
+        self.state, trace = self.programs.local(self.state, self.tuning, self.programs.data)
         return self.programs.collect(trace, by_step=True)
-
-    def _powers(self, block: int) -> np.ndarray:
-        cooling = max(1 - block / (0.75 * self._local_blocks), 0) * self.settings.explore
-        return np.where(np.arange(self.settings.chains) % 2, _LEAST_POWER**cooling, 1.0)
 
     def _place(self) -> None:
         """Put on the devices what all chains share."""
         own, share = self._own, self.programs.devices.share
         gain = 0.0 if own["block"] >= self._blocks else 1.0 if own["block"] < 2 else 0.3
         numbers = np.array(gain), np.array(_ACCEPTANCE[self.settings.local])
-        self.tuning = share(
-            local.Tuning(own["root"], own["leapfrogs"], *numbers, own["centre"], own["reach"])
-        )
-        self.proposal = (
-            jumps.Proposal(self._training[0], *share(self._tables)) if self._tables else None
-        )
+        self.tuning = share(local.Tuning(own["root"], own["leapfrogs"], *numbers))
+        self.proposal = jumps.Proposal(self._training[0], *share(self._tables)) if self._tables else None
 
-    def _adapt(self, blocks: int, moves: Trace, positions: np.ndarray, cold: np.ndarray) -> None:
-        """After so many `blocks` of the warm-up."""
+    def _adapt(self, blocks: int, moves: Trace, runs: np.ndarray) -> None:
+        """After so many `blocks` of the warm-up, of which the last made `runs` of positions."""
         own, state = self._own, self.programs.collect(self.state)
-        step_size = state.step_size
-        if blocks < 0.8 * self._blocks:  # step sizes then have time to settle
-            root = local.fit_root(moves.position[cold], moves.detail[cold], own["root"])
-            stretch = np.exp(np.linalg.slogdet(np.linalg.solve(own["root"], root))[1] / len(root))
-            own["root"], step_size = root, step_size / stretch
-        typical = float(np.median(step_size[cold]))
-        if self.settings.local == "hmc":  # a quarter of a Gaussian's period
-            own["leapfrogs"] = np.array(
-                int(np.clip(np.ceil(1.5 / typical), 2, max(self.settings.most_leapfrogs, 2)))
-            )
-        state = state._replace(
-            step_size=np.full_like(step_size, typical) if blocks == self._blocks else step_size
-        )
-        if blocks == self._local_blocks:
-            state, positions = _rescue(
-                np.random.default_rng([self._seed, blocks, 0]), state, positions, cold
-            )
+        rng = np.random.default_rng([self._seed, blocks])
+        last_restart = int(_EXPLORING * self._local_blocks) * self.settings.explore
+        exploring = 2 <= blocks <= last_restart
+        steady = np.arange(len(runs)) % 2 == 0 if exploring else np.ones(len(runs), dtype=bool)
+        state = self._tune(blocks, state, moves, steady)
+        sound = exploration.are_sound(state.log_density, runs, np.median(state.log_density[steady]))
+        if exploring:
+            own["found"] = np.concatenate([own["found"], state.position[sound & ~steady]])
+            kept, count = state.position[steady], int(np.sum(~steady))
+            known = np.concatenate([own["found"], kept])
+            if blocks < last_restart:
+                state.position[~steady] = exploration.restarts(rng, own["starts"], known, own["root"], count)
+            else:
+                state.position[~steady] = exploration.most_apart(known, kept, own["root"], count)
+            state.step_size[~steady] = np.median(state.step_size[steady])
+        if blocks == self._local_blocks and sound.any():  # before the stuck ones are learned
+            source = np.where(sound, np.arange(len(sound)), rng.choice(np.flatnonzero(sound), len(sound)))
+            state, runs = jax.tree.map(lambda x: x[source], state)._replace(key=state.key), runs[source]
         if blocks >= self._local_blocks:
             longest = max(BLOCK, 2 * BLOCK * (blocks - self._local_blocks + 1) // 3)
-            own["history"] = np.hstack([own["history"], positions])[:, -longest:]
+            own["history"] = np.hstack([own["history"], runs])[:, -longest:]
         if blocks in self._fits:
-            self._fit(np.random.default_rng([self._seed, blocks, 1]), self._fits.index(blocks))
+            self._fit(rng, self._fits.index(blocks))
             state = state._replace(accepted=0 * state.accepted, tried=0 * state.tried)
         self.state = self.programs.deal(state)
         self._place()
 
+    def _tune(self, blocks: int, state: State, moves: Trace, steady: np.ndarray) -> State:
+        own, step_size = self._own, state.step_size
+        if blocks < 0.8 * self._blocks:  # step sizes then have time to settle
+            root = local.fit_root(moves.position[steady], moves.detail[steady], own["root"])
+            stretch = np.exp(np.linalg.slogdet(np.linalg.solve(own["root"], root))[1] / len(root))
+            own["root"], step_size = root, step_size / stretch
+        typical = float(np.median(step_size[steady]))
+        if self.settings.local == "hmc":  # a quarter of a Gaussian's period
+            most = max(self.settings.most_leapfrogs, 2)
+            own["leapfrogs"] = np.array(int(np.clip(np.ceil(1.5 / typical), 2, most)))
+        return state._replace(step_size=np.full(len(steady), typical) if blocks == self._blocks else step_size)
+
     def _fit(self, rng: np.random.Generator, index: int) -> None:
         own, rates = self._own, self.acceptance()
-        points = own["history"].reshape(-1, own["history"].shape[2])
+        points = np.concatenate(own["history"])
         some = rng.permutation(len(points))[:_MIXTURE_POINTS]
         mixture = fit_mixture(
             rng, points[some], np.ones(len(some)), np.arange(len(some)) % 5 == 0, self._room
         )
         trained = index - min(_FITS_WITHOUT_FLOW, len(self._fits) - 1)
         if trained <= 0:  # the frame stays as it is once the flow has begun to learn
-            frame = Gaussian.fit(points)
+            frame = frame_for(points[some])
             own["frame_mean"], own["frame_root"] = frame.mean, frame.root
         frame, share = Gaussian(own["frame_mean"], own["frame_root"]), 0.0
         if trained >= 0:
@@ -245,15 +247,3 @@ class FlowSampler:
             scores = (np.array([rates["flow"], rates["mixture"]]) + 1e-3) ** 3
             share = float(np.clip(scores[0] / scores.sum(), 0.15, 0.85)) if trained else 0.5
         self._tables = jumps.tables(frame, mixture, share, self._room)
-
-
-def _rescue(
-    rng: np.random.Generator, state: State, positions: Any, cold: np.ndarray
-) -> tuple[State, Any]:
-    """Move chains that are stuck far below the rest to where others are, before they are learned."""
-    level = np.median(state.log_density[cold]) - 50 - 5 * positions.shape[2]
-    sound = (state.log_density > level) & (np.ptp(positions, axis=1) > 0).all(axis=1)
-    if not sound.any():
-        return state, positions
-    source = np.where(sound, np.arange(len(sound)), rng.choice(np.flatnonzero(sound), len(sound)))
-    return jax.tree.map(lambda leaf: leaf[source], state)._replace(key=state.key), positions[source]

@@ -8,14 +8,33 @@ import jax.numpy as jnp
 import numpy as np
 import paramax
 from jax.sharding import PartitionSpec
+from scipy.sparse.csgraph import connected_components
 
 from shardwise.core.devices import CHAINS, DATA, SHARED, Devices
+from shardwise.core.gaussian import Gaussian
 from shardwise.core.network import new_network, optimiser, trainable
 
-STEPS = 100
+STEPS = 300
 _BATCH = 256
+_STRONG = 0.3  # a correlation, or a partial one
 _EVERY_DEVICE = (CHAINS, DATA)
 _PARTS = PartitionSpec(None, _EVERY_DEVICE)
+
+
+def frame_for(points: np.ndarray) -> Gaussian:
+    """The linear map in front of the flow. It is that of a Student t, so heavy tails do not set it.
+
+    Only strongly correlated parameters are mixed. Mixing the others by their chance correlations
+    would blur relations such as a funnel's, which the flow could otherwise learn exactly.
+    """
+    fit, dimension = Gaussian.fit(points), points.shape[1]
+    for _ in range(15):
+        distances = np.sum(fit.whiten(points) ** 2, axis=1)
+        fit = Gaussian.fit(points, 1 / (1 + distances / max(np.median(distances), 1e-300)))
+    scale = np.median(np.sum(fit.whiten(points) ** 2, axis=1)) / dimension or 1.0
+    strong = [np.abs(m) > _STRONG * np.sqrt(np.outer(np.diag(m), np.diag(m))) for m in (fit.covariance, fit.precision)]
+    group = connected_components(strong[0] | strong[1])[1]
+    return Gaussian.from_covariance(fit.mean, scale * fit.covariance * np.equal.outer(group, group))
 
 
 class Trainer:
@@ -27,7 +46,7 @@ class Trainer:
         # On 1, 2 and 4 devices a batch has the same parts, which are added in the same order.
         self._parts = -(-4 // devices.mesh.size) * devices.mesh.size
         with jax.enable_x64(False):
-            own, self._fixed = jax.tree.map(_on_host, trainable(new_network(dimension)))
+            own, self._fixed = jax.tree.map(_on_host, trainable(new_network(dimension, wide_ranging=True)))
             leaves, self._structure = jax.tree.flatten(own)
             self._shapes = [leaf.shape for leaf in leaves]
             weights = np.concatenate([leaf.ravel() for leaf in leaves])

@@ -6,6 +6,7 @@ which `factor` must not rely on: it is dropped when there is one point. Integer 
 indices into tables, and never have that axis.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -70,8 +71,8 @@ class Component(ABC):
 
 def normal_area(mean: jax.Array, width: jax.Array, low: Any, high: Any) -> jax.Array:
     """The integral of exp(−(x − mean)² / 2 width²) from `low` to `high`."""
-    scale = np.sqrt(2) * width
-    return np.sqrt(np.pi / 2) * width * (erf((high - mean) / scale) - erf((low - mean) / scale))
+    scale = math.sqrt(2) * width
+    return math.sqrt(math.pi / 2) * width * (erf((high - mean) / scale) - erf((low - mean) / scale))
 
 
 def power_area(exponent: jax.Array, log_high: jax.Array) -> jax.Array:

@@ -41,6 +41,9 @@ _LIMITS = {
     "fmass": (-15, 15),
 }
 
+# XLA would otherwise repeat a value's whole computation for each cell or table that uses it.
+_computed_once = jax.lax.optimization_barrier
+
 type Peak = tuple[jax.Array, jax.Array, jax.Array]
 """Share, mean and width."""
 
@@ -59,7 +62,8 @@ def power_law(log_mass: jax.Array, share: Any, alpha: jax.Array, low: Any, high:
     """`share` times the power law that is normalised between `low` and `high`, but not cut."""
     log_norm = jnp.log(low * power_area(-alpha, jnp.log(high / low))) - alpha * jnp.log(low / PIVOT)
     dtype = log_mass.dtype
-    return jnp.asarray(share, dtype) * exp(-alpha.astype(dtype) * log_mass - log_norm.astype(dtype))
+    share, alpha, log_norm = _computed_once([jnp.asarray(x, dtype) for x in (share, alpha, log_norm)])
+    return share * exp(-alpha * log_mass - log_norm)
 
 
 def broken_power_law(
@@ -74,9 +78,10 @@ def broken_power_law(
     below = -power_area(-alphas[0], jnp.log(low / knee))
     log_norm = jnp.log(knee * (below + power_area(-alphas[1], jnp.log(high / knee))))
     dtype = log_mass.dtype
-    offset = log_mass - jnp.log(knee / PIVOT).astype(dtype)
-    slope = jnp.where(offset < 0, alphas[0].astype(dtype), alphas[1].astype(dtype))
-    return jnp.asarray(share, dtype) * exp(-slope * offset - log_norm.astype(dtype))
+    numbers = share, *alphas, jnp.log(knee / PIVOT), log_norm
+    share, first, second, log_knee, log_norm = _computed_once([jnp.asarray(x, dtype) for x in numbers])
+    offset = log_mass - log_knee
+    return share * exp(-jnp.where(offset < 0, first, second) * offset - log_norm)
 
 
 class TaperedMass(Component):
@@ -100,8 +105,8 @@ class TaperedMass(Component):
         # As in gwpopulation the peaks are cut at 100, unless the prior lets m_max go higher.
         starts = [domain.bounds[edge[0]][0] for edge in (self.primary_edge, self.secondary_edge)]
         self.low, self.high = min(2.0, *starts), max(100.0, domain.bounds["mmax"][1])
-        cells = _RUN * round(np.log(self.high / self.low) / _STEP / _RUN)
-        self.grid = np.geomspace(self.low, self.high, cells + 1)
+        nodes = _RUN * round(np.log(self.high / self.low) / _STEP / _RUN)
+        self.grid = np.geomspace(self.low, self.high, nodes)
 
     def features(self, samples: Arrays) -> tuple[np.ndarray, Arrays]:
         mass_1 = samples["mass_1"]
@@ -119,40 +124,43 @@ class TaperedMass(Component):
         }
 
     def prepare(self, parameters: Parameters, dtype: Any, smooth: bool) -> dict[str, Any]:
-        mmax, beta = (parameters[name].astype(dtype) for name in ("mmax", "beta"))
-        first, second = (
-            (
-                parameters[start].astype(dtype),
-                1 / jnp.maximum(parameters[width], 1e-6).astype(dtype),
-            )
-            for start, width in (self.primary_edge, self.secondary_edge)
+        peaks, peak_mass = self._prepare_peaks(parameters, dtype)
+        numbers = {name: parameters[name] for name in ("mmax", "beta")} | {
+            "first": _edge(parameters, self.primary_edge),
+            "second": _edge(parameters, self.secondary_edge),
+        }
+        own = _computed_once(cast(numbers, dtype))
+        middles = (self.grid[1:] + self.grid[:-1]) / 2
+        grid, lower, upper, log_grid = (
+            jnp.asarray(values, dtype)[:, None]
+            for values in (self.grid, [self.low, *middles], [*middles, self.high], np.log(self.grid / PIVOT))
         )
-        grid = jnp.asarray(self.grid, dtype)[:, None]
-        log_grid = jnp.asarray(np.log(self.grid / PIVOT), dtype)[:, None]
 
-        def cell_integrals(values: jax.Array, edge: Any, top: Any) -> jax.Array:
-            # Cells are cut at m_min and m_max, so the integrals move smoothly with both.
-            below, above = jnp.clip(grid[:-1], edge[0], top), jnp.clip(grid[1:], edge[0], top)
-            return (
-                (values[1:] + values[:-1]) / 2 * (above - below) * taper((above + below) / 2, *edge)
-            )
+        def at_nodes(start: jax.Array, inverse_width: jax.Array) -> jax.Array:
+            """S, except that the cell which holds the start is judged by its part above that."""
+            return _computed_once(taper(jnp.maximum(grid, (start + upper) / 2), start, inverse_width))
 
-        continuum, secondary = jax.lax.optimization_barrier(
-            (self.continuum(parameters, log_grid), exp(beta * log_grid))
-        )
-        peaks, peak_mass = self._prepare_peaks(parameters)
-        norm = cell_integrals(continuum, first, mmax).sum(axis=0) + jnp.asarray(peak_mass, dtype)
-        running = _running_sum(cell_integrals(secondary, second, self.high))
-        node_taper = taper(grid, *first)
+        def width(start: jax.Array, end: Any) -> jax.Array:
+            """Of each node's cell, cut to a range, so that integrals move smoothly with its ends."""
+            return jnp.maximum(jnp.minimum(upper, end) - jnp.maximum(lower, start), 0)
+
+        first = at_nodes(*own["first"])
+        second = first if self.primary_edge == self.secondary_edge else at_nodes(*own["second"])
+        continuum = _computed_once(self.continuum(parameters, log_grid))
+        in_cells = _computed_once(continuum * first * width(own["first"][0], own["mmax"]))
+        norm = _computed_once(in_cells.sum(axis=0) + peak_mass)
+        secondary = _computed_once(exp(own["beta"] * log_grid) * second)
+        before = _sum_before(_computed_once(secondary * width(own["second"][0], upper)))
+        running = before + secondary * width(own["second"][0], grid)
         # S/C is unbounded as m₁ → m_min. One table cell is as close as it can be followed.
-        least = jnp.maximum(_STEP.item() / 2 * grid * secondary * node_taper, 1e-18)
-        shared = node_taper / jnp.maximum(running, least) / norm
+        least = jnp.maximum(secondary * (upper - lower) / 2, 1e-18)
+        shared = _computed_once(first / (jnp.maximum(running, least) * norm))
 
-        prepared = {"beta": beta, "edge": second, "shared": shared, "peaks": cast(peaks, dtype)}
+        prepared = {"beta": own["beta"], "edge": own["second"], "shared": shared, "peaks": peaks}
         if smooth:
-            edge = jax.nn.sigmoid((mmax - grid) / SOFT_EDGE)
+            edge = jax.nn.sigmoid((own["mmax"] - grid) / SOFT_EDGE)
             return prepared | {"continuum": shared * continuum * edge}
-        return prepared | {"continuum": shared * continuum, "mmax": mmax}
+        return prepared | {"continuum": shared * continuum, "mmax": own["mmax"]}
 
     def factor(self, prepared: Any, features: Any) -> tuple[jax.Array, jax.Array]:
         def look_up(table: jax.Array) -> jax.Array:
@@ -170,26 +178,33 @@ class TaperedMass(Component):
         tapered = taper(features["mass_2"], *prepared["edge"])
         return prepared["beta"] * features["log_mass_2"], primary * tapered
 
-    def _prepare_peaks(self, p: Parameters) -> tuple[dict[str, Any], Any]:
+    def _prepare_peaks(self, p: Parameters, dtype: Any) -> tuple[dict[str, Any], Any]:
         """Each peak's height, mean and curvature, and how much of them all the taper leaves."""
         start, width = (p[name] for name in self.primary_edge)
-        marks = np.linspace(0, 1, _EDGE_CELLS + 1)[:, None]
-        removed = 1 - taper(jnp.asarray(marks[1:] + marks[:-1]) / 2, jnp.array(0.0), jnp.array(1.0))
-        ends = jnp.minimum(start + width * marks, self.high)
-        prepared, left = {}, 0.0
+        # By parts, the mass that the taper removes is the peak's integral, averaged under dS.
+        marks = (np.arange(_EDGE_CELLS + 1) / _EDGE_CELLS).clip(0.01, 0.99)
+        rises = np.diff(1 / (1 + np.exp((1 - 2 * marks) / (marks * (1 - marks))))).astype(dtype)
+        places = ((marks[1:] + marks[:-1]) / 2).astype(dtype)[:, None]
+        prepared, left = {}, jnp.zeros(start.shape, dtype)
         for index, (share, mean, sigma) in enumerate(self.peaks(p)):
             sigma = jnp.maximum(sigma, 1e-6)
             height = share / jnp.maximum(normal_area(mean, sigma, start, self.high), 1e-20)
-            in_cells = jnp.diff(normal_area(mean, sigma, mean, ends), axis=0)
-            left += share - height * jnp.sum(removed * in_cells, axis=0)
+            numbers = {"all": (share, height, mean, sigma, start, width)}
+            share, height, mean, sigma, low, span = _computed_once(cast(numbers, dtype))["all"]
+            below = normal_area(mean, sigma, low, jnp.minimum(low + span * places, self.high))
+            left += share - height * jnp.matmul(rises, below, precision="highest")
             prepared[str(index)] = (height, mean, -0.5 / sigma**2)
         return prepared, left
 
 
-def _running_sum(cells: jax.Array) -> jax.Array:
-    """From zero. As two matrix products, which on a CPU are far faster than `cumsum`."""
+def _edge(p: Parameters, names: tuple[str, str]) -> tuple[jax.Array, jax.Array]:
+    return p[names[0]], 1 / jnp.maximum(p[names[1]], 1e-6)
+
+
+def _sum_before(cells: jax.Array) -> jax.Array:
+    """Of all earlier rows. As two matrix products, which on a CPU are far faster than `cumsum`."""
     runs = cells.reshape(-1, _RUN, cells.shape[1])
-    triangle, before = np.tri(_RUN, dtype=cells.dtype), np.tri(len(runs), k=-1, dtype=cells.dtype)
-    within = jnp.einsum("ij,rjp->rip", triangle, runs, precision="highest")
-    total = within + jnp.matmul(before, within[:, -1], precision="highest")[:, None]
-    return jnp.pad(total.reshape(cells.shape), ((1, 0), (0, 0)))
+    inner, outer = (np.tri(size, k=-1, dtype=cells.dtype) for size in (_RUN, len(runs)))
+    within = jnp.einsum("rij,rjp->rip", np.tile(inner, (len(runs), 1, 1)), runs, precision="highest")
+    starts = jnp.matmul(outer, runs.sum(axis=1), precision="highest")
+    return _computed_once(within + starts[:, None]).reshape(cells.shape)
