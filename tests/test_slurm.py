@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from test_flow_sampler import assert_matches_the_regression
 
 import shardwise
 from benchmarks import harness
@@ -43,7 +44,7 @@ def test_the_example_runs_by_the_literal_command_and_finds_the_truth(tmp_path):
     assert {job[0] for job in jobs} == {"COMPLETED"}
     assert {job[1] for job in jobs} == {"node1", "node2"}
     # Only the work on shards waits in the queue.
-    assert len(jobs) == 4 * (1 + result.summary["rounds"])
+    assert len(jobs) == 4 * (2 + result.summary["rounds"])
 
 
 @needs_slurm
@@ -88,3 +89,17 @@ with SLURMCluster(
     assert status == 0, output
     assert len((tmp_path / "jobs.txt").read_text().splitlines()) == 2
     assert harness.same_result(tmp_path / "out", reference / "out")
+
+
+@needs_slurm
+def test_the_flow_sampler_runs_as_one_job_across_two_nodes(tmp_path, reference):
+    shutil.copytree(reference, tmp_path, dirs_exist_ok=True)  # its shards and samples serve again
+    refinement = {"method": "flow", "chains": 16, "warmup": 200}
+    cluster = {"tasks": 2, "cores": 1, "memory_mb": 5000}  # which one node cannot hold twice
+    harness.write_regression(tmp_path, refinement=refinement, cluster=cluster)
+    status, output = harness.on_slurm(
+        tmp_path, f"shardwise run config.yaml --profile slurm; {LIST_JOBS}"
+    )
+    assert status == 0, output
+    assert (tmp_path / "jobs.txt").read_text().split()[:2] == ["COMPLETED", "node[1-2]"]
+    assert_matches_the_regression(tmp_path / "out")

@@ -203,7 +203,7 @@ class Sampling(Section):
     draws: Count | None = Field(None, ge=10, le=1_000_000)
     """Kept draws per chain. By default 200; 100 for GW models; 1,000 in `each` mode."""
     max_tree_depth: Count | None = Field(None, ge=1, le=15)
-    """NUTS tree depth. By default 7; 4 for GW models; 10 in `each` mode."""
+    """NUTS tree depth. By default 7; 5 for GW models; 10 in `each` mode."""
     local: Literal["hmc", "mala"] | None = None
     """The local step of `sampler: flow`. By default `hmc`."""
 

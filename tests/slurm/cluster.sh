@@ -79,6 +79,9 @@ case ${1:-} in
   write_config
   chown -R slurm:slurm "$STATE" "$1"
   mount --bind "$STATE/etc" /etc/slurm  # jobs lose SLURM_CONF before they call srun
+  # The tasks of one job find each other by these names.
+  echo "127.0.0.1 localhost node1 node2 $(hostname)" >"$STATE/hosts"
+  mount --bind "$STATE/hosts" /etc/hosts
   cp "$self" "$STATE/cluster.sh"
   expose "${READABLE:+$READABLE:}$1"
   cd "$1"

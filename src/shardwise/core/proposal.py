@@ -120,7 +120,9 @@ def next_proposal(
 def _simple_fits(training: TrainingSet, mixture: Mixture) -> dict[str, Component]:
     dimension = training.points.shape[1]
     freedom = max(8, dimension) if training.tempered else max(50, 10 * dimension)
-    fits: dict[str, Component] = {"mixture": mixture.with_tails(freedom)}
+    # Tempered weights lean toward the last proposal, and cannot show what lies outside it.
+    widen = 1.2 if training.tempered and training.gradients is None else 1.0
+    fits: dict[str, Component] = {"mixture": mixture.with_tails(freedom, widen)}
     if training.gradients is not None:
         known = np.isfinite(training.gradients).all(axis=1) & ~training.held_out
         if known.sum() > 2 * dimension + 10:

@@ -34,9 +34,9 @@ class Scout:
         return Mixture.of([self.shape], max(5, len(self.shape.mean) / 2))
 
 
-def group_chains(chains: np.ndarray) -> list[list[int]]:
+def group_chains(chains: np.ndarray, separation: float | None = None) -> list[list[int]]:
     """Group chains of shape (chain, draw, d) that overlap. The largest groups come first."""
-    groups = _group(chains.mean(axis=1), chains.var(axis=1), _SEPARATE)
+    groups = _group(chains.mean(axis=1), chains.var(axis=1), separation or _SEPARATE)
     return sorted(groups, key=len, reverse=True)
 
 

@@ -71,7 +71,14 @@ def survey(config: Config, stores: Sequence[Path]) -> Json:
         "prior_mean": points.mean(axis=0),
         "prior_precision": 1 / points.var(axis=0),
         "improper": [],
-        "sampling": {"chains": 2, "warmup": 100, "draws": 100, "max_tree_depth": 4},
+        "sampling": {
+            "chains": 2,
+            "warmup": 100,
+            "draws": 100,
+            "max_tree_depth": 5,
+            "dense_mass": False,
+        },
+        "separation": 8,  # such short chains understate their own width about twofold
         "starts_per_chain": 32,
         "gradients": False,
         "round_draws": int(np.clip(1500 * len(prior.free), 8000, 30_000)),

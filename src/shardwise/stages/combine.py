@@ -28,7 +28,7 @@ def run(plan: Plan) -> None:
         consensus, pooled = _merge(plan, rng, samples, prior)
         start, scouts, conflicting = (
             {},
-            _scouts(samples),
+            _scouts(plan, samples),
             _conflicting([s["draws"] for s in samples]),
         )
 
@@ -77,10 +77,14 @@ def _prior_component(prior: PriorSummary, pooled: np.ndarray) -> Mixture:
     return Mixture.of([Gaussian.from_covariance(mean, np.diag(variance))], 5)
 
 
-def _scouts(samples: list[storage.Arrays]) -> list[regions.Scout]:
+def _scouts(plan: Plan, samples: list[storage.Arrays]) -> list[regions.Scout]:
     # A mode that is minor in one shard may be major in all, so the margin here is wide.
     chains = np.concatenate([_usable_chains(one, 10) for one in samples])
-    groups = regions.group_chains(chains)[: regions.MAX_REGIONS] if len(chains) else []
+    groups = (
+        regions.group_chains(chains, plan.survey.get("separation"))[: regions.MAX_REGIONS]
+        if len(chains)
+        else []
+    )
     if len(groups) < 2:
         return []
     return [

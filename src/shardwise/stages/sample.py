@@ -86,7 +86,7 @@ def _compile(plan: Plan) -> tuple[Density, Callable[..., Any], Callable[..., Any
 
 
 def _nuts(plan: Plan, log_density: Callable[..., Any]) -> Nuts:
-    tuning = Tuning(**shard_sampling(plan), dense_mass=plan.survey["dimension"] <= _MAX_DENSE)
+    tuning = Tuning(**{"dense_mass": plan.survey["dimension"] <= _MAX_DENSE} | shard_sampling(plan))
     return Nuts(log_density, tuning, devices=Devices.local(tuning.chains))
 
 

@@ -8,13 +8,17 @@ import numpy as np
 _REACH = (3.0, 50.0)  # of a restart from a known point, in units of the local width
 
 
-def restarts(rng: np.random.Generator, starts: np.ndarray, known: np.ndarray, root: np.ndarray, count: int) -> np.ndarray:
+def restarts(
+    rng: np.random.Generator, starts: np.ndarray, known: np.ndarray, root: np.ndarray, count: int
+) -> np.ndarray:
     """Points around `known` ones, and if the first `starts` were spread out, as spread as those."""
     noise = rng.standard_normal((count, len(root)))
     reach = np.exp(rng.uniform(*np.log(_REACH), (count, 1)))
     around = known[rng.integers(len(known), size=count)] + reach * noise @ root.T
     as_started = starts.mean(axis=0) + starts.std(axis=0) * noise
-    return np.where((rng.random((count, 1)) < 0.5) & np.ptp(starts, axis=0).all(), as_started, around)
+    return np.where(
+        (rng.random((count, 1)) < 0.5) & np.ptp(starts, axis=0).all(), as_started, around
+    )
 
 
 def are_sound(log_density: np.ndarray, runs: np.ndarray, typical: float) -> np.ndarray:

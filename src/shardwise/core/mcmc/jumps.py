@@ -94,9 +94,13 @@ def _log_proposal(flow: Any, proposal: Proposal, points: jax.Array) -> jax.Array
         latent, log_stretch = jax.vmap(flow.bijection.inverse_and_log_det)(inputs)
     freedom = _freedom(dimension)
     power = (freedom + dimension) / 2
-    constant = math.lgamma(power) - math.lgamma(freedom / 2) - dimension / 2 * np.log(freedom * np.pi)
+    constant = (
+        math.lgamma(power) - math.lgamma(freedom / 2) - dimension / 2 * np.log(freedom * np.pi)
+    )
     terms = constant - power * jnp.log1p(jnp.sum(white.at[0].set(latent) ** 2, axis=2) / freedom)
-    terms = terms.at[0].add(log_stretch) + (proposal.log_shares - proposal.log_determinants)[:, None]
+    terms = (
+        terms.at[0].add(log_stretch) + (proposal.log_shares - proposal.log_determinants)[:, None]
+    )
     # Far outside its training points the network can overflow, where its density is nil.
     return logsumexp(jnp.where(jnp.isfinite(terms), terms, -jnp.inf), axis=0)
 

@@ -31,7 +31,9 @@ class Tuning(NamedTuple):
     acceptance: Any
 
 
-def steps(log_density: Callable[[jax.Array], jax.Array], state: State, tuning: Tuning) -> tuple[State, Trace]:
+def steps(
+    log_density: Callable[[jax.Array], jax.Array], state: State, tuning: Tuning
+) -> tuple[State, Trace]:
     def at(x: jax.Array) -> _Point:
         values, pull_back = jax.vjp(log_density, x)
         return _Point(x, values, pull_back(jnp.ones_like(values))[0])
@@ -64,7 +66,10 @@ def steps(log_density: Callable[[jax.Array], jax.Array], state: State, tuning: T
         return (here, step_size, accepted + take, False), trace
 
     key, *keys = split_keys(state.key, 3)
-    noise = draw(jax.random.normal, keys[0], state.position.shape[1]), draw(jax.random.uniform, keys[1], 2)
+    noise = (
+        draw(jax.random.normal, keys[0], state.position.shape[1]),
+        draw(jax.random.uniform, keys[1], 2),
+    )
     here = _Point(state.position, state.log_density, jnp.zeros_like(state.position))
     start = (here, state.step_size, state.accepted[:, 0], True)
     (here, step_size, accepted, _), trace = jax.lax.scan(step, start, noise)

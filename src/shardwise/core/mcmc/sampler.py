@@ -114,7 +114,9 @@ class FlowSampler:
             self.state, trace = self.programs.jump(self.state, self.proposal, self.programs.data)
             second = self.programs.collect(trace, by_step=True)
         self._own["block"] = np.array(block + 1)
-        both = Trace._make([*map(np.hstack, zip(first[:3], second[:3], strict=True)), second.detail])
+        both = Trace._make(
+            [*map(np.hstack, zip(first[:3], second[:3], strict=True)), second.detail]
+        )
         if block < self._blocks:
             local_call = STEPS * self._own["leapfrogs"] + 1
             spent = local_call + (local_call if block < self._local_blocks else STEPS)
@@ -186,7 +188,9 @@ class FlowSampler:
         gain = 0.0 if own["block"] >= self._blocks else 1.0 if own["block"] < 2 else 0.3
         numbers = np.array(gain), np.array(_ACCEPTANCE[self.settings.local])
         self.tuning = share(local.Tuning(own["root"], own["leapfrogs"], *numbers))
-        self.proposal = jumps.Proposal(self._training[0], *share(self._tables)) if self._tables else None
+        self.proposal = (
+            jumps.Proposal(self._training[0], *share(self._tables)) if self._tables else None
+        )
 
     def _adapt(self, blocks: int, moves: Trace, runs: np.ndarray) -> None:
         """After so many `blocks` of the warm-up, of which the last made `runs` of positions."""
@@ -202,13 +206,20 @@ class FlowSampler:
             kept, count = state.position[steady], int(np.sum(~steady))
             known = np.concatenate([own["found"], kept])
             if blocks < last_restart:
-                state.position[~steady] = exploration.restarts(rng, own["starts"], known, own["root"], count)
+                state.position[~steady] = exploration.restarts(
+                    rng, own["starts"], known, own["root"], count
+                )
             else:
                 state.position[~steady] = exploration.most_apart(known, kept, own["root"], count)
             state.step_size[~steady] = np.median(state.step_size[steady])
         if blocks == self._local_blocks and sound.any():  # before the stuck ones are learned
-            source = np.where(sound, np.arange(len(sound)), rng.choice(np.flatnonzero(sound), len(sound)))
-            state, runs = jax.tree.map(lambda x: x[source], state)._replace(key=state.key), runs[source]
+            source = np.where(
+                sound, np.arange(len(sound)), rng.choice(np.flatnonzero(sound), len(sound))
+            )
+            state, runs = (
+                jax.tree.map(lambda x: x[source], state)._replace(key=state.key),
+                runs[source],
+            )
         if blocks >= self._local_blocks:
             longest = max(BLOCK, 2 * BLOCK * (blocks - self._local_blocks + 1) // 3)
             own["history"] = np.hstack([own["history"], runs])[:, -longest:]
@@ -228,7 +239,9 @@ class FlowSampler:
         if self.settings.local == "hmc":  # a quarter of a Gaussian's period
             most = max(self.settings.most_leapfrogs, 2)
             own["leapfrogs"] = np.array(int(np.clip(np.ceil(1.5 / typical), 2, most)))
-        return state._replace(step_size=np.full(len(steady), typical) if blocks == self._blocks else step_size)
+        return state._replace(
+            step_size=np.full(len(steady), typical) if blocks == self._blocks else step_size
+        )
 
     def _fit(self, rng: np.random.Generator, index: int) -> None:
         own, rates = self._own, self.acceptance()

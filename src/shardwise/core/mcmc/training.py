@@ -32,7 +32,10 @@ def frame_for(points: np.ndarray) -> Gaussian:
         distances = np.sum(fit.whiten(points) ** 2, axis=1)
         fit = Gaussian.fit(points, 1 / (1 + distances / max(np.median(distances), 1e-300)))
     scale = np.median(np.sum(fit.whiten(points) ** 2, axis=1)) / dimension or 1.0
-    strong = [np.abs(m) > _STRONG * np.sqrt(np.outer(np.diag(m), np.diag(m))) for m in (fit.covariance, fit.precision)]
+    strong = [
+        np.abs(m) > _STRONG * np.sqrt(np.outer(np.diag(m), np.diag(m)))
+        for m in (fit.covariance, fit.precision)
+    ]
     group = connected_components(strong[0] | strong[1])[1]
     return Gaussian.from_covariance(fit.mean, scale * fit.covariance * np.equal.outer(group, group))
 
@@ -46,7 +49,9 @@ class Trainer:
         # On 1, 2 and 4 devices a batch has the same parts, which are added in the same order.
         self._parts = -(-4 // devices.mesh.size) * devices.mesh.size
         with jax.enable_x64(False):
-            own, self._fixed = jax.tree.map(_on_host, trainable(new_network(dimension, wide_ranging=True)))
+            own, self._fixed = jax.tree.map(
+                _on_host, trainable(new_network(dimension, wide_ranging=True))
+            )
             leaves, self._structure = jax.tree.flatten(own)
             self._shapes = [leaf.shape for leaf in leaves]
             weights = np.concatenate([leaf.ravel() for leaf in leaves])

@@ -37,8 +37,8 @@ class PowerLawSpline(TaperedMass):
         from scipy.interpolate import CubicSpline  # slow to import
 
         super().configure(domain)
-        nodes = np.linspace(0, 1, len(self.heights))
-        self.basis = CubicSpline(nodes, np.eye(len(nodes)))(np.linspace(0, 1, len(self.grid)))
+        nodes = np.linspace(np.log(self.low), np.log(self.high), len(self.heights))
+        self.basis = CubicSpline(nodes, np.eye(len(nodes)))(np.log(self.grid))
 
     def continuum(self, p: Parameters, log_mass: jax.Array) -> jax.Array:
         heights = jnp.array([p[name] for name in self.heights], log_mass.dtype)

@@ -23,7 +23,7 @@ from shardwise.storage import Arrays
 
 PIVOT = 20.0  # masses are divided by this before they are raised to a power
 SOFT_EDGE = 2.0
-_STEP = np.log(50) / 2048
+_NARROW, _GROWTH = 0.006, 0.0025  # of the table's cells: in solar masses, and relative
 _RUN = 32  # the running sum is taken within runs of this many cells, and then over the runs
 _EDGE_CELLS = 128
 _LIMITS = {
@@ -62,7 +62,9 @@ def power_law(log_mass: jax.Array, share: Any, alpha: jax.Array, low: Any, high:
     """`share` times the power law that is normalised between `low` and `high`, but not cut."""
     log_norm = jnp.log(low * power_area(-alpha, jnp.log(high / low))) - alpha * jnp.log(low / PIVOT)
     dtype = log_mass.dtype
-    share, alpha, log_norm = _computed_once([jnp.asarray(x, dtype) for x in (share, alpha, log_norm)])
+    share, alpha, log_norm = _computed_once(
+        [jnp.asarray(x, dtype) for x in (share, alpha, log_norm)]
+    )
     return share * exp(-alpha * log_mass - log_norm)
 
 
@@ -79,7 +81,9 @@ def broken_power_law(
     log_norm = jnp.log(knee * (below + power_area(-alphas[1], jnp.log(high / knee))))
     dtype = log_mass.dtype
     numbers = share, *alphas, jnp.log(knee / PIVOT), log_norm
-    share, first, second, log_knee, log_norm = _computed_once([jnp.asarray(x, dtype) for x in numbers])
+    share, first, second, log_knee, log_norm = _computed_once(
+        [jnp.asarray(x, dtype) for x in numbers]
+    )
     offset = log_mass - log_knee
     return share * exp(-jnp.where(offset < 0, first, second) * offset - log_norm)
 
@@ -103,21 +107,25 @@ class TaperedMass(Component):
     def configure(self, domain: Domain) -> None:
         super().configure(domain)
         # As in gwpopulation the peaks are cut at 100, unless the prior lets m_max go higher.
-        starts = [domain.bounds[edge[0]][0] for edge in (self.primary_edge, self.secondary_edge)]
-        self.low, self.high = min(2.0, *starts), max(100.0, domain.bounds["mmax"][1])
-        nodes = _RUN * round(np.log(self.high / self.low) / _STEP / _RUN)
-        self.grid = np.geomspace(self.low, self.high, nodes)
+        starts = [domain.bounds[edge[0]] for edge in (self.primary_edge, self.secondary_edge)]
+        self.low, self.high = min(2.0, *np.ravel(starts)), max(100.0, domain.bounds["mmax"][1])
+        # Cells are even and narrow wherever a steep taper can lie, and grow with the mass above.
+        join = min(np.max(starts) + 3, 20)
+        growing = round(np.log(self.high / join) / _GROWTH)
+        even = _RUN * round(((join - self.low) / _NARROW + growing) / _RUN) - growing
+        lower = np.linspace(self.low, join, even, endpoint=False)
+        self.grid = np.append(lower, np.geomspace(join, self.high, growing))
 
     def features(self, samples: Arrays) -> tuple[np.ndarray, Arrays]:
         mass_1 = samples["mass_1"]
         mass_2 = mass_1 * samples["mass_ratio"]
-        place = np.log(mass_1 / self.low) / np.log(self.grid[1] / self.low)
-        cell = np.clip(place, 0, len(self.grid) - 2).astype(np.uint32)
+        place = np.interp(mass_1, self.grid, np.arange(len(self.grid)))
+        cell = np.minimum(place, len(self.grid) - 2).astype(np.uint32)
         inside = (mass_2 > self.low) & (mass_1 <= self.high)
         return np.where(inside, np.log(mass_1), -np.inf), {
             "cell": cell,
             "next_cell": cell + 1,
-            "fraction": np.clip(place - cell, 0, 1),
+            "fraction": place - cell,
             "mass_1": mass_1,
             "mass_2": mass_2,
             "log_mass_2": np.log(mass_2 / PIVOT),
@@ -133,12 +141,19 @@ class TaperedMass(Component):
         middles = (self.grid[1:] + self.grid[:-1]) / 2
         grid, lower, upper, log_grid = (
             jnp.asarray(values, dtype)[:, None]
-            for values in (self.grid, [self.low, *middles], [*middles, self.high], np.log(self.grid / PIVOT))
+            for values in (
+                self.grid,
+                [self.low, *middles],
+                [*middles, self.high],
+                np.log(self.grid / PIVOT),
+            )
         )
 
         def at_nodes(start: jax.Array, inverse_width: jax.Array) -> jax.Array:
             """S, except that the cell which holds the start is judged by its part above that."""
-            return _computed_once(taper(jnp.maximum(grid, (start + upper) / 2), start, inverse_width))
+            return _computed_once(
+                taper(jnp.maximum(grid, (start + upper) / 2), start, inverse_width)
+            )
 
         def width(start: jax.Array, end: Any) -> jax.Array:
             """Of each node's cell, cut to a range, so that integrals move smoothly with its ends."""
@@ -152,6 +167,12 @@ class TaperedMass(Component):
         secondary = _computed_once(exp(own["beta"] * log_grid) * second)
         before = _sum_before(_computed_once(secondary * width(own["second"][0], upper)))
         running = before + secondary * width(own["second"][0], grid)
+        # Euler and Maclaurin's correction, which matters at the foot of S, where that is steep.
+        x = jnp.clip((grid - own["second"][0]) * own["second"][1], 0.024, 0.976)
+        slope = (
+            secondary * (1 - second) * own["second"][1] * (1 - 2 * x * (1 - x)) / (x * (1 - x)) ** 2
+        )
+        running -= jnp.minimum((upper - lower) ** 2 / 12 * slope, 0.3 * running)
         # S/C is unbounded as m₁ → m_min. One table cell is as close as it can be followed.
         least = jnp.maximum(secondary * (upper - lower) / 2, 1e-18)
         shared = _computed_once(first / (jnp.maximum(running, least) * norm))
@@ -205,6 +226,8 @@ def _sum_before(cells: jax.Array) -> jax.Array:
     """Of all earlier rows. As two matrix products, which on a CPU are far faster than `cumsum`."""
     runs = cells.reshape(-1, _RUN, cells.shape[1])
     inner, outer = (np.tri(size, k=-1, dtype=cells.dtype) for size in (_RUN, len(runs)))
-    within = jnp.einsum("rij,rjp->rip", np.tile(inner, (len(runs), 1, 1)), runs, precision="highest")
+    within = jnp.einsum(
+        "rij,rjp->rip", np.tile(inner, (len(runs), 1, 1)), runs, precision="highest"
+    )
     starts = jnp.matmul(outer, runs.sum(axis=1), precision="highest")
     return _computed_once(within + starts[:, None]).reshape(cells.shape)
