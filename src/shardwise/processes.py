@@ -72,6 +72,8 @@ def joined(gpus: int) -> Iterator[None]:
     """For a task that `launch` started, before JAX first computes."""
     import jax
 
+    # A program from the cache and a freshly compiled one wait for each other's collectives forever.
+    jax.config.update("jax_enable_compilation_cache", False)
     start = partial(jax.distributed.initialize, heartbeat_timeout_seconds=_HEARTBEAT_SECONDS)
     if os.environ[_VARIABLE] == "slurm":
         start(cluster_detection_method="slurm", local_device_ids=range(gpus) or None)

@@ -162,6 +162,15 @@ def _check(
 
 
 def _mesh(data: int) -> Devices:
+    if (
+        jax.process_count() > 1
+        and jax.config.jax_enable_compilation_cache
+        and jax.config.jax_compilation_cache_dir
+    ):
+        raise InputError(
+            "With several processes, JAX's compilation cache can make them wait for each other "
+            "forever. Set JAX_ENABLE_COMPILATION_CACHE=false."
+        )
     if data < 1 or jax.device_count() % data:
         raise InputError(f"`data_devices` must divide the number of devices, {jax.device_count()}.")
     return Devices(jax.devices(), data)

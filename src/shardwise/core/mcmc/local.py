@@ -89,14 +89,13 @@ def fit_root(positions: np.ndarray, gradients: np.ndarray, root: np.ndarray) -> 
     # In the old frame, where both matrices are well scaled.
     x, g = positions[usable] @ np.linalg.inv(root).T, gradients[usable] @ root
     x, g = (part - part.mean(axis=1, keepdims=True) for part in (x, g))
-    # Each run gets the same say, so that one in a narrow neck does not set the shape for all.
-    sizes = [np.sqrt(np.mean(part**2, axis=(1, 2), keepdims=True)) for part in (x, g)]
-    if not np.median(sizes[1]) > 0:  # a flat density
+    sizes = np.array([np.sqrt(np.mean(part**2, axis=(1, 2))) for part in (x, g)])
+    typical = np.median(sizes, axis=1, keepdims=True)
+    if not typical.all():  # a flat density
         return root
-    x, g = (
-        np.concatenate(part / np.maximum(size, 1e-300) * np.median(size))
-        for part, size in zip((x, g), sizes, strict=True)
-    )
+    # A few runs in a funnel's neck or mouth must not set the shape for all.
+    say = 1 / np.maximum((sizes / typical).max(axis=0), 1)[:, None, None]
+    x, g = np.concatenate(say * x), np.concatenate(say * g)
     dimension = len(root)
     if dimension > _MAX_DENSE or len(x) < 5 * dimension:
         return root * np.clip(np.sqrt(x.std(axis=0) / np.maximum(g.std(axis=0), 1e-300)), 0.01, 10)

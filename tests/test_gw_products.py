@@ -1,0 +1,192 @@
+"""What a GW analysis gives besides its posterior, on a small simulated catalogue."""
+
+import arviz as az
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import release_files as files
+from astropy.cosmology import Planck15
+from popsummary.popresult import PopulationResult
+from scipy import stats
+
+import shardwise
+from shardwise.gw.products import predictive
+from shardwise.gw.products.distributions import Marginal, warnings
+from shardwise.gw.simulate import TRUTH
+from shardwise.stages.compare import bayes_factor
+
+EVENTS, FOUND, GENERATED = files.simulated(events=20, samples=300, injections=8000)
+EVENTS["a<b>'$(x)"] = EVENTS.pop("GW200120_120000")
+FREE = ("alpha", "lamb", "mpp")
+FIXED = {
+    name: value
+    for name, value in TRUTH.items()
+    if name not in FREE and "chi" not in name and "spin" not in name
+}
+
+
+def run(folder, name, found=FOUND, gw=(), **settings):
+    files.write_injections(
+        folder / f"{name}.h5", found, GENERATED * len(found) / len(FOUND), "plain"
+    )
+    given = {"events": folder / "events.nc", "injections": folder / f"{name}.h5", "spin": "none"}
+    config = {
+        "output": folder / name,
+        "shards": 2,
+        "priors": FIXED,
+        "gw": given | {"max_variance": 50} | dict(gw),
+    }
+    return shardwise.run(config | settings, progress=False)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("products")
+    files.write_catalogue(folder / "events.nc", EVENTS)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def whole(folder):
+    return run(folder, "whole", gw={"min_event_ess": 5})
+
+
+def weights(samples, p):
+    """The model again, in NumPy, for one parameter point."""
+    m = np.linspace(5, 100, 4000)
+
+    def taper(m):
+        x = np.clip((m - 5) / 4, 1e-9, 1 - 1e-9)
+        return 0.5 + 0.5 * np.tanh((1 / (1 - x) - 1 / x) / 2)
+
+    def primary(x):
+        power = x ** -p["alpha"] * (x < 80) / np.trapezoid(m ** -p["alpha"] * (m < 80), m)
+        return (0.95 * power + 0.05 * stats.norm.pdf(x, p["mpp"], 4)) * taper(x) * (x < 100)
+
+    m1, m2, z = samples.mass_1, samples.mass_1 * samples.mass_ratio, samples.redshift
+    below = np.interp(m1, m, np.cumsum(m**1.5 * taper(m)) * (m[1] - m[0])) + 1e-300
+    masses = primary(m1) / np.trapezoid(primary(m), m) * m1 * m2**1.5 * taper(m2) / below
+    volume = np.interp(z, GRID, VOLUME) * (1 + z) ** (p["lamb"] - 1) * (z < 2.3)
+    return np.array(masses * volume / 4 / samples.prior)  # per unit rate at z = 0
+
+
+GRID = np.linspace(0, 2.3, 2000)
+VOLUME = 4 * np.pi * Planck15.differential_comoving_volume(GRID).to_value("Gpc3 / sr")
+
+
+def test_rates_event_samples_and_sample_sizes_match_a_direct_computation(whole):
+    assert whole.trusted, whole.reasons
+    events, posterior = whole.draws["events"], whole.posterior.isel(chain=0).to_dataframe()
+    points = posterior.iloc[events["catalogue"].values[::4]].to_dict("records")
+    sensitive = np.array([2.0 * weights(FOUND, p).sum() / GENERATED for p in points])
+    counts = whole.draws["rates"]["rate"][0, events["catalogue"].values[::4]] * sensitive
+    assert stats.kstest(counts, stats.gamma(20).cdf).pvalue > 0.001
+    rates = whole.draws["rates"].to_dataset().isel(chain=0)
+    np.testing.assert_allclose(rates.reference_rate / rates.rate, 1.2**posterior.lamb, rtol=1e-3)
+
+    name = "GW200103_120000"
+    own = np.array([weights(EVENTS[name], p) for p in points])
+    ess = events["ess"].sel(event=name, draw=events["catalogue"].values[::4])
+    np.testing.assert_allclose(ess, own.sum(axis=1) ** 2 / (own**2).sum(axis=1), rtol=0.01)
+    found = np.mean([(w := weights(FOUND, p)) / w.sum() for p in points], axis=0)
+    cases = [
+        (EVENTS[name], (own.T / own.sum(axis=1)).mean(axis=1), events.sel(event=name)),
+        (FOUND, found, whole.draws["predicted"]),
+    ]
+    for samples, shares, drawn in cases:
+        for column in ("mass_1", "redshift"):
+            mean, values = (
+                shares @ samples[column],
+                drawn[column].values.reshape(512, -1).mean(axis=1),
+            )
+            assert abs(values.mean() - mean) < 4 * stats.sem(values)
+    least = whole.draws["sample_stats"]["least_event_ess"][0]
+    np.testing.assert_allclose(least, events["ess"].min("event"), rtol=1e-3)
+    assert least.min() >= 5
+
+
+def test_an_event_left_out_and_then_added_from_the_earlier_run(whole, folder):
+    predicted = whole.draws["events"]["leave_one_out_shift"]
+    name = str(np.abs(predicted).max("parameter").idxmax().item())
+    without = run(folder, "without", gw={"exclude": name, "min_event_ess": 5})
+    again = run(folder, "again", gw={"min_event_ess": 5}, start_from=folder / "without")
+    assert again.trusted
+    assert "sample" not in again.summary["cpu_seconds_by_stage"]
+    assert again.summary["likelihood_evaluations"] < whole.summary["likelihood_evaluations"]
+    for parameter in FREE:
+        own = whole.posterior[parameter]
+        moved = [
+            float((other.posterior[parameter].mean() - own.mean()) / own.std())
+            for other in (without, again)
+        ]
+        assert moved == pytest.approx(
+            [float(predicted.sel(event=name, parameter=parameter)), 0], abs=0.1
+        )
+
+    members = {"whole": whole.summary, "without": without.summary, "again": again.summary}
+    assert "events or their samples differ" in bayes_factor("without", "whole", members)["note"]
+    same = bayes_factor("again", "whole", members)
+    assert abs(same["log_bayes_factor"]) < 4 * same["sampling_error"] <= 4 * same["error"] < 0.2
+    with pytest.raises(shardwise.InputError, match="other parameters or priors"):
+        run(
+            folder,
+            "other",
+            priors=FIXED | {"alpha": {"uniform": [0, 5]}},
+            start_from=folder / "whole",
+        )
+
+
+def test_starved_injections_are_not_trusted_and_it_says_how_many_are_needed(whole, folder):
+    starved = run(folder, "starved", FOUND[:60])
+    assert not starved.trusted
+    assert any(
+        r.startswith("There are too few injections") and "times as many" in r
+        for r in starved.reasons
+    )
+    assert (
+        "injections differ"
+        in bayes_factor("a", "b", {"a": starved.summary, "b": whole.summary})["note"]
+    )
+
+
+def test_the_files_open_with_the_fields_own_tools(whole):
+    assert set(az.from_netcdf(whole.folder / "posterior.nc")["posterior"].data_vars) == set(FREE)
+    result = PopulationResult(str(whole.folder / "popsummary.h5"), verbose=False)
+    np.testing.assert_array_equal(
+        result.get_hyperparameter_samples(hyperparameters="alpha").ravel(),
+        whole.posterior["alpha"][0],
+    )
+    assert (
+        result.get_reweighted_event_samples().shape
+        == result.get_reweighted_injections().shape
+        == (20, 1, 512, 3)
+    )
+    masses, curves = result.get_rates_on_grids("mass_1")
+    with h5py.File(result.fname) as file:
+        rows = file["posterior/rates_on_grids/mass_1"].attrs["hyperparameter_sample_idx_map"]
+    totals = result.get_hyperparameter_samples(hyperparameters="reference_rate")[rows, 0]
+    np.testing.assert_allclose(np.trapezoid(curves, masses[0]), totals, rtol=0.02)
+
+    assert len(pd.read_csv(whole.folder / "events.csv")) == 20
+    report = (whole.folder / "report.html").read_text()
+    assert "<b>" not in report
+    assert all(
+        words in report
+        for words in ("gw.max_variance: 50", "gw.min_event_ess: 5", "The causes there")
+    )
+    assert (whole.folder / "distributions.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_the_predictive_check_notices_a_wrong_population():
+    rng = np.random.default_rng(0)
+    predicted, events = rng.normal(size=(300, 40)), stats.norm.ppf(np.linspace(0.02, 0.98, 40))
+    assert predictive.p_value(events + 0.1 * rng.normal(size=(300, 40)), predicted) > 0.1
+    assert predictive.p_value(events + 1 + 0.1 * rng.normal(size=(300, 40)), predicted) < 0.01
+
+
+def test_a_population_outside_the_injections_gets_a_warning():
+    found = {"mass_1": Marginal(np.array([5.0, 100, 300]), np.array([[0.99 / 95, 0.01 / 200]]))}
+    assert warnings(found, {"mass_1": [2, 300]}, False) == []
+    (text,) = warnings(found, {"mass_1": [2, 100]}, False)
+    assert text.startswith("1.00% of the population lies outside the injections' range of `mass_1`")

@@ -1,0 +1,53 @@
+"""The commands of docs/tutorial.md, word for word."""
+
+import re
+import subprocess
+
+import numpy as np
+import pandas as pd
+import release_files as files
+
+import shardwise
+from benchmarks import harness
+from benchmarks.common import ROOT
+
+
+def test_the_tutorial_goes_from_release_files_to_figures(tmp_path):
+    events, found, generated = files.simulated(events=8, samples=3000, injections=10_000)
+    rng = np.random.default_rng(0)
+    (tmp_path / "events").mkdir()
+    for name, event in events.items():
+        path = tmp_path / f"events/IGWN-GWTC3p0-v2-{name}_PEDataRelease_mixed_cosmo.h5"
+        files.write_pesummary(path, files.redrawn(rng, event, "comoving", 400), "euclidean")
+    files.write_injections(tmp_path / "injections.hdf5", found, generated, "o3_mixture")
+
+    script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S))
+    done = subprocess.run(
+        ["bash", "-ec", script],
+        cwd=tmp_path,
+        env=harness.ENVIRONMENT,
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "C01:Mixed for 8 event(s)" in done.stdout
+    assert "Log Bayes factor of truncated against peak" in done.stdout
+    assert (tmp_path / "masses.pdf").stat().st_size > 5000
+
+    batch = shardwise.load(tmp_path / "results")
+    evidence = {name: one["log_evidence"] for name, one in batch.summary["analyses"].items()}
+    (row,) = pd.read_csv(tmp_path / "results/comparison.csv").itertuples()
+    assert np.isclose(row.log_bayes_factor, evidence["truncated"] - evidence["peak"])
+    assert 0 < row.sampling_error < row.error
+    assert set(batch.draws["truncated/posterior"].data_vars) == {
+        "alpha",
+        "beta",
+        "mmin",
+        "mmax",
+        "lamb",
+    }
+    assert len(list((tmp_path / "results").glob("**/input/*"))) == 8 + 1  # each file was read once
+    assert 'href="peak/report.html"' in (tmp_path / "results/report.html").read_text()
+    status, output = harness.command("status", "analysis.yaml", cwd=tmp_path)
+    assert (status, output.count("Trusted")) == (0, 2)
