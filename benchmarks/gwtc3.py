@@ -1,4 +1,4 @@
-"""Run config/gwtc3.yaml from scratch for several seeds, and compare with the exact posterior."""
+"""The real catalogue against its exact posterior: from scratch, by adding events, and in 69 shards."""
 
 import argparse
 import subprocess
@@ -8,6 +8,8 @@ import time
 
 import numpy as np
 import pandas as pd
+import xarray as xr
+import yaml
 
 import shardwise
 from benchmarks import USER_ENVIRONMENT
@@ -15,47 +17,80 @@ from benchmarks.common import ROOT, data_folder, print_header, print_row
 
 # The reference log-evidence, relative to the log-likelihood at the first published draw.
 REFERENCE_LOG_EVIDENCE = -19.65
+COMMAND, CONFIG = [sys.executable, "-m", "shardwise"], ROOT / "config/gwtc3.yaml"
 
 
-def errors(result, first_log_likelihood):
-    """The worst median (in sd), the worst 90% width (relative), and the log-evidence."""
+def draw_errors(draws):
+    """The worst median (in sd) and the worst 90% width (relative)."""
     reference = pd.read_csv(data_folder() / "gw/gwtc3_reference_draws.csv.gz")
-    draws = result.posterior.to_dataframe()[reference.columns]
-    ours, theirs = (table.quantile([0.05, 0.5, 0.95]).to_numpy() for table in (draws, reference))
+    ours, theirs = (
+        table[reference.columns].quantile([0.05, 0.5, 0.95]).to_numpy()
+        for table in (draws, reference)
+    )
     return (
         np.max(np.abs(ours[1] - theirs[1]) / reference.std().to_numpy()),
         np.max(np.abs((ours[2] - ours[0]) / (theirs[2] - theirs[0]) - 1)),
-        result.summary["log_evidence"] - first_log_likelihood - REFERENCE_LOG_EVIDENCE,
     )
 
 
+def in_process(output, gw=(), **settings):
+    config = yaml.safe_load(CONFIG.read_text()) | {"output": output} | settings
+    return shardwise.run(config | {"gw": config["gw"] | dict(gw)}, progress=False)
+
+
+def fresh(scratch, seeds):
+    for seed in seeds:
+        start, settings = (
+            time.perf_counter(),
+            ["--config", f"seed={seed}", f"output={scratch}/{seed}"],
+        )
+        subprocess.run(
+            [*COMMAND, "run", CONFIG, *settings], capture_output=True, env=USER_ENVIRONMENT
+        )
+        yield (
+            f"seed {seed}",
+            shardwise.load(f"{scratch}/{seed}"),
+            f"{time.perf_counter() - start:.0f}",
+        )
+
+
+def adding(scratch, seeds):
+    with xr.open_dataset(data_folder() / "gw/gwtc3_69bbh_1000samples.nc") as catalogue:
+        last = sorted(catalogue.data_vars)[-10:]
+    in_process(f"{scratch}/59", {"exclude": last})
+    for seed in seeds:
+        added = in_process(f"{scratch}/69-{seed}", start_from=f"{scratch}/59", seed=seed)
+        yield f"last 10 events added, seed {seed}", added, ""
+
+
+def singles(scratch, _):
+    yield "one event per shard", in_process(f"{scratch}/singles", shards=69), ""
+
+
 def main():
+    parts = {part.__name__: part for part in (fresh, adding, singles)}
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
-    command, config = [sys.executable, "-m", "shardwise"], ROOT / "config/gwtc3.yaml"
-    seeds = parser.parse_args().seeds
+    arguments = parser.parse_args()
     print_header(
-        "seed", "trusted", "wall s", "CPU s", "peak MB", "rounds", "ESS", "Pareto k",
-        "worst median, sd", "worst 90% width", "log-evidence error",
+        "run", "trusted", "wall s", "CPU s", "peak MB", "rounds", "evaluations", "ESS",
+        "worst median, sd", "worst 90% width", "log-evidence error", "rate at z = 0.2",
     )  # fmt: skip
     with tempfile.TemporaryDirectory() as scratch:
         published = data_folder() / "gw/gwpopulation_at_100_draws.csv"
-        subprocess.run([*command, "loglike", config, published, f"{scratch}/l.csv"], check=True)
-        first = pd.read_csv(f"{scratch}/l.csv")["log_likelihood"][0]
-        for seed in seeds:
-            start = time.perf_counter()
-            settings = ["--config", f"seed={seed}", f"output={scratch}/{seed}"]
-            subprocess.run(
-                [*command, "run", config, *settings], capture_output=True, env=USER_ENVIRONMENT
-            )
-            wall = time.perf_counter() - start
-            result = shardwise.load(f"{scratch}/{seed}")
-            s, (median, width, evidence) = result.summary, errors(result, first)
-            print_row(
-                seed, s["trusted"], f"{wall:.0f}", f"{s['cpu_seconds']:.0f}",
-                f"{s['peak_memory_mb']:.0f}", s["rounds"], f"{s['ess']:.0f}",
-                f"{s['pareto_k']:.2f}", f"{median:.3f}", f"{width:.1%}", f"{evidence:+.3f}",
-            )  # fmt: skip
+        subprocess.run([*COMMAND, "loglike", CONFIG, published, f"{scratch}/l.csv"], check=True)
+        evidence = pd.read_csv(f"{scratch}/l.csv")["log_likelihood"][0] + REFERENCE_LOG_EVIDENCE
+        for part in arguments.parts:
+            for name, result, wall in parts[part](scratch, arguments.seeds):
+                s, (median, width) = result.summary, draw_errors(result.posterior.to_dataframe())
+                print_row(
+                    name, s["trusted"], wall, f"{s['cpu_seconds']:.0f}",
+                    f"{s['peak_memory_mb']:.0f}" if wall else "", s["rounds"],
+                    f"{s['likelihood_evaluations']:,}", f"{s['ess']:,.0f}", f"{median:.3f}",
+                    f"{width:.1%}", f"{s['log_evidence'] - evidence:+.3f}",
+                    f"{s['rates']['reference_rate']['median']:.1f}",
+                )  # fmt: skip
 
 
 if __name__ == "__main__":

@@ -78,6 +78,24 @@ def peer():
     return {name: {None: jax.jit(f), 4: jax.jit(jax.vmap(f))} for name, f in functions.items()}
 
 
+def machine_limits():
+    """One core's nanoseconds per float32 exponential in cache, and its GB/s from memory."""
+    import jax
+    import jax.numpy as jnp
+    import numpy as np
+
+    from shardwise.core.fastmath import exp
+
+    found = []
+    for function in (jnp.exp, exp):
+        repeated = jax.jit(
+            lambda p, f=function: jax.lax.fori_loop(0, 100, lambda _, x: f(-x), p["x"])
+        )
+        found.append(1e7 * seconds_per_point(repeated, {"x": np.ones(2**14, np.float32)}, 2**14, 1))
+    large = {"x": np.ones(2**26, np.float32)}
+    return *found, 4e-9 / seconds_per_point(jax.jit(lambda p: p["x"].sum()), large, 2**26, 1)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--precision", choices=["float32", "float64"], default="float32")
@@ -110,6 +128,12 @@ def main():
         theirs, own = times["gwpopulation", kind], times["shardwise", kind]
         cells = [f"{1000 * seconds:.3g}" for seconds in (*theirs, *own)]
         print_row(kind, *cells, f"{min(theirs) / min(own):.0f}×")
+    print(f"\nOurs takes {min(times['shardwise', 'value']) * 1e9 / 109_969:.2f} ns per sample.")
+    print(
+        "XLA's exponential takes {:.2f} ns and ours {:.2f}. Memory gives {:.0f} GB/s.".format(
+            *machine_limits()
+        )
+    )
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """Time `mode: each` on many small ragged datasets beside a Python loop over NumPyro's MCMC.
 
 Both run in this process on one core, in float64, with 4 chains of 500 + 1,000 iterations and
-compilation counted. The loop reuses one MCMC object with `jit_model_args=True`, so that it
-compiles once per dataset size. Its chains run in turn: NumPyro cannot reuse a vectorised MCMC.
+compilation counted. The loop reuses one MCMC object with `jit_model_args=True`, and its chains
+run in turn. Even so NumPyro compiles for every fit, which is most of its time.
 """
 
 import argparse

@@ -16,18 +16,6 @@ from benchmarks.common import print_header, print_row
 from shardwise import storage
 from shardwise.plan import Plan
 
-# Linux carries a parent's peak over to its child, so the child reads its own high-water mark.
-_MEASURE_SHARDING = """
-import re, sys, time
-from pathlib import Path
-from shardwise.plan import Plan
-from shardwise.stages import run_stage
-start = time.perf_counter()
-run_stage(Plan.load(Path(sys.argv[1])), "shard")
-peak = re.search(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read_text())[1]
-print(f"{time.perf_counter() - start:.0f} {int(peak) / 1024:.0f}")
-"""
-
 
 def timed(*words, cwd):
     start = time.perf_counter()
@@ -45,9 +33,12 @@ def sharding(scratch):
         with (folder / "rows.csv").open("w") as file:
             file.writelines(["y,X1,X2\n", *[text] * (rows // len(block))])
         checking = timed("run", "config.yaml", "--list-rules", cwd=folder)  # makes the plan only
-        words = [sys.executable, "-c", _MEASURE_SHARDING, folder / "out"]
+        words = [sys.executable, "-m", "shardwise.job", folder / "out", "shard"]
+        subprocess.run(words, check=True, capture_output=True)
+        used = storage.load_meta(Plan.load(folder / "out").shard_file(3))
         print_row(
-            f"{rows:,}", f"{checking:.0f}", *subprocess.check_output(words, text=True).split()
+            f"{rows:,}",
+            *(f"{x:.0f}" for x in (checking, used["cpu_seconds"], used["peak_memory_mb"])),
         )
 
 

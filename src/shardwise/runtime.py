@@ -76,10 +76,16 @@ def restart_clock() -> None:
 
 def usage() -> dict[str, Any]:
     """What the current job has used so far."""
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     jax = sys.modules.get("jax")
     return {
         "cpu_seconds": time.process_time() - _cpu_start,
-        "peak_memory_mb": peak / (2**20 if sys.platform == "darwin" else 2**10),
+        "peak_memory_mb": _peak_memory_mb(),
         "devices": [device.device_kind for device in jax.local_devices()] if jax else [],
     }
+
+
+def _peak_memory_mb() -> float:
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    # Linux's `ru_maxrss` starts from the peak of the parent process.
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 2**10

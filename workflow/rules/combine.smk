@@ -12,5 +12,7 @@ for analysis in work.analyses:
             path(plan.consensus_file),
         log:
             analysis.log("combine"),
+        params:
+            job=analysis.job("combine"),
         shell:
-            analysis.command("combine")
+            "{params.job} combine --cores {threads} > {log} 2>&1"

@@ -11,5 +11,7 @@ if work.batch.is_compared:
             path(batch.receipt_file),
         log:
             path(batch.output / "logs/compare.log"),
+        params:
+            job=work.folder.job(batch.output),
         shell:
-            work.folder.command(batch.output, "compare")
+            "{params.job} compare > {log} 2>&1"

@@ -14,5 +14,7 @@ for analysis in work.with_stage("fit"):
         threads: analysis.cores("fit")
         resources:
             **analysis.resources("fit"),
+        params:
+            job=analysis.job("fit"),
         shell:
-            analysis.command("fit", "shard")
+            "{params.job} fit {wildcards.shard} --cores {threads} > {log} 2>&1"

@@ -14,5 +14,7 @@ for analysis in work.with_stage("inspect"):
         threads: analysis.cores("inspect")
         resources:
             **analysis.resources("inspect"),
+        params:
+            job=analysis.job("inspect"),
         shell:
-            analysis.command("inspect", "shard")
+            "{params.job} inspect {wildcards.shard} --cores {threads} > {log} 2>&1"

@@ -15,5 +15,7 @@ for analysis in work.with_stage("mcmc"):
         threads: analysis.cores("mcmc")
         resources:
             **analysis.resources("mcmc"),
+        params:
+            job=analysis.job("mcmc"),
         shell:
-            analysis.command("mcmc")
+            "{params.job} mcmc --cores {threads} > {log} 2>&1"

@@ -12,8 +12,10 @@ for analysis in work.with_stage("evaluate"):
             path(plan.batch_file("{round}")),
         log:
             analysis.log("propose", "{round}"),
+        params:
+            job=analysis.job("propose"),
         shell:
-            analysis.command("propose", "round")
+            "{params.job} propose {wildcards.round} --cores {threads} > {log} 2>&1"
 
     rule:
         """Compute one shard's statistics for a round's batch."""
@@ -29,8 +31,10 @@ for analysis in work.with_stage("evaluate"):
         threads: analysis.cores("evaluate")
         resources:
             **analysis.resources("evaluate"),
+        params:
+            job=analysis.job("evaluate"),
         shell:
-            analysis.command("evaluate", "round", "shard")
+            "{params.job} evaluate {wildcards.round} {wildcards.shard} --cores {threads} > {log} 2>&1"
 
     checkpoint:
         """Sum the statistics and weight the draws. This decides if another round follows."""
@@ -43,5 +47,7 @@ for analysis in work.with_stage("evaluate"):
             path(plan.weights_file("{round}")),
         log:
             analysis.log("reduce", "{round}"),
+        params:
+            job=analysis.job("reduce"),
         shell:
-            analysis.command("reduce", "round")
+            "{params.job} reduce {wildcards.round} --cores {threads} > {log} 2>&1"

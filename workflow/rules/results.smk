@@ -13,5 +13,7 @@ for analysis in work.analyses:
             path(plan.receipt_file),
         log:
             analysis.log("results"),
+        params:
+            job=analysis.job("results"),
         shell:
-            analysis.command("results")
+            "{params.job} results --cores {threads} > {log} 2>&1"

@@ -14,5 +14,7 @@ for analysis in work.with_stage("sample"):
         threads: analysis.cores("sample")
         resources:
             **analysis.resources("sample"),
+        params:
+            job=analysis.job("sample"),
         shell:
-            analysis.command("sample", "shard")
+            "{params.job} sample {wildcards.shard} --cores {threads} > {log} 2>&1"

@@ -13,5 +13,7 @@ for analysis in work.analyses:
             analysis.paths(plan.shard_file),
         log:
             analysis.log("shard"),
+        params:
+            job=analysis.job("shard"),
         shell:
-            analysis.command("shard")
+            "{params.job} shard --cores {threads} > {log} 2>&1"

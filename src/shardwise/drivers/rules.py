@@ -23,9 +23,10 @@ class Folder:
     def path(self, file: Path) -> str:
         return str(self.plain / file.relative_to(self.output))
 
-    def command(self, output: Path, *words: str) -> str:
-        python = shlex.quote(sys.executable).replace("{", "{{").replace("}", "}}")
-        return " ".join([python, "-m shardwise.job", self.path(output), *words, "> {log} 2>&1"])
+    def job(self, output: Path, *flags: str) -> Callable[[Any], str]:
+        """A job's command, up to its stage. As a function, because Snakemake would format text."""
+        words = [sys.executable, "-m", "shardwise.job", *flags, self.path(output)]
+        return lambda wildcards: shlex.join(words)
 
 
 class Analysis:
@@ -44,12 +45,11 @@ class Analysis:
     def log(self, stage: str, *indices: str) -> str:
         return self.path(self.plan.log_file(stage, *indices))
 
-    def command(self, stage: str, *wildcards: str) -> str:
+    def job(self, stage: str) -> Callable[[Any], str]:
         cluster = self.plan.config.cluster
-        words = [stage, *(f"{{wildcards.{name}}}" for name in wildcards), "--cores {threads}"]
-        words.append(f"--gpus {cluster.gpus if stage in self.queued else 0}")
-        words += [f"--tasks {cluster.tasks}"] * (stage == "mcmc")
-        return self._folder.command(self.plan.output, *words)
+        flags = [f"--gpus={cluster.gpus if stage in self.queued else 0}"]
+        flags += [f"--tasks={cluster.tasks}"] * (stage == "mcmc")
+        return self._folder.job(self.plan.output, *flags)
 
     def cores(self, stage: str) -> int:
         return resources.request(self.plan, stage).cores

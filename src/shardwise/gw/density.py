@@ -26,6 +26,7 @@ from shardwise.storage import Arrays, Json
 _VARIANCE_PENALTY = 2.0
 # Densities are mostly far below one, so this centres the weights' squares in float32's range.
 _LOG_BOOST = 10.0
+_LIGHT = 16.0
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,10 @@ class GWDensity(Density):
         kept = np.bincount(half[reachable], minlength=halves.size).reshape(-1, 2)
         scale = np.bincount(owner[reachable], constant[reachable], len(sizes))
         scale = scale / np.maximum(kept.sum(axis=1), 1) - _LOG_BOOST
-        # In order of mass, neighbouring samples read neighbouring table rows.
-        order = reachable[np.lexsort((arrays["mass_1"][reachable], half[reachable]))]
+        # In order of mass, neighbouring samples read neighbouring table rows, and light
+        # secondaries, which need a taper, share few tiles.
+        keys = arrays["mass_1"], arrays["mass_1"] * arrays["mass_ratio"] > _LIGHT, half
+        order = reachable[np.lexsort([key[reachable] for key in keys])]
 
         def with_spares(values: np.ndarray) -> np.ndarray:
             """The injections come last, after spare events that give every shard one shape."""

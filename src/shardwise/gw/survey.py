@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from scipy.stats import norm, qmc
 
-from shardwise import storage
+from shardwise import cost, storage
 from shardwise.core.devices import Chunked
 from shardwise.errors import InputError, suggest
 from shardwise.gw import components, priors, simulate, trial
@@ -84,7 +84,8 @@ def survey(config: Config, stores: Sequence[Path]) -> Json:
         "round_draws": int(np.clip(1500 * len(prior.free), 8000, 30_000)),
         "shard_values": (samples + found) / shards,
         "shard_bytes": size / shards,
-        "seconds_per_value": 3e-7 if custom else 3e-9,
+        "units": events,
+        "seconds_per_value": None if custom else cost.SECONDS_PER_VALUE,
         "description": f"{events} events with {samples:,} samples, {found:,} found injections",
         "notes": catalogue.notes + notes,
         "files": [*catalogue.hashes, *code, *filter(None, [settings.prior_file])],

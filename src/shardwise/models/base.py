@@ -103,7 +103,7 @@ class Problem(ABC):
         - `products`: the names of further result files, which also turns the `inspect` stage on
         - `separation`: how many standard deviations apart chains count as in separate regions
         - `loglike`: the values that the command of that name writes
-        - `seconds_per_value`: the likelihood's cost, for a projection of the run's
+        - `seconds_per_value`: the likelihood's cost, and `units` (events), to project the run's
         """
 
     @abstractmethod

@@ -42,7 +42,7 @@ def make_plan(
     provenance = {
         "files": hashes,
         "versions": {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
-        "check_cpu_seconds": runtime.usage()["cpu_seconds"],
+        "check": runtime.usage() | {"devices": []},
     }
     runtime.restart_clock()
     keys = _keys(config, survey, hashes)

@@ -83,12 +83,12 @@ def _summary(plan: Plan, outcome: Outcome) -> Json:
 
 
 def _cost(plan: Plan) -> Json:
-    jobs = [("results", runtime.usage())] + [
+    jobs = [("check", plan.provenance["check"]), ("results", runtime.usage())] + [
         (job.stage, storage.load_meta(job.outputs[-1]))
         for step in steps.before_results(plan)
         for job in step
     ]
-    by_stage = {"check": plan.provenance["check_cpu_seconds"]}
+    by_stage: Json = {}
     for stage, used in jobs:
         by_stage[stage] = by_stage.get(stage, 0.0) + used["cpu_seconds"]
     return {

@@ -101,6 +101,6 @@ def fit_root(positions: np.ndarray, gradients: np.ndarray, root: np.ndarray) -> 
         return root * np.clip(np.sqrt(x.std(axis=0) / np.maximum(g.std(axis=0), 1e-300)), 0.01, 10)
     spread = Gaussian.fit(x).root
     values, vectors = np.linalg.eigh(spread.T @ (g.T @ g / len(g)) @ spread)
-    inner = spread @ vectors * np.maximum(values, 1e-8) ** -0.25
+    inner = spread @ vectors * np.maximum(values, 1e-12 * values.max()) ** -0.25
     axes, lengths, _ = np.linalg.svd(inner)
     return root @ (axes * np.clip(lengths, 0.01, 10)) @ axes.T

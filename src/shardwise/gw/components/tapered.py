@@ -10,6 +10,7 @@ they are computed for each sample.
 
 from abc import abstractmethod
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import jax
@@ -196,7 +197,13 @@ class TaperedMass(Component):
         if prepared["peaks"]:
             peaks = [h * exp(c * (mass_1 - mean) ** 2) for h, mean, c in prepared["peaks"].values()]
             primary += look_up(prepared["shared"]) * sum(peaks[1:], peaks[0])
-        tapered = taper(features["mass_2"], *prepared["edge"])
+        mass_2, (start, inverse_width) = features["mass_2"], prepared["edge"]
+        if start.ndim:  # most tiles lie wholly above the taper, which is a third of their cost
+            is_above = mass_2.min() >= jnp.max(start + 1 / inverse_width)
+            ones = partial(jnp.ones_like, primary)
+            tapered = jax.lax.cond(is_above, ones, partial(taper, mass_2, start, inverse_width))
+        else:
+            tapered = taper(mass_2, start, inverse_width)
         return prepared["beta"] * features["log_mass_2"], primary * tapered
 
     def _prepare_peaks(self, p: Parameters, dtype: Any) -> tuple[dict[str, Any], Any]:

@@ -1,0 +1,63 @@
+"""Draw populations from the prior, simulate a catalogue of each, and see where the truth ranks."""
+
+import argparse
+import tempfile
+
+import numpy as np
+from scipy import stats
+
+import shardwise
+from benchmarks.common import print_header, print_row
+
+# Narrower than the defaults, under most of which the injections would be far too few.
+RANGES = {
+    "alpha": (1, 4.5),
+    "beta": (0, 3),
+    "mmin": (3, 8),
+    "mmax": (50, 95),
+    "lam": (0, 0.2),
+    "mpp": (25, 45),
+    "sigpp": (2, 8),
+    "delta_m": (1, 8),
+    "mu_chi": (0.25, 0.5),
+    "sigma_chi": (0.015, 0.035),  # both Beta shapes exceed 1 throughout
+    "xi_spin": (0, 1),
+    "sigma_spin": (0.5, 3),
+    "lamb": (0, 4),
+}
+
+
+def ranks(index):
+    rng = np.random.default_rng(index)
+    truth = {name: rng.uniform(*bounds) for name, bounds in RANGES.items()}
+    simulate = {"events": 20, "samples": 384, "injections": 8192, "seed": index, "truth": truth}
+    with tempfile.TemporaryDirectory() as scratch:
+        config = {
+            "output": scratch,
+            "shards": 1,
+            "target_ess": 300,
+            "draws_per_round": 6000,
+            "sampling": {"max_tree_depth": 4},
+            # A cut that bit would be a prior that the truths were not drawn from.
+            "gw": {"simulate": simulate, "max_variance": 100},
+            "priors": {name: {"uniform": bounds} for name, bounds in RANGES.items()},
+        }
+        result = shardwise.run(config, progress=False)
+    return result.trusted, [float((result.posterior[name] < truth[name]).mean()) for name in RANGES]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--catalogues", type=int, default=50)
+    trusted, found = map(
+        np.array, zip(*map(ranks, range(parser.parse_args().catalogues)), strict=True)
+    )
+    print_header("parameter", "in the 50% interval", "in the 90% interval", "p of uniform ranks")
+    for name, own in [*zip(RANGES, found.T, strict=True), ("all", found.ravel())]:
+        inside = [f"{np.mean(np.abs(own - 0.5) < level / 2):.0%}" for level in (0.5, 0.9)]
+        print_row(name, *inside, f"{stats.kstest(own, 'uniform').pvalue:.2f}")
+    print(f"\n{trusted.sum()} of {len(trusted)} runs were trusted. All are counted.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,184 @@
+"""How cost grows with the number of events and of shards, on simulated catalogues."""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from itertools import islice
+from pathlib import Path
+
+import h5py
+import numpy as np
+import xarray as xr
+import yaml
+
+import shardwise
+from benchmarks import harness
+from benchmarks.common import moment_errors, print_header, print_row
+from shardwise import cost, storage
+from shardwise.gw import simulate
+from shardwise.plan import Plan
+from shardwise.results.outcome import scalar_columns
+from shardwise.settings import GravitationalWaves
+
+SAMPLES, INJECTIONS_PER_EVENT = 2000, 400
+
+
+def config_for(events, samples=SAMPLES, **settings):
+    """The variance of the likelihood's level grows with the catalogue, so the cut must too."""
+    sizes = {"events": events, "samples": samples, "injections": INJECTIONS_PER_EVENT * events}
+    cut = events * (0.015 + 10 / samples)
+    return {"output": "out", "gw": {"simulate": sizes, "max_variance": cut}} | settings
+
+
+def written(folder, config):
+    folder.mkdir(exist_ok=True)
+    (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    return folder
+
+
+def report(name, result):
+    s = result.summary
+    ranks = [float((result.posterior[name] < truth).mean()) for name, truth in s["truth"].items()]
+    shift = max(half["shift"] for half in s["monte_carlo"]["halves"].values())
+    print_row(
+        name, s["shards"], s["trusted"], s["rounds"], f"{s['likelihood_evaluations']:,}",
+        f"{s['ess']:,.0f}", f"{s['cpu_seconds']:.0f}", f"{s['peak_memory_mb']:.0f}", f"{shift:.2f}",
+        f"{np.sum(np.abs(np.array(ranks) - 0.5) < 0.45)} of {len(ranks)}", f"{min(ranks):.3f} to {max(ranks):.3f}",
+    )  # fmt: skip
+    print(
+        s["cpu_seconds_by_stage"],
+        [round(h["ess"]) for h in s["round_history"]],
+        s["reasons"],
+        file=sys.stderr,
+    )
+
+
+def header():
+    print_header(
+        "run", "shards", "trusted", "rounds", "evaluations", "ESS", "CPU s", "peak MB",
+        "shift by halves, sd", "truths in the 90% interval", "ranks of the truths",
+    )  # fmt: skip
+
+
+def events(scratch):
+    header()
+    for count in (1000, 100):
+        folder = written(scratch / str(count), config_for(count))
+        process = harness.start("run", "config.yaml", cwd=folder)
+        assert process.wait() in (0, 3), process.stdout.read()
+        report(f"{count:,} events × {SAMPLES:,} samples", shardwise.load(folder / "out"))
+
+
+def shards(scratch):
+    header()
+    results = []
+    for count in (4, 64):
+        config = config_for(
+            1000, samples=256, shards=count, output=str(scratch / f"{count}-shards")
+        )
+        config["gw"]["simulate"]["injections"] //= 4
+        config["gw"]["max_variance"] *= 2
+        results.append(shardwise.run(config, progress=False))
+        report("1,000 events × 256 samples", results[-1])
+    mean, sd = moment_errors(*(scalar_columns(result.posterior) for result in results))
+    print(f"\nThe means differ by at most {mean:.3f} sd, and the sds by {sd:.1%}.")
+
+
+def write_catalogues(folder, count):
+    """As netCDF files of 500 events. Each block of 1,000 events reuses one set of injections."""
+    settings = GravitationalWaves(**config_for(count)["gw"])
+    stream = simulate.events(settings)
+    for index in range(count // 500):
+        part = dict(islice(stream, 500))
+        columns = list(next(iter(part.values())))
+        variables = {
+            n: (("param", "sample"), np.array(list(e.values()), np.float32))
+            for n, e in part.items()
+        }
+        xr.Dataset(variables, {"param": columns}).to_netcdf(
+            folder / f"events-{index}.nc", engine="scipy"
+        )
+    pieces = list(simulate.injections(GravitationalWaves(**config_for(1000)["gw"])))
+    for blocks in (1, count // 1000):
+        with h5py.File(folder / f"injections-{1000 * blocks}.h5", "w") as file:
+            file.update(
+                {n: np.concatenate([p.found[n] for p in pieces] * blocks) for n in pieces[0].found}
+            )
+            file["total_generated"] = blocks * pieces[-1].generated
+
+
+def large(scratch, count=10_000):
+    """Up to the end of one small round, whose points come from the prior's centre."""
+    write_catalogues(scratch, count)
+    print_header("events", "shards", "ingest and check", "shard", "evaluate, all jobs", "reduce")
+    for size in (1000, count):
+        files = [f"../events-{index}.nc" for index in range(size // 500)]
+        gw = {"events": files, "injections": f"../injections-{size}.h5", "max_variance": size}
+        folder = written(
+            scratch / f"large-{size}", {"output": "out", "gw": gw, "draws_per_round": 500}
+        )
+        assert harness.command("run", "config.yaml", "--list-rules", cwd=folder)[0] == 0
+        plan = Plan.load(folder / "out")
+
+        def job(stage, *indices, plan=plan):
+            words = [sys.executable, "-m", "shardwise.job", plan.output, stage, *map(str, indices)]
+            subprocess.run(words, env=harness.ENVIRONMENT, check=True, capture_output=True)
+
+        job("shard")
+        draws = 0.3 * np.random.default_rng(0).normal(size=(1, 200, 13)) + plan.survey["prior_mean"]
+        for shard in range(plan.shards):
+            storage.save(plan.samples_file(shard), {"draws": draws, "log_density": np.zeros(1)}, {})
+        for words in [
+            ("combine",),
+            ("propose", 0),
+            *(("evaluate", 0, k) for k in range(plan.shards)),
+            ("reduce", 0),
+        ]:
+            job(*words)
+        outputs = (
+            [plan.shard_file(plan.shards - 1)],
+            [plan.statistics_file(0, k) for k in range(plan.shards)],
+            [plan.weights_file(0)],
+        )
+        used = [
+            [plan.provenance["check"]],
+            *(list(map(storage.load_meta, paths)) for paths in outputs),
+        ]
+        cells = [
+            f"{sum(u['cpu_seconds'] for u in one):.0f} s, {max(u['peak_memory_mb'] for u in one):.0f} MB"
+            for one in used
+        ]
+        print_row(f"{size:,}", plan.shards, *cells)
+
+
+def projection(_):
+    print_header("events", "queue wait", *(f"{nodes:,} nodes" for nodes in (16, 64, 256, 1000)))
+    for count in (1000, 10_000):
+        values = count * (SAMPLES + INJECTIONS_PER_EVENT)
+        for wait in (0, 300):
+            found = [
+                cost.project(values / nodes, nodes, count, cost.SECONDS_PER_VALUE)
+                for nodes in (16, 64, 256, 1000)
+            ]
+            print_row(
+                f"{count:,}",
+                f"{wait // 60} min",
+                *(f"{(one.wall + one.waits * wait) / 60:.0f} min" for one in found),
+            )
+
+
+def main():
+    parts = {part.__name__: part for part in (events, shards, large, projection)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in parser.parse_args().parts:
+            began = time.perf_counter()
+            parts[name](Path(scratch))
+            print(f"({name}: {time.perf_counter() - began:.0f} s)\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
