@@ -27,7 +27,7 @@ def main(task="install", *arguments):
     tasks = {
         "install": None,
         "example": ["shardwise", "run", "config/example.yaml"],
-        "test": ["pytest", "--numprocesses=2", "--dist=loadfile"],
+        "test": ["pytest", "--numprocesses=3", "--dist=loadfile", "--no-loadscope-reorder"],
     }
     if task not in tasks:
         return __doc__

@@ -27,7 +27,7 @@ def funnel(x):
 
 
 def dual_moon(x):
-    """The five-dimensional example of flowMC's manual: a thin shell, weighted toward four places."""
+    """The five-dimensional example of flowMC's manual: a thin shell with four lobes."""
     shell = -0.5 * ((jnp.linalg.norm(x) - 2) / 0.1) ** 2
     sides = jnp.array([-3.0, 3.0])
     first, second = -0.5 * ((x[0] + sides) / 0.8) ** 2, -0.5 * ((x[1] + sides) / 0.6) ** 2

@@ -1,4 +1,4 @@
-"""The real catalogue against its exact posterior: from scratch, by adding events, and in 69 shards."""
+"""The real catalogue against its exact posterior: afresh, by adding events, and in 69 shards."""
 
 import argparse
 import subprocess

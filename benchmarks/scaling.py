@@ -45,7 +45,8 @@ def report(name, result):
     print_row(
         name, s["shards"], s["trusted"], s["rounds"], f"{s['likelihood_evaluations']:,}",
         f"{s['ess']:,.0f}", f"{s['cpu_seconds']:.0f}", f"{s['peak_memory_mb']:.0f}", f"{shift:.2f}",
-        f"{np.sum(np.abs(np.array(ranks) - 0.5) < 0.45)} of {len(ranks)}", f"{min(ranks):.3f} to {max(ranks):.3f}",
+        f"{np.sum(np.abs(np.array(ranks) - 0.5) < 0.45)} of {len(ranks)}",
+        f"{min(ranks):.3f} to {max(ranks):.3f}",
     )  # fmt: skip
     print(
         s["cpu_seconds_by_stage"],
@@ -147,7 +148,8 @@ def large(scratch, count=10_000):
             *(list(map(storage.load_meta, paths)) for paths in outputs),
         ]
         cells = [
-            f"{sum(u['cpu_seconds'] for u in one):.0f} s, {max(u['peak_memory_mb'] for u in one):.0f} MB"
+            f"{sum(u['cpu_seconds'] for u in one):.0f} s, "
+            f"{max(u['peak_memory_mb'] for u in one):.0f} MB"
             for one in used
         ]
         print_row(f"{size:,}", plan.shards, *cells)

@@ -14,6 +14,16 @@ from benchmarks import harness
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
+# The commands that tests start share this process's compiled programs, and each other's.
+harness.ENVIRONMENT["JAX_COMPILATION_CACHE_DIR"] = os.environ["JAX_COMPILATION_CACHE_DIR"]
+LONGEST_FIRST = ["slurm", "workflow", "flow_sampler", "accuracy", "tutorial", "each", "models"]
+
+
+def pytest_collection_modifyitems(items):
+    """Each file goes to one worker, so a long one that started last would run alone."""
+    rank = {f"test_{name}": index for index, name in enumerate(LONGEST_FIRST)}
+    items.sort(key=lambda item: rank.get(item.path.stem, len(rank)))
+
 
 @pytest.fixture(scope="session")
 def real_data():

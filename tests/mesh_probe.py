@@ -22,6 +22,7 @@ from shardwise.core.mcmc.sampler import FlowSampler, Settings  # noqa: E402
 from shardwise.core.mcmc.training import Trainer  # noqa: E402
 from shardwise.sampling import split_target, whole_target  # noqa: E402
 
+jax.config.update("jax_enable_compilation_cache", False)
 ROWS = np.random.default_rng(0).normal(size=(1001, 3))
 
 

@@ -25,7 +25,13 @@ def test_targets_that_break_consensus(name):
     check(accuracy.ROWS[name](1))
 
 
-@pytest.mark.parametrize("name", ["earnings", "gauss_mix", "correlated_regression"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "earnings",
+        *(pytest.param(n, marks=pytest.mark.slow) for n in ("gauss_mix", "correlated_regression")),
+    ],
+)
 def test_posteriordb(name, real_data):
     row = accuracy.ROWS[name](1)
     check(row)
@@ -35,6 +41,7 @@ def test_posteriordb(name, real_data):
     assert any("improper" in note for note in summary["notes"]) == improper
 
 
+@pytest.mark.slow
 def test_a_hierarchical_model_in_54_dimensions():
     row = accuracy.hierarchical("hierarchical_non_centred", 1)
     check(row)
@@ -95,7 +102,7 @@ def test_a_proposal_with_a_mode_removed_is_not_trusted(builders, monkeypatch):
     assert "proposal dropped" in " ".join(result.reasons)
 
 
-@pytest.mark.parametrize("stuck", [1, 10])
+@pytest.mark.parametrize("stuck", [1, pytest.param(10, marks=pytest.mark.slow)])
 def test_shards_stuck_in_one_mode_end_right_or_untrusted(stuck, monkeypatch):
     def run(plan, real=combine.run):
         for shard in range(stuck):

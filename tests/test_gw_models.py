@@ -286,7 +286,7 @@ def test_gwpopulations_models_and_a_users_own_plug_in(tmp_path):
 
 
 def test_effective_spin_models_share_the_measure_of_the_others(tmp_path):
-    """Detection ignores spins in the simulation, so no spin model may change the detected fraction."""
+    """Simulated detection ignores spins, so no spin model may change the detected fraction."""
     sizes = {"simulate": {"events": 3, "samples": 200, "injections": 100_000}}
     values = TRUTH | {
         "mu_chi_eff": 0.05,

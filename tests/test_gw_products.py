@@ -11,9 +11,11 @@ from popsummary.popresult import PopulationResult
 from scipy import stats
 
 import shardwise
+from benchmarks.common import moment_errors
 from shardwise.gw.products import predictive
 from shardwise.gw.products.distributions import Marginal, warnings
 from shardwise.gw.simulate import TRUTH
+from shardwise.results.outcome import scalar_columns
 from shardwise.stages.compare import bayes_factor
 
 EVENTS, FOUND, GENERATED = files.simulated(events=20, samples=300, injections=8000)
@@ -190,3 +192,17 @@ def test_a_population_outside_the_injections_gets_a_warning():
     assert warnings(found, {"mass_1": [2, 300]}, False) == []
     (text,) = warnings(found, {"mass_1": [2, 100]}, False)
     assert text.startswith("1.00% of the population lies outside the injections' range of `mass_1`")
+
+
+@pytest.mark.slow
+def test_the_flow_sampler_gives_the_same_posterior_in_both_stages(whole, folder):
+    settings = {"sampler": "flow", "sampling": {"chains": 4, "warmup": 60, "draws": 60}}
+    settings |= {"refinement": {"method": "flow", "chains": 8, "warmup": 200}, "target_ess": 1000}
+    chains = run(folder, "chains", gw={"min_event_ess": 5}, **settings)
+    assert chains.trusted, chains.reasons
+    found, expected = (scalar_columns(result.posterior) for result in (chains, whole))
+    assert max(moment_errors(found, expected)) < 4 / chains.summary["ess"] ** 0.5
+    assert chains.draws["sample_stats"]["least_event_ess"].min() >= 5
+    assert chains.draws["rates"]["rate"].shape == chains.posterior["alpha"].shape
+    factor = bayes_factor("a", "b", {"a": chains.summary, "b": whole.summary})
+    assert abs(factor["log_bayes_factor"]) < 4 * factor["sampling_error"]

@@ -16,7 +16,7 @@ def _index_file(output: Path) -> Path:
 
 @dataclass(frozen=True)
 class Batch:
-    """What a config asks for. Without `analyses` it is one plan, whose folder is `output` itself."""
+    """What a config asks for. Without `analyses` it is one plan, in `output` itself."""
 
     output: Path
     plans: list[Plan]

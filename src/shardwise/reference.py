@@ -11,6 +11,7 @@ _SECTIONS: dict[str, type[settings.Section]] = {
     "`gw.simulate`": settings.Simulation,
     "`priors.NAME` (exactly one key)": settings.Prior,
     "`sampling`": settings.Sampling,
+    "`refinement`": settings.Refinement,
     "`cluster`": settings.Cluster,
 }
 
@@ -20,8 +21,13 @@ def reference_tables() -> str:
     for title, section in _SECTIONS.items():
         lines += [f"## {title}", "", "| key | default | meaning |", "|---|---|---|"]
         for key, field in section.model_fields.items():
-            plain = isinstance(field.default, str | int | float)
-            default = "required" if field.is_required() else f"`{field.default}`" if plain else ""
+            value = (
+                field.default[0]
+                if field.default and isinstance(field.default, list)
+                else field.default
+            )
+            plain = isinstance(value, str | int | float)
+            default = "required" if field.is_required() else f"`{value}`" if plain else ""
             meaning = field.description or ""
             choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
             if len(choices) > 1:

@@ -32,7 +32,7 @@ class Samples:
     log_density: np.ndarray
     diverging: np.ndarray
     summary: dict[str, Any]
-    """`r_hat`, `ess`, `divergent_fraction`, `pareto_k`, `log_evidence` and its error, `acceptance`."""
+    """`r_hat`, `ess`, `divergent_fraction`, `pareto_k`, the evidence, and `acceptance`."""
     reasons: list[str]
     """Why the draws cannot be trusted."""
 

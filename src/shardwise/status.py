@@ -18,8 +18,8 @@ _NEARLY_FULL = 2**23
 
 def describe(batch: Batch) -> str:
     return "\n".join(
-        f"{_label(batch, plan)}{plan.survey['description']}; {plan.survey['dimension']} parameters; "
-        f"{plan.shards} shard(s)"
+        f"{_label(batch, plan)}{plan.survey['description']}; "
+        f"{plan.survey['dimension']} parameters; {plan.shards} shard(s)"
         for plan in batch.plans
     )
 
@@ -38,7 +38,8 @@ def outline(batch: Batch) -> str:
             )
             lines.append(
                 f"  {stage:<9} {jobs}{' per round' if stage == 'evaluate' else ''}, each "
-                f"asking for {asked.cores} core(s), {asked.memory_mb:,} MB and {asked.minutes} minutes"
+                f"asking for {asked.cores} core(s), {asked.memory_mb:,} MB and "
+                f"{asked.minutes} minutes"
             )
         lines += [f"  {line}" for line in cost.describe(plan)]
         lines += [f"  Note: {note}" for note in plan.survey["notes"]]

@@ -53,7 +53,8 @@ def doubts(figures: dict[str, Any], least: float, longer: str) -> list[str]:
     found = []
     if not figures["r_hat"] < MAX_R_HAT:
         found.append(
-            f"The chains disagree: R-hat is {figures['r_hat']:.2f}, not below {MAX_R_HAT}. Raise {longer}."
+            f"The chains disagree: R-hat is {figures['r_hat']:.2f}, not below {MAX_R_HAT}. "
+            f"Raise {longer}."
         )
     if figures["ess"] < least:
         found.append(

@@ -12,7 +12,7 @@ DEALT, SPLIT, SHARED = PartitionSpec(CHAINS), PartitionSpec(DATA), PartitionSpec
 
 
 class Devices:
-    """`count` rows of chains, each of `data` devices. Neighbours in `devices` hold the same data."""
+    """`count` rows of chains, each of `data` devices. Neighbours in `devices` share data."""
 
     def __init__(self, devices: Sequence[Any], data: int = 1) -> None:
         self.mesh = Mesh(np.array(devices).reshape(data, -1).T, (CHAINS, DATA))

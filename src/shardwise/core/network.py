@@ -36,8 +36,8 @@ class _Compressed(eqx.Module):
 
 @eqx.filter_jit  # run eagerly, each of its hundreds of small operations would be compiled alone
 def new_network(dimension: int, *, wide_ranging: bool = False) -> Any:
-    """A `wide_ranging` one follows scales over orders of magnitude, as a funnel's: each of its fewer
-    layers may stretch further, and sees the far tails on a logarithmic scale.
+    """A `wide_ranging` one follows scales over orders of magnitude, as a funnel's: each of its
+    fewer layers may stretch further, and sees the far tails on a logarithmic scale.
     """
     count, limit = (4, 12.0) if wide_ranging else (6, 3.0)
     build = masked_autoregressive_flow if dimension <= _MAX_AUTOREGRESSIVE else coupling_flow

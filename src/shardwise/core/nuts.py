@@ -102,7 +102,7 @@ class Nuts:
     def advance(
         self, state: Any, shared: Any, left: np.ndarray, budget: int
     ) -> tuple[Any, list[np.ndarray]]:
-        """Each chain goes on for what it has `left`, `SEGMENT` iterations, or about `budget` gradients.
+        """Run each chain for what it has `left`, `SEGMENT` iterations, or `budget` gradients.
 
         So devices finish together, and a fast chain does not wait for a slow one at each iteration.
         Returns the state, and each chain's count of iterations with their positions, divergences

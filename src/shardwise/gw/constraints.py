@@ -49,7 +49,7 @@ def holds(text: str, values: Mapping[str, Any]) -> Any:
 
 
 def evaluate(node: ast.expr, values: Mapping[str, Any]) -> Any:
-    """Raises NameError for a name that `values` lacks, and ValueError for anything but arithmetic."""
+    """Raises NameError for a name that `values` lacks, and ValueError for other syntax."""
     match node:
         case ast.Constant(value=int() | float() as number):
             return np.float64(number)

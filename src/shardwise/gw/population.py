@@ -25,7 +25,7 @@ class Population:
         self.parts, self.priors, self.volume = parts, priors, volume
         self.has_custom = any(isinstance(part, Custom) for part in parts)
         self.modelled = {name for part in parts for name in part.columns}
-        self.effective = [name for name in ("chi_eff", "chi_p") if name in self.modelled]
+        self.effective: list[str] = [name for name in ("chi_eff", "chi_p") if name in self.modelled]
         self._check_columns()
 
     @property

@@ -158,7 +158,7 @@ def _explore_prior(density: GWDensity) -> tuple[float, np.ndarray]:
         )
         listed = "; ".join(prior.constraints)
         raise InputError(
-            f"`priors`: almost no values meet the constraints: {listed}{spins * ('_chi' in listed)}. "
-            "Change those priors."
+            f"`priors`: almost no values meet the constraints: {listed}"
+            f"{spins * ('_chi' in listed)}. Change those priors."
         )
     return float(kept.mean()), points[kept]

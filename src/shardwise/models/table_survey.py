@@ -46,6 +46,12 @@ def survey(config: Config, functions: Functions) -> Json:
         density, improper = examined.density, examined.structure.improper
         prior = structure.prior_summary(density.program, density.template_arguments, improper)
 
+    if config.refinement.method == "flow" and not each and density.style != "padded":
+        raise InputError(
+            f"{loading.file_of(function)}: this model is compiled for each shard on its own, as it "
+            "calls NumPy on the data or links rows. `refinement: {method: flow}` needs one program "
+            "for all shards. Remove that setting."
+        )
     layout = density.program.layout
     sources = loading.source_files(config, "model")
     dealing = [config.mode, config.group_by, config.stratify_by]

@@ -22,7 +22,7 @@ def agreed(value: float) -> float:
 
 
 class Checkpoint:
-    """With several processes, the first writes it and all read it. A `path` of None saves nothing."""
+    """Of several processes, the first writes it and all read it. A `path` of None saves nothing."""
 
     def __init__(self, path: Path | None, owner: str = "") -> None:
         """A file saved with another `owner` is ignored."""

@@ -82,7 +82,7 @@ def bayes_factor(name: str, against: str, members: dict[str, Json]) -> Json:
         for s in (one, other)
     ]
     # Much of the error is common to two models, and cancels.
-    monte_carlo = np.linalg.norm(np.diff(np.subtract(*changes), axis=1) / 2)
+    monte_carlo = np.linalg.norm(np.diff(np.subtract(changes[0], changes[1]), axis=1) / 2)
     cuts = [key for key in _CUTS if one["config"]["gw"][key] != other["config"]["gw"][key]]
     bitten = [
         m

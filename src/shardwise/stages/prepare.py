@@ -39,7 +39,7 @@ def make_plan(
         )
     known = survey.pop("hashes", {})
     hashes = {name: known.get(name) or storage.file_hash(Path(name)) for name in survey["files"]}
-    provenance = {
+    provenance: Json = {
         "files": hashes,
         "versions": {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
         "check": runtime.usage() | {"devices": []},

@@ -34,7 +34,7 @@ def run(plan: Plan, shard: int) -> None:
     data = jax.device_put(density.load_for_seed(*storage.load(plan.likelihood_file(shard))))
 
     rng = plan.rng("sample", shard)
-    seeds = rng.integers(2**31, size=settings["chains"])
+    seeds = rng.integers(2**31, size=int(settings["chains"]))
     points, finite = find_starts(
         rng,
         lambda points: np.array(at_points(points, data)),

@@ -5,7 +5,7 @@ Annealing would do this too, but it drives chains out of narrow modes and into w
 
 import numpy as np
 
-_REACH = (3.0, 50.0)  # of a restart from a known point, in units of the local width
+_NEAREST, _FARTHEST = 3.0, 50.0  # of a restart from a known point, in units of the local width
 
 
 def restarts(
@@ -13,7 +13,7 @@ def restarts(
 ) -> np.ndarray:
     """Points around `known` ones, and if the first `starts` were spread out, as spread as those."""
     noise = rng.standard_normal((count, len(root)))
-    reach = np.exp(rng.uniform(*np.log(_REACH), (count, 1)))
+    reach = np.exp(rng.uniform(np.log(_NEAREST), np.log(_FARTHEST), (count, 1)))
     around = known[rng.integers(len(known), size=count)] + reach * noise @ root.T
     as_started = starts.mean(axis=0) + starts.std(axis=0) * noise
     return np.where(

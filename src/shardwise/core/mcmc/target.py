@@ -37,7 +37,7 @@ def place_pieces(devices: Devices, load: Callable[[int], Any], count: int) -> An
             start, stop
         ) < count
 
-    own = sharding.addressable_devices_indices_map((size,))
+    own: Any = sharding.addressable_devices_indices_map((size,))
     parts = [jax.device_put(stacked(*index[0].indices(size)[:2]), d) for d, index in own.items()]
 
     def join(*arrays: jax.Array) -> jax.Array:

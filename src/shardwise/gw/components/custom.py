@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -107,6 +107,7 @@ class _Recorder(dict[str, jax.Array]):
 
 def _load(key: str, reference: str, settings: GravitationalWaves) -> Callable[..., Any]:
     source, _, name = reference.rpartition(":")
+    found: Any
     if source.endswith(".py"):
         found = loading.load_reference(reference)
     else:
@@ -123,7 +124,9 @@ def _load(key: str, reference: str, settings: GravitationalWaves) -> Callable[..
         return found
     offered = {"z_max": settings.z_max, "cosmo_model": settings.cosmology}
     taken = inspect.signature(found).parameters
-    return found(**{option: value for option, value in offered.items() if option in taken})
+    return cast(Any, found)(
+        **{option: value for option, value in offered.items() if option in taken}
+    )
 
 
 def _signature(function: Callable[..., Any]) -> tuple[list[str], dict[str, float]]:

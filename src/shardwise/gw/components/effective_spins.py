@@ -2,8 +2,8 @@
 
     p(χ_eff, χ_p) ∝ exp[−(x² − 2ρxy + y²) / 2(1 − ρ)]   on [−1, 1] × [0, 1]
 
-with x = (χ_eff − μ_eff) / σ_eff and y = (χ_p − μ_p) / σ_p. The 1 − ρ, where the papers have 1 − ρ², is
-gwpopulation's: the correlation is ρ, and the standard deviations are σ / √(1 + ρ).
+with x = (χ_eff − μ_eff) / σ_eff and y = (χ_p − μ_p) / σ_p. The 1 − ρ, where a bivariate normal
+has 1 − ρ², is gwpopulation's: the correlation is ρ, and the standard deviations are σ / √(1 + ρ).
 """
 
 from typing import Any
@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from shardwise.gw.components.base import Component, cast, normal_area
+from shardwise.gw.components.base import Component, Range, cast, normal_area
 from shardwise.models.base import Parameters
 from shardwise.storage import Arrays
 
@@ -21,8 +21,8 @@ _REACH = 6.0  # standard deviations
 
 class GaussianChiEff(Component):
     columns: tuple[str, ...] = ("chi_eff",)
-    priors = {"mu_chi_eff": (-1, 1), "sigma_chi_eff": (0.03, 1)}
-    limits = {"mu_chi_eff": (-1, 1), "sigma_chi_eff": (0, 1000)}
+    priors: dict[str, Range] = {"mu_chi_eff": (-1, 1), "sigma_chi_eff": (0.03, 1)}
+    limits: dict[str, Range] = {"mu_chi_eff": (-1, 1), "sigma_chi_eff": (0, 1000)}
 
     def features(self, samples: Arrays) -> tuple[np.ndarray, Arrays]:
         return np.zeros(len(samples["chi_eff"])), {name: samples[name] for name in self.columns}

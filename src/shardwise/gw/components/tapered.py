@@ -157,7 +157,7 @@ class TaperedMass(Component):
             )
 
         def width(start: jax.Array, end: Any) -> jax.Array:
-            """Of each node's cell, cut to a range, so that integrals move smoothly with its ends."""
+            """Of each node's cell, cut to a range, so integrals move smoothly with its ends."""
             return jnp.maximum(jnp.minimum(upper, end) - jnp.maximum(lower, start), 0)
 
         first = at_nodes(*own["first"])

@@ -57,7 +57,8 @@ class Marginal:
 def marginals(population: Population, parameters: Arrays) -> dict[str, Marginal]:
     """By the midpoint rule, on one grid for each set of components that share columns."""
     groups = _groups(population.parts)
-    edges, grids = {}, []
+    edges: Arrays = {}
+    grids = []
     for names, parts in groups:
         cells = _CELLS.get(len(names), [int(3e5 ** (1 / len(names)))] * len(names))
         own = {

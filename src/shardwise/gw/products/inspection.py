@@ -30,7 +30,7 @@ class Inspection:
     """(draw, event): each event's log-likelihood, up to a constant."""
     event_ess: np.ndarray
     half_changes: dict[str, np.ndarray]
-    """(draw, half): the change of the log-likelihood with half the events' samples or injections."""
+    """(draw, half): how the log-likelihood changes with half the samples, or injections."""
     catalogues: np.ndarray
     """Which of the posterior's draws each catalogue below is for."""
     observed: Arrays
@@ -150,7 +150,7 @@ def _compile(density: GWDensity, chunk: int) -> tuple[Chunked, Chunked]:
 def _draw(
     rng: np.random.Generator, weights: np.ndarray, owner: np.ndarray, sets: np.ndarray
 ) -> tuple[np.ndarray, float]:
-    """A place from each of `sets` by weight, first the block and then within it, and Σw of the last."""
+    """A place from each of `sets` by weight, block first and then within it, and the last's Σw."""
     in_blocks = weights.sum(axis=1, dtype=np.float64)
     totals = np.bincount(owner, in_blocks, sets[-1] + 1)
     cumulative = np.cumsum(in_blocks / np.where(totals > 0, totals, 1)[owner])

@@ -1,5 +1,6 @@
 """Assemble the products of a GW analysis."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from shardwise.gw.products import distributions, error, events, figures, predict
 from shardwise.gw.products.export import write_popsummary
 from shardwise.gw.products.inspection import Inspection, gather
 from shardwise.plan import Plan
-from shardwise.results.outcome import Outcome, Section, describe, write_table
+from shardwise.results.outcome import Outcome, Section, Table, describe, write_table
 from shardwise.stages.final import Final
 from shardwise.storage import FORMAT_VERSION, Arrays, Json
 
@@ -103,8 +104,8 @@ def _distributions(
         summary = {name: describe(one) for name, one in rates.items()}
         outcome.figures["rates"] = summary | {"reference_redshift": reference}
         text.append(
-            "The merger rate at z = {z:g} is {median:.3g} Gpc⁻³ yr⁻¹ (90%: {q05:.3g} to {q95:.3g}). "
-            "The mass distributions are for that redshift.".format(
+            "The merger rate at z = {z:g} is {median:.3g} Gpc⁻³ yr⁻¹ (90%: {q05:.3g} to "
+            "{q95:.3g}). The mass distributions are for that redshift.".format(
                 z=reference, **summary["reference_rate"]
             )
         )
@@ -128,10 +129,8 @@ def _predictive(seen: Inspection, outcome: Outcome) -> None:
     variables = {name: (("catalogue", "detection"), one) for name, one in seen.predicted.items()}
     outcome.groups["predicted"] = xr.Dataset(variables, {"catalogue": seen.catalogues})
     text = "The events, reweighted to the population, beside as many predicted detections."
-    figure, table = (
-        figures.predictive_check(seen),
-        [["", *p_values], ["p-value", *p_values.values()]],
-    )
+    figure = figures.predictive_check(seen)
+    table: Table = [["", *p_values], ["p-value", *p_values.values()]]
     outcome.sections.append(Section("Predictive check", [text], figure, table))
     outcome.files["predictive.pdf"] = partial(_save, figure)
 
@@ -139,7 +138,7 @@ def _predictive(seen: Inspection, outcome: Outcome) -> None:
 def _without_draws(metadata: Json, draws: Arrays) -> Outcome:
     blank = Figure()
     blank.text(0.5, 0.5, "No draw had a likelihood above zero.", ha="center")
-    files = {
+    files: dict[str, Callable[[Path], None]] = {
         "events.csv": partial(
             write_table, rows=[["event"], *([name] for name in metadata["events"])]
         ),

@@ -149,7 +149,8 @@ def _add_injections(
     where = settings.injections or "`gw.simulate`"
     if not catalogue.found:
         raise InputError(
-            f"{where}: no injection counts as found. Check `gw.far_threshold` and `gw.snr_threshold`."
+            f"{where}: no injection counts as found. Check `gw.far_threshold` and "
+            "`gw.snr_threshold`."
         )
     last = catalogue.injections[-1]
     _require(where, last["columns"], needs)
@@ -157,7 +158,7 @@ def _add_injections(
     catalogue.years = settings.analysis_time or last["years"]
     if catalogue.generated < catalogue.found:
         raise InputError(
-            f"{where}: `total_generated` must say how many injections were drawn, which is at least "
+            f"{where}: `total_generated` must say how many injections were drawn, at least "
             f"the {catalogue.found} found. Add it to the file, or set `gw.total_generated`."
         )
 

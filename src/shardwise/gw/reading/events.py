@@ -50,7 +50,7 @@ def convert(
         if not prior.flat_in_chirp_mass:  # else the prior would not be the same after a swap
             samples, spins = _heavier_first(samples, spins)
         checks.check(where, samples)
-        density = prior.density(*samples.values(), universe) / (4 if spins else 1)
+        density = prior.density(samples, universe) / (4 if spins else 1)
         samples = samples | spins | {"prior": density}
         phrase = f"a {prior.distance.replace('_', ' ')} prior from the {prior.origin}{frame}"
     checks.check(where, samples)

@@ -60,7 +60,7 @@ def table_pieces(table: Table, labels: dict[str, str]) -> Iterable[Arrays]:
 
 def spherical_spins(columns: Arrays) -> Arrays:
     """Whichever magnitudes and tilts the columns give."""
-    spins = {}
+    spins: Arrays = {}
     for i in "12":
         if all(f"spin_{i}{axis}" in columns for axis in "xyz"):
             size = np.sqrt(sum(columns[f"spin_{i}{axis}"] ** 2 for axis in "xyz"))

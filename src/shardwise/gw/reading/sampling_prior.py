@@ -12,6 +12,7 @@ from shardwise.errors import InputError
 from shardwise.gw.cosmology import Cosmology, cosmology
 from shardwise.gw.reading.event_formats import Release
 from shardwise.settings import GravitationalWaves
+from shardwise.storage import Arrays
 
 _DISTANCES = {"UniformSourceFrame": "comoving", "UniformComovingVolume": "comoving_volume"}
 _NUMBER = r"\D*?(-?[\d.]+(?:e-?\d+)?)"
@@ -67,10 +68,9 @@ class SamplingPrior:
         power = float(alpha[1]) if alpha and kind == "PowerLaw" else 0.0
         return cls("euclidean" if power == 2 else "power law", "file", power, None, chirp)
 
-    def density(
-        self, mass_1: np.ndarray, ratio: np.ndarray, redshift: np.ndarray, universe: Cosmology
-    ) -> np.ndarray:
+    def density(self, samples: Arrays, universe: Cosmology) -> np.ndarray:
         """In source-frame m₁, q and z under `universe`, up to a constant."""
+        mass_1, ratio, redshift = (samples[n] for n in ("mass_1", "mass_ratio", "redshift"))
         distance = universe.distance(redshift)
         if self.distance.startswith("comoving"):
             own = cosmology(self.cosmology) if self.cosmology else universe

@@ -27,7 +27,7 @@ class Store:
     """Entries are looked for in each, and written to the first."""
 
     def entry(self, source: Path | None, options: Json, read: Callable[[], Iterable[Item]]) -> Json:
-        """The index of `source`: its `hash`, and its `items`, each with the `path` of its samples."""
+        """The index of `source`: its `hash`, and its `items`, each with its samples' `path`."""
         key = storage.digest(version("shardwise"), options, _signature(source))
         for folder in self.folders:
             if index := _sound_index(folder / key):
