@@ -77,18 +77,18 @@ def shards(scratch):
     results = []
     for count in (4, 64):
         config = config_for(
-            1000, samples=256, shards=count, output=str(scratch / f"{count}-shards")
+            1000, samples=128, shards=count, output=str(scratch / f"{count}-shards")
         )
-        config["gw"]["simulate"]["injections"] //= 4
+        config["gw"]["simulate"]["injections"] //= 8
         config["gw"]["max_variance"] *= 2
         results.append(shardwise.run(config, progress=False))
-        report("1,000 events × 256 samples", results[-1])
+        report("1,000 events × 128 samples", results[-1])
     mean, sd = moment_errors(*(scalar_columns(result.posterior) for result in results))
     print(f"\nThe means differ by at most {mean:.3f} sd, and the sds by {sd:.1%}.")
 
 
 def write_catalogues(folder, count):
-    """As netCDF files of 500 events. Each block of 1,000 events reuses one set of injections."""
+    """As netCDF files of 500 events. The larger set of injections repeats the smaller."""
     settings = GravitationalWaves(**config_for(count)["gw"])
     stream = simulate.events(settings)
     for index in range(count // 500):

@@ -86,22 +86,28 @@ def repeat_last(tree: Any, size: int) -> Any:
 
 
 class Chunked:
-    """Applies `function(points, shared)` to any number of points, `chunk` at a time per device."""
+    """Applies `function(points, shared)` to any number of points, `chunk` at a time per device.
 
-    def __init__(self, function: Callable[[Any, Any], Any], chunk: int) -> None:
+    Each call of the compiled program does `repeat` chunks, which spreads the cost of calling it.
+    """
+
+    def __init__(self, function: Callable[[Any, Any], Any], chunk: int, repeat: int = 1) -> None:
+        def in_turn(chunks: Any, shared: Any) -> Any:
+            return jax.lax.map(lambda points: function(points, shared), chunks)
+
         self._devices = Devices.local()
-        self._function = self._devices.map(function)
-        self._chunk = chunk
+        self._function = self._devices.map(in_turn)
+        self._shape = (self._devices.count, repeat, chunk)
 
     def __call__(self, points: Any, shared: Any = None) -> Any:
         total = len(jax.tree.leaves(points)[0])
         shared = self._devices.share(shared)
-        step = self._devices.count * self._chunk
+        step = int(np.prod(self._shape))
         pieces = [self._piece(points, start, step, shared) for start in range(0, total, step)]
         return jax.tree.map(lambda *parts: np.concatenate(parts)[:total], *pieces)
 
     def _piece(self, points: Any, start: int, step: int, shared: Any) -> Any:
         piece = repeat_last(jax.tree.map(lambda leaf: leaf[start : start + step], points), step)
-        piece = jax.tree.map(lambda leaf: leaf.reshape(-1, self._chunk, *leaf.shape[1:]), piece)
+        piece = jax.tree.map(lambda leaf: leaf.reshape(self._shape + leaf.shape[1:]), piece)
         result = self._function(self._devices.deal(piece), shared)
-        return jax.tree.map(lambda leaf: np.array(leaf).reshape(step, *leaf.shape[2:]), result)
+        return jax.tree.map(lambda leaf: np.array(leaf).reshape(step, *leaf.shape[3:]), result)

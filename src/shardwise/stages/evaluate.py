@@ -16,6 +16,8 @@ from shardwise.stages.reuse import reused
 from shardwise.stages.shard import require_same_model
 from shardwise.storage import Arrays, Json
 
+_POINTS_PER_CALL = 256
+
 
 def run(plan: Plan, round_: int, shard: int) -> None:
     require_same_model(plan)
@@ -50,7 +52,7 @@ class _Evaluator:
             log_prior, statistics = values(points, data)
             return jnp.sum(statistics["log_likelihood"] + prior_copies * log_prior)
 
-        self.values = Chunked(values, chunk)
+        self.values = Chunked(values, chunk, repeat=max(1, _POINTS_PER_CALL // chunk))
         self.gradients = Chunked(jax.grad(total), chunk)
 
 

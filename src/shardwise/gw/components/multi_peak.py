@@ -9,18 +9,12 @@ from shardwise.models.base import Parameters
 
 
 class MultiPeak(PowerLawPeak):
-    priors = {
-        "alpha": (-4, 12),
-        "beta": (-2, 7),
-        "mmin": (2, 10),
-        "mmax": (30, 100),
-        "lam": (0, 1),
+    priors = {name: one for name, one in PowerLawPeak.priors.items() if "pp" not in name} | {
         "lam_1": (0, 1),
         "mpp_1": (20, 50),
         "sigpp_1": (1, 10),
         "mpp_2": (50, 100),
         "sigpp_2": (1, 10),
-        "delta_m": (0, 10),
     }
 
     def peaks(self, p: Parameters) -> list[Peak]:
