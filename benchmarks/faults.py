@@ -114,7 +114,7 @@ class Study:
 
     def schedulers(self):
         for fault, test in SCHEDULER_FAULTS.items():
-            words = [sys.executable, "-m", "pytest", "-q", test]
+            words = [sys.executable, "-m", "pytest", "-q", "-m", "", test]
             variables = harness.ENVIRONMENT | {"SHARDWISE_REQUIRE_SLURM": "1"}
             passed = (
                 subprocess.run(words, cwd=ROOT, env=variables, capture_output=True).returncode == 0

@@ -1,6 +1,8 @@
 """Draw populations from the prior, simulate a catalogue of each, and see where the truth ranks."""
 
 import argparse
+import multiprocessing
+import sys
 import tempfile
 
 import numpy as np
@@ -30,28 +32,31 @@ RANGES = {
 def ranks(index):
     rng = np.random.default_rng(index)
     truth = {name: rng.uniform(*bounds) for name, bounds in RANGES.items()}
-    simulate = {"events": 20, "samples": 384, "injections": 8192, "seed": index, "truth": truth}
+    simulate = {"events": 15, "samples": 256, "injections": 5120, "seed": index, "truth": truth}
     with tempfile.TemporaryDirectory() as scratch:
         config = {
             "output": scratch,
             "shards": 1,
-            "target_ess": 300,
+            "target_ess": 200,
             "draws_per_round": 6000,
-            "sampling": {"max_tree_depth": 4},
+            "sampling": {"max_tree_depth": 3},
             # A cut that bit would be a prior that the truths were not drawn from.
             "gw": {"simulate": simulate, "max_variance": 100},
             "priors": {name: {"uniform": bounds} for name, bounds in RANGES.items()},
         }
         result = shardwise.run(config, progress=False)
+    print(index, result, result.summary["cpu_seconds_by_stage"], file=sys.stderr)
     return result.trusted, [float((result.posterior[name] < truth[name]).mean()) for name in RANGES]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--catalogues", type=int, default=50)
-    trusted, found = map(
-        np.array, zip(*map(ranks, range(parser.parse_args().catalogues)), strict=True)
-    )
+    parser.add_argument("--processes", type=int, default=2)
+    arguments = parser.parse_args()
+    with multiprocessing.get_context("spawn").Pool(arguments.processes) as pool:
+        results = list(pool.imap(ranks, range(arguments.catalogues)))
+    trusted, found = map(np.array, zip(*results, strict=True))
     print_header("parameter", "in the 50% interval", "in the 90% interval", "p of uniform ranks")
     for name, own in [*zip(RANGES, found.T, strict=True), ("all", found.ravel())]:
         inside = [f"{np.mean(np.abs(own - 0.5) < level / 2):.0%}" for level in (0.5, 0.9)]

@@ -93,7 +93,7 @@ def running_jobs(process, output):
     found = []
     for log in output.glob("logs/*.log"):
         try:
-            match = re.fullmatch(r"process (\d+) [^\n]*\n", log.read_text())
+            match = re.match(r"process (\d+) ", log.read_text())
             if match and os.getsid(int(match[1])) == process.pid:
                 found.append(int(match[1]))
         except (FileNotFoundError, ProcessLookupError):

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from shardwise.plan import Plan
 
-SECONDS_PER_VALUE = 2.6e-9
+SECONDS_PER_VALUE = 3e-9
 """For one sample or injection of a built-in GW model, at one parameter point, on one core."""
-_ROUNDS, _EVALUATIONS = 4, 85_000
+_ROUNDS, _EVALUATIONS = 5, 115_000
 _SECONDS_PER_POINT = 3e-5  # in each shard, whatever its size
 _START = {"sample": 9.0, "evaluate": 3.0, "inspect": 4.0}  # of each job, with a warm cache
-_SAMPLING_PER_EVENT = 0.3
+_SAMPLING_PER_EVENT = 0.2
 _SERIAL = 75.0  # checking, compiling, training and writing the results
 _SERIAL_PER_VALUE = 2e-6
 
