@@ -13,13 +13,17 @@ from shardwise.core.proposal import Proposal
 from shardwise.stages import combine, propose
 
 
+def slow(*values):
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
+
+
 def check(row):
     assert all(result.trusted for result in row.results), row.results
     assert row.passed, row.refined
 
 
 @pytest.mark.parametrize(
-    "name", ["four_modes", "unequal_modes", "rare_bernoulli", "rare_categorical"]
+    "name", ["four_modes", "rare_bernoulli", *slow("unequal_modes", "rare_categorical")]
 )
 def test_targets_that_break_consensus(name):
     check(accuracy.ROWS[name](1))
@@ -29,7 +33,7 @@ def test_targets_that_break_consensus(name):
     "name",
     [
         "earnings",
-        *(pytest.param(n, marks=pytest.mark.slow) for n in ("gauss_mix", "correlated_regression")),
+        *slow("gauss_mix", "correlated_regression"),
     ],
 )
 def test_posteriordb(name, real_data):
@@ -48,6 +52,7 @@ def test_a_hierarchical_model_in_54_dimensions():
     assert any("flow" in one["proposal"] for one in row.results[0].summary["round_history"])
 
 
+@pytest.mark.slow
 def test_a_centred_funnel_is_not_trusted():
     def model(group, y):
         tau = numpyro.sample("tau", dist.HalfNormal(1))
@@ -90,7 +95,9 @@ class WithoutAMode(Proposal):
         return np.where((points > 0).all(axis=1), -np.inf, own)
 
 
-@pytest.mark.parametrize("builders", [["next_proposal"], ["first_proposal", "next_proposal"]])
+@pytest.mark.parametrize(
+    "builders", [["next_proposal"], *slow(["first_proposal", "next_proposal"])]
+)
 def test_a_proposal_with_a_mode_removed_is_not_trusted(builders, monkeypatch):
     for name in builders:
         build = getattr(propose, name)
@@ -102,7 +109,7 @@ def test_a_proposal_with_a_mode_removed_is_not_trusted(builders, monkeypatch):
     assert "proposal dropped" in " ".join(result.reasons)
 
 
-@pytest.mark.parametrize("stuck", [1, pytest.param(10, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("stuck", [1, *slow(10)])
 def test_shards_stuck_in_one_mode_end_right_or_untrusted(stuck, monkeypatch):
     def run(plan, real=combine.run):
         for shard in range(stuck):

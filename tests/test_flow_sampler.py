@@ -30,6 +30,7 @@ def test_mode_weights_from_a_scattered_start_where_nuts_fails():
     assert "R-hat" in nuts.reasons[0]
 
 
+@pytest.mark.slow
 def test_mala_finds_the_main_mode_from_inside_a_minor_one_and_resumes(
     tmp_path, monkeypatch, capsys
 ):
@@ -97,6 +98,7 @@ def assert_matches_the_regression(folder):
     assert abs(summary["log_evidence"] - log_evidence) < 4 * summary["log_evidence_error"] < 0.1
 
 
+@pytest.mark.slow
 def test_both_stages_by_the_flow_sampler_and_a_lost_process(tmp_path):
     settings = {"sampler": "flow", "sampling": {"chains": 9, "warmup": 100}, "shards": 3}
     settings |= {

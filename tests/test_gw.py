@@ -49,6 +49,7 @@ def test_loglike_agrees_with_gwpopulation_for_any_number_of_shards(by_shards, re
         assert np.median(table.selection / published["selection"]) == pytest.approx(1, abs=0.03)
 
 
+@pytest.mark.slow
 def test_loglike_agrees_with_the_installed_gwpopulation(by_shards, real_data):
     # In a process of its own, because gwpopulation changes JAX's global settings.
     script = f"""

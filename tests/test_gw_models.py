@@ -220,7 +220,8 @@ def test_the_induced_prior_matches_a_histogram_of_isotropic_spins(q):
 
 
 def test_the_fast_exponential_is_exact_to_its_stated_error():
-    x = np.linspace(-80, 80, 100_001, dtype=np.float32)
+    halfway = np.arange(-100.5, 100) * np.log(2)  # where two roundings could disagree
+    x = np.append(np.linspace(-80, 80, 100_001), halfway).astype(np.float32)
     found, slope = jax.jit(jax.vmap(jax.value_and_grad(fastmath.exp)))(x)
     assert (np.abs(found / np.exp(x.astype(float)) - 1) < 3e-6 + 1e-7 * (2 + np.abs(x))).all()
     np.testing.assert_array_equal(found, slope)
@@ -285,6 +286,7 @@ def test_gwpopulations_models_and_a_users_own_plug_in(tmp_path):
         likelihood(tmp_path, {"spin": "own.py:misspelt"}, priors={"width": 1})
 
 
+@pytest.mark.slow
 def test_effective_spin_models_share_the_measure_of_the_others(tmp_path):
     """Simulated detection ignores spins, so no spin model may change the detected fraction."""
     sizes = {"simulate": {"events": 3, "samples": 200, "injections": 100_000}}

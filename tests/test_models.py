@@ -259,7 +259,9 @@ def test_a_conflicting_shard_is_a_warning_and_the_posterior_is_still_exact(setti
     assert result.posterior["mu"].std() == pytest.approx(301**-0.5, rel=0.04)
 
 
-@pytest.mark.parametrize("settings", [{}, {"mode": "each", "group_by": "town"}])
+@pytest.mark.parametrize(
+    "settings", [{}, pytest.param({"mode": "each", "group_by": "town"}, marks=pytest.mark.slow)]
+)
 def test_a_model_that_needs_concrete_arrays_runs_to_its_closed_form(settings):
     result = shardwise.fit(concrete, TABLE, shards=2, progress=False, **settings)
     assert result.trusted

@@ -68,7 +68,7 @@ def test_bars_in_a_terminal_stay_with_their_chains():
     assert all("\x1b" not in frame and frame.count("\n") == 5 for frame in frames)
     done = check(frames, process)
     assert any(0 < frame[0] < frame[1] for frame in done)
-    assert any(frame[2] != frame[3] and frame[4] == 0 for frame in done)
+    assert any(frame[0] == 208 and 0 < frame[3] < 208 and frame[4] == 0 for frame in done)
     assert frames[-1].count(f"[{'#' * 20}]") == 5
 
 

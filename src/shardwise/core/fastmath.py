@@ -9,9 +9,8 @@ from jax import lax
 
 # The minimax polynomial for 2^r on [−1/2, 1/2], highest power first. Its relative error is 3e-6.
 _COEFFICIENTS = np.array([0.009582853, 0.055906425, 0.240240986, 0.693124193, 1.0], np.float32)
-# Adding this rounds to a whole number, and leaves that number plus the exponent's bias of 127 in
-# the low bits.
-_ROUND_AND_BIAS = np.float32(1.5 * 2**23 + 127)
+# Added to a whole number, this leaves it in the low bits, with the exponent's bias of 127.
+_TO_BITS = np.float32(1.5 * 2**23 + 127)
 
 
 def exp(x: jax.Array) -> jax.Array:
@@ -22,8 +21,8 @@ def exp(x: jax.Array) -> jax.Array:
 @jax.custom_jvp
 def _exp32(x: jax.Array) -> jax.Array:
     power = lax.clamp(np.float32(-127), x * np.float32(np.log2(np.e)), np.float32(127))
-    rest = power - lax.round(power, lax.RoundingMethod.TO_NEAREST_EVEN)
-    whole = lax.bitcast_convert_type(power + _ROUND_AND_BIAS, jnp.int32) << 23
+    nearest = lax.round(power, lax.RoundingMethod.TO_NEAREST_EVEN)
+    rest, whole = power - nearest, lax.bitcast_convert_type(nearest + _TO_BITS, jnp.int32) << 23
     polynomial = _COEFFICIENTS[0]
     for coefficient in _COEFFICIENTS[1:]:
         polynomial = polynomial * rest + coefficient
