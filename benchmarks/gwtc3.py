@@ -54,6 +54,12 @@ def fresh(scratch, seeds):
         )
 
 
+def direct(scratch, seeds):
+    """The same stages and draws as `fresh`, without a process for each job."""
+    for seed in seeds:
+        yield f"seed {seed}, in one process", in_process(f"{scratch}/direct-{seed}", seed=seed), ""
+
+
 def adding(scratch, seeds):
     with xr.open_dataset(data_folder() / "gw/gwtc3_69bbh_1000samples.nc") as catalogue:
         last = sorted(catalogue.data_vars)[-10:]
@@ -68,7 +74,7 @@ def singles(scratch, _):
 
 
 def main():
-    parts = {part.__name__: part for part in (fresh, adding, singles)}
+    parts = {part.__name__: part for part in (fresh, direct, adding, singles)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
