@@ -46,6 +46,7 @@ def test_the_example_runs_by_the_literal_command_and_finds_the_truth(tmp_path):
     assert len(jobs) == 2 * (2 + result.summary["rounds"])
 
 
+@pytest.mark.slow
 @needs_slurm
 def test_a_cancelled_job_is_retried_with_more_memory_and_gives_the_same_draws(tmp_path, reference):
     folder = tmp_path / 'it\'s a "folder" $(touch pwned) {x}'
