@@ -107,7 +107,7 @@ def nessai(scratch, _):
     import bilby
     import jax
 
-    from shardwise.gw.components.beta_magnitudes import beta_shapes
+    from shardwise.gw.constraints import beta_shapes
 
     logging.getLogger("bilby").setLevel(logging.ERROR)
     density, log_likelihood, shard = own_kernel(scratch)

@@ -14,7 +14,7 @@ from scipy import stats
 
 from shardwise import InputError, runtime
 from shardwise.config import parse_config
-from shardwise.gw import components, priors, survey, trial
+from shardwise.gw import components, prior_choice, priors, survey, trial
 from shardwise.gw.reading import event_formats
 from shardwise.gw.reading.events import name_from_path
 from shardwise.gw.simulate import TRUTH
@@ -301,7 +301,7 @@ def test_impossible_analyses_are_refused(options, message, tmp_path):
 def resolved(folder, gw=(), **settings):
     write_tables(folder)
     config = config_for(folder, {"prior_file": "x.prior"} | dict(gw), **settings)
-    return priors.resolve(components.chosen(config.gw), config)
+    return prior_choice.resolve(components.chosen(config.gw), config)
 
 
 def test_a_prior_file_that_bilby_wrote_gives_bilbys_priors(tmp_path):

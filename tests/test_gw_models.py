@@ -11,7 +11,7 @@ from scipy.stats import qmc
 from shardwise import InputError, runtime
 from shardwise.config import parse_config
 from shardwise.core import fastmath
-from shardwise.gw import components, induced_prior, priors
+from shardwise.gw import components, induced_prior, prior_choice
 from shardwise.gw.cosmology import volume_table
 from shardwise.gw.population import Population, features, weigher
 from shardwise.gw.simulate import TRUTH
@@ -37,7 +37,7 @@ def component(key, name, count):
     """One model, and parameter points from its default prior."""
     config = Config(output="", gw={"simulate": {}, key: name}, priors=FREED.get(name, {}))
     parts = components.chosen(config.gw)
-    prior = priors.resolve(parts, config)[0]
+    prior = prior_choice.resolve(parts, config)[0]
     Population(parts, prior, volume_table(2.3))
     part = next(one for one in parts if type(one) is components.BUILT_IN[key][name][0])
     x = np.random.default_rng(0).normal(size=(500 * count, len(prior.free)))

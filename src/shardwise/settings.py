@@ -199,11 +199,11 @@ class Sampling(Section):
     chains: Count | None = Field(None, ge=1, le=256)
     """Chains per shard or dataset. By default 4 to 8; 2 for GW models; 16 for `sampler: flow`."""
     warmup: Count | None = Field(None, ge=10, le=1_000_000)
-    """Warm-up iterations per chain. By default 300; 100 for GW models; else 500."""
+    """Warm-up iterations per chain. By default 300; 50 for GW models; else 500."""
     draws: Count | None = Field(None, ge=10, le=1_000_000)
-    """Kept draws per chain. By default 200; 100 for GW models; 1,000 in `each` mode."""
+    """Kept draws per chain. By default 200; 40 for GW models; 1,000 in `each` mode."""
     max_tree_depth: Count | None = Field(None, ge=1, le=15)
-    """NUTS tree depth. By default 7; 5 for GW models; 10 in `each` mode."""
+    """NUTS tree depth. By default 7; 4 for GW models; 10 in `each` mode."""
     local: Literal["hmc", "mala"] | None = None
     """The local step of `sampler: flow`. By default `hmc`."""
 

@@ -35,6 +35,12 @@ class Mixture:
             np.full(len(parts), float(freedom)),
         )
 
+    @classmethod
+    def blend(cls, parts: Sequence[tuple[float, "Mixture"]]) -> Self:
+        shares = np.concatenate([share * one.shares for share, one in parts])
+        others = zip(*((one.means, one.roots, one.freedom) for _, one in parts), strict=True)
+        return cls(shares / shares.sum(), *map(np.concatenate, others))
+
     @property
     def parts(self) -> list[Gaussian]:
         return [Gaussian(mean, root) for mean, root in zip(self.means, self.roots, strict=True)]

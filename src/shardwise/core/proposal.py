@@ -30,11 +30,23 @@ class Proposal:
     """Each component with its share. The shares need not sum to one."""
     flow_arrays: dict[str, np.ndarray] = field(default_factory=dict)
     """The latest flow, for the next round's training to start from."""
+    scale_error: float = 0.0
+    """The relative error of its normalisation."""
 
     @property
     def shares(self) -> dict[str, float]:
         total = sum(share for share, _ in self.parts.values())
         return {name: share / total for name, (share, _) in self.parts.items()}
+
+    def together_with(self, other: "Proposal") -> "Proposal":
+        """Half of each. Of two components with one name, the other's is kept."""
+        parts = self.parts | other.parts
+        halves = {
+            n: ((self.shares.get(n, 0) + other.shares.get(n, 0)) / 2, part)
+            for n, (_, part) in parts.items()
+        }
+        scale_error = (self.scale_error + other.scale_error) / 2
+        return Proposal(halves, self.flow_arrays | other.flow_arrays, scale_error)
 
     def sample(self, rng: np.random.Generator, size: int) -> tuple[np.ndarray, np.ndarray]:
         """Draws in random order, and the position in `parts` of the component behind each."""
@@ -75,7 +87,7 @@ def first_proposal(consensus: Gaussian, seed: Seed, scouts: Sequence[Scout]) -> 
         "pooled shards": (0.35, seed.pooled),
         "prior": (0.1, seed.prior),
     }
-    return Proposal(parts | _scout_parts(scouts))
+    return Proposal(parts | scout_parts(scouts))
 
 
 def next_proposal(
@@ -90,7 +102,7 @@ def next_proposal(
         wide = seed.pooled.with_tails(4, widen=2.0)
         return Proposal(
             {"pooled shards": (0.3, seed.pooled), "wide": (0.3, wide), "prior": (0.4, seed.prior)}
-            | _scout_parts(scouts)
+            | scout_parts(scouts)
         )
     chosen, counts = np.unique(
         weights.resample(rng, training.weights, _MIXTURE_POINTS), return_counts=True
@@ -114,7 +126,7 @@ def next_proposal(
     parts["heavy tails"] = (0.1, mixture.with_tails(4, widen=1.1))
     parts["pooled shards"] = (0.02, seed.pooled)
     parts["prior"] = (0.01, seed.prior)
-    return Proposal(parts | _scout_parts(scouts), flow_arrays)
+    return Proposal(parts | scout_parts(scouts), flow_arrays)
 
 
 def _simple_fits(training: TrainingSet, mixture: Mixture) -> dict[str, Component]:
@@ -146,7 +158,7 @@ def _stack(training: TrainingSet, fits: dict[str, Component]) -> tuple[np.ndarra
     return shares, float(test_weights @ (training.log_posterior[test] - log_blend))
 
 
-def _scout_parts(scouts: Sequence[Scout]) -> dict[str, tuple[float, Component]]:
+def scout_parts(scouts: Sequence[Scout]) -> dict[str, tuple[float, Component]]:
     return {
         scout_name(index): ((0.08 if scout.settled else 0.6) / len(scouts), scout.component)
         for index, scout in enumerate(scouts)

@@ -21,6 +21,8 @@ class Round:
     """The unnormalised log-posterior, in the unconstrained space."""
     gradients: np.ndarray | None = None
     """Of `log_target`, for the first so many points."""
+    scale_error: float = 0.0
+    """The relative error of the proposal's normalisation, if that was estimated."""
 
     @cached_property
     def log_weights(self) -> np.ndarray:
@@ -40,6 +42,14 @@ class Round:
             return None
         missing = len(self.points) - len(self.gradients)
         return np.pad(self.gradients, ((0, missing), (0, 0)), constant_values=np.nan)
+
+
+def evidence(rounds: Sequence[Round]) -> tuple[float, float]:
+    """The log-evidence from these rounds together, and its standard error."""
+    log_weights = np.concatenate([one.log_weights for one in rounds])
+    value, error = weights.log_mean(log_weights)
+    scales = [one.scale_error * len(one.points) / len(log_weights) for one in rounds]
+    return value, float(np.linalg.norm([error, *scales]))
 
 
 def pooled_count(history: Sequence[Round]) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 
 from shardwise.core import weights
 from shardwise.core.regions import Scout
-from shardwise.core.rounds import Round, pooled_count
+from shardwise.core.rounds import Round, evidence, pooled_count
 
 MAX_PARETO_K = 0.7
 _MAX_DROPPED_MASS = 0.01
@@ -72,7 +72,7 @@ def assess(history: Sequence[Round], probes: Probes | None, scouts: Sequence[Sco
     pooled = pooled_count(history)
     log_weights = np.concatenate([one.log_weights for one in history[-pooled:]])
     ess, shape = weights.effective_size(log_weights), weights.pareto_k(log_weights)
-    log_evidence, error = weights.log_mean(log_weights)
+    log_evidence, error = evidence(history[-pooled:])
     if ess == 0:
         nothing = (
             "No draw had a likelihood above zero. Check that the priors reach the data, and "
@@ -106,9 +106,7 @@ def _drift(history: Sequence[Round]) -> list[str]:
             "No two rounds in a row had enough effective draws to confirm each other's evidence. "
             "Raise `max_rounds` or `draws_per_round`."
         ]
-    (before, error_before), (after, error) = (
-        weights.log_mean(one.log_weights) for one in history[-2:]
-    )
+    (before, error_before), (after, error) = (evidence([one]) for one in history[-2:])
     if abs(after - before) > 4 * np.hypot(error_before, error):
         return [
             f"The log-evidence moved by {after - before:+.2f} in the last round, more than its "

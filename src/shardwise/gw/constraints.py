@@ -25,6 +25,18 @@ _OPERATORS: dict[type, Any] = {
 }
 
 
+def beta_shapes(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """Of the Beta distribution with mean `mu_chi` and variance `sigma_chi`."""
+    mean = parameters["mu_chi"]
+    total = mean * (1 - mean) / parameters["sigma_chi"] - 1
+    return {"alpha_chi": mean * total, "beta_chi": (1 - mean) * total}
+
+
+def with_derived(values: dict[str, Any]) -> dict[str, Any]:
+    """All that a constraint may name."""
+    return beta_shapes(values) | values if values.keys() >= {"mu_chi", "sigma_chi"} else values
+
+
 def check(text: str, names: Iterable[str]) -> None:
     try:
         tree = ast.parse(text.strip(), mode="eval").body

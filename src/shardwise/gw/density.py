@@ -12,7 +12,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.stats import norm
 
 from shardwise.core import devices, montecarlo
 from shardwise.gw import layout
@@ -91,8 +90,7 @@ class GWDensity(Density):
         return self.population.priors.from_normal(x)
 
     def log_prior(self, x: jax.Array) -> jax.Array:
-        allowed = self.population.priors.allow(self.constrain(x))
-        return jnp.where(allowed, norm.logpdf(x).sum() - self.log_kept_fraction, -jnp.inf)
+        return self.population.priors.log_density(x) - self.log_kept_fraction
 
     def statistics(
         self, parameters: Parameters, shard: Any, smooth: bool = False

@@ -1,12 +1,13 @@
 """The GW population model as the engine sees it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from shardwise.gw.totals import failed_cuts, totals
+from shardwise.gw.priors import Priors
+from shardwise.gw.totals import excess, failed_cuts, totals
 from shardwise.models.base import Problem
 from shardwise.plan import Functions
 from shardwise.settings import Config, GravitationalWaves
@@ -43,7 +44,6 @@ class GWProblem(Problem):
         from shardwise.gw import components
         from shardwise.gw.density import GWDensity
         from shardwise.gw.population import Population
-        from shardwise.gw.priors import Priors
 
         survey = self.plan.survey
         redshifts, volume = np.array(survey["volume"])
@@ -56,6 +56,12 @@ class GWProblem(Problem):
 
     def allowed(self, values: Arrays) -> np.ndarray:
         return ~np.any(list(failed_cuts(self.settings, values).values()), axis=0)
+
+    def excess(self, values: Arrays) -> np.ndarray:
+        return excess(self.settings, values)
+
+    def normal_prior(self) -> Callable[[np.ndarray], np.ndarray]:
+        return np.errstate(all="ignore")(Priors.from_json(self.plan.survey).log_density)
 
     def inspect(self, shard: int, final: "Final") -> tuple[Arrays, Json]:
         from shardwise.gw.products.inspection import inspect

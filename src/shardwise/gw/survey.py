@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
-import jax
 import numpy as np
-from scipy.stats import norm, qmc
+from scipy.special import ndtri
+from scipy.stats import qmc
 
 from shardwise import cost, storage
-from shardwise.core.devices import Chunked
 from shardwise.errors import InputError, suggest
-from shardwise.gw import components, priors, simulate, trial
+from shardwise.gw import components, constraints, prior_choice, simulate, trial
 from shardwise.gw.cosmology import volume_table
 from shardwise.gw.density import GWDensity
 from shardwise.gw.population import Population
+from shardwise.gw.priors import Priors
 from shardwise.gw.products import FILES
 from shardwise.gw.reading.catalogue import Catalogue, read_catalogue
 from shardwise.gw.reading.store import Store
@@ -32,10 +32,10 @@ def survey(config: Config, stores: Sequence[Path]) -> Json:
     settings = config.gw
     assert settings is not None
     parts = components.chosen(settings)
-    prior, notes = priors.resolve(parts, config)
+    prior, notes = prior_choice.resolve(parts, config)
     population = Population(parts, prior, volume_table(settings.z_max, settings.cosmology))
     density = GWDensity(settings, population)
-    kept, points = _explore_prior(density)
+    kept, points = _explore_prior(prior)
     truth = _truth(settings, prior.free)
 
     catalogue = read_catalogue(settings, population.needs, Store(stores))
@@ -73,15 +73,15 @@ def survey(config: Config, stores: Sequence[Path]) -> Json:
         "improper": [],
         "sampling": {
             "chains": 2,
-            "warmup": 100,
-            "draws": 100,
-            "max_tree_depth": 5,
+            "warmup": 50,
+            "draws": 40,
+            "max_tree_depth": 4,
             "dense_mass": False,
         },
         "separation": 8,  # such short chains understate their own width about twofold
         "starts_per_chain": 32,
         "gradients": False,
-        "round_draws": int(np.clip(1500 * len(prior.free), 8000, 30_000)),
+        "round_draws": int(np.clip(500 * len(prior.free), 3000, 20_000)),
         "shard_values": (samples + found) / shards,
         "shard_bytes": size / shards,
         "units": events,
@@ -136,7 +136,7 @@ def _truth(settings: GravitationalWaves, free: list[str]) -> dict[str, float]:
         hint = suggest(name, simulate.TRUTH)
         raise InputError(f"`gw.simulate.truth`: the simulation has no parameter '{name}'. {hint}")
     truth = simulate.true_values(settings)
-    shapes = components.beta_magnitudes.beta_shapes(truth) if truth["sigma_chi"] > 0 else {"": 0}
+    shapes = constraints.beta_shapes(truth) if truth["sigma_chi"] > 0 else {"": 0}
     masses = 2 <= truth["mmin"] < truth["mmax"] <= 100 and truth["sigpp"] > 0 < truth["sigma_spin"]
     if not (masses and min(shapes.values()) > 0 and 0 <= truth["lam"] <= 1):
         raise InputError("`gw.simulate.truth`: keep the values inside the model's default priors.")
@@ -145,13 +145,12 @@ def _truth(settings: GravitationalWaves, free: list[str]) -> dict[str, float]:
     return {name: truth[name] for name in free if name in truth} if same else {}
 
 
-def _explore_prior(density: GWDensity) -> tuple[float, np.ndarray]:
+def _explore_prior(prior: Priors) -> tuple[float, np.ndarray]:
     """The fraction of the prior's box that its constraints keep, and points from that part."""
-    prior = density.population.priors
     quantiles = qmc.Sobol(len(prior.free), rng=0).random_base2(17)
-    points = norm.ppf(quantiles.clip(1e-12, 1 - 1e-12))
-    log_prior = Chunked(lambda chunk, _: jax.vmap(density.log_prior)(chunk), 2**14)(points)
-    kept = np.isfinite(log_prior)
+    points = ndtri(quantiles.clip(1e-12, 1 - 1e-12))
+    with np.errstate(all="ignore"):
+        kept = prior.allow(prior.from_normal(points))
     if kept.sum() < 500:
         spins = (
             " (`alpha_chi` and `beta_chi` are the Beta shapes that `mu_chi` and `sigma_chi` give)"

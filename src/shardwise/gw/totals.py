@@ -3,6 +3,8 @@
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from shardwise.settings import GravitationalWaves
 
 # `xp` is NumPy, or `jax.numpy` inside a sampler.
@@ -32,3 +34,14 @@ def failed_cuts(settings: GravitationalWaves, values: dict[str, Any]) -> dict[st
         "min_event_ess": values["least_event_ess"] < settings.min_event_ess,
         "min_injection_ess": values["injection_ess"] < settings.min_injection_ess,
     }
+
+
+def excess(settings: GravitationalWaves, values: dict[str, np.ndarray]) -> np.ndarray:
+    """The log of the factor by which each point fails the worst of the cuts."""
+    with np.errstate(all="ignore"):
+        factors = [
+            values["variance"] / settings.max_variance,
+            settings.min_event_ess / values["least_event_ess"],
+            settings.min_injection_ess / values["injection_ess"],
+        ]
+        return np.log(np.maximum(np.max(factors, axis=0), 1e-3))

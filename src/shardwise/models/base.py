@@ -5,7 +5,7 @@ It has two halves. `Problem` needs no JAX, so the jobs that only move or sum dat
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -121,6 +121,17 @@ class Problem(ABC):
     def allowed(self, values: Arrays) -> np.ndarray:
         """Which points pass the cuts on the global totals."""
         return np.ones(len(values["log_likelihood"]), dtype=bool)
+
+    def excess(self, values: Arrays) -> np.ndarray:
+        """The log of the factor by which each point fails the cuts: smooth, unlike `allowed`."""
+        return np.full(len(values["log_likelihood"]), -1.0)
+
+    def normal_prior(self) -> Callable[[np.ndarray], np.ndarray] | None:
+        """If the prior is a standard normal cut by constraints, its log-density at rows of points.
+
+        Proposals are then guided by an emulator of the likelihood.
+        """
+        return None
 
     def inspect(self, shard: int, final: "Final") -> tuple[Arrays, Json]:
         """Whatever `review` needs from one shard at the posterior's draws."""

@@ -7,10 +7,10 @@ import numpy as np
 from shardwise import runtime, storage
 from shardwise.core import rounds
 from shardwise.core.gaussian import Gaussian
-from shardwise.core.proposal import Seed, first_proposal, next_proposal
+from shardwise.core.proposal import Proposal, Seed, first_proposal, next_proposal
 from shardwise.core.verdict import Probes
 from shardwise.plan import Plan
-from shardwise.stages import earlier, records
+from shardwise.stages import earlier, emulation, records
 from shardwise.storage import Arrays
 
 _ANCHORS = 512
@@ -23,15 +23,22 @@ def run(plan: Plan, round_: int) -> None:
     seed = Seed(*(records.unpack_mixture(name, combined) for name in ("pooled", "prior")))
     scouts = records.scouts_before(plan, round_)
     history = records.load_history(plan, round_)
-    if round_:
-        before = records.unpack("flow", storage.load(plan.batch_file(round_ - 1))[0])
-        proposal = next_proposal(rng, history, seed, scouts, before)
-    elif start := records.unpack("earlier", combined):
-        proposal = next_proposal(rng, [earlier.as_round(start)], seed, scouts)
-    else:
-        proposal = first_proposal(Gaussian.fit(combined["draws"]), seed, scouts)
-
     size = plan.config.draws_per_round or _batch_size(plan, round_, history)
+
+    def from_weights() -> Proposal:
+        if round_:
+            before = records.unpack("flow", storage.load(plan.batch_file(round_ - 1))[0])
+            return next_proposal(rng, history, seed, scouts, before)
+        if start := records.unpack("earlier", combined):
+            return next_proposal(rng, [earlier.as_round(start)], seed, scouts)
+        return first_proposal(Gaussian.fit(combined["draws"]), seed, scouts)
+
+    proposal = emulation.proposal(plan, round_, rng, combined["draws"], seed, scouts, size)
+    if proposal is None:
+        proposal = from_weights()
+    elif emulation.is_stalled(plan, round_):
+        proposal = proposal.together_with(from_weights())
+
     points, component = proposal.sample(rng, size)
     points = np.nan_to_num(points).clip(-1e100, 1e100)
     arrays = {
@@ -46,6 +53,7 @@ def run(plan: Plan, round_: int) -> None:
         arrays |= records.pack("probes", asdict(Probes.choose(rng, origins, proposal.log_density)))
 
     arrays |= records.pack("flow", proposal.flow_arrays)
+    arrays["scale_error"] = np.array(proposal.scale_error)
     gradients = rounds.gradient_count(points.shape[1], size) if plan.survey["gradients"] else 0
     meta = {
         "id": storage.digest(points[:8], size),

@@ -56,6 +56,7 @@ def as_round(batch: Arrays, weighed: Arrays, *, anchors: bool = False) -> Round:
         batch["log_proposal"][part],
         weighed["log_target"][part],
         None if anchors else weighed.get("gradients"),
+        float(batch.get("scale_error", 0.0)),
     )
 
 

@@ -11,14 +11,9 @@ import numpy as np
 from jax.scipy.special import gammaln
 
 from shardwise.gw.components.base import Component, cast
+from shardwise.gw.constraints import beta_shapes
 from shardwise.models.base import Parameters
 from shardwise.storage import Arrays
-
-
-def beta_shapes(parameters: Parameters) -> Parameters:
-    mean = parameters["mu_chi"]
-    total = mean * (1 - mean) / parameters["sigma_chi"] - 1
-    return {"alpha_chi": mean * total, "beta_chi": (1 - mean) * total}
 
 
 class BetaMagnitudes(Component):

@@ -14,7 +14,7 @@ import numpy as np
 
 from shardwise.errors import InputError, suggest
 from shardwise.gw.components.base import Component, Domain, Range
-from shardwise.gw.components.beta_magnitudes import beta_shapes
+from shardwise.gw.constraints import beta_shapes
 from shardwise.models import loading
 from shardwise.models.base import Parameters
 from shardwise.settings import GravitationalWaves
