@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from shardwise.plan import Plan
+from shardwise.storage import Json
 
 SECONDS_PER_VALUE = 3e-9
 """For one sample or injection of a built-in GW model, at one parameter point, on one core."""
@@ -10,6 +11,7 @@ _ROUNDS, _EVALUATIONS = 5, 115_000
 _SECONDS_PER_POINT = 3e-5  # in each shard, whatever its size
 _START = {"sample": 9.0, "evaluate": 3.0, "inspect": 4.0}  # of each job, with a warm cache
 _SAMPLING_PER_EVENT = 0.2
+_ROUND_START = 10.0  # of four jobs together
 _SERIAL = 75.0  # checking, compiling, training and writing the results
 _SERIAL_PER_VALUE = 2e-6
 
@@ -36,6 +38,13 @@ def project(
     )
     serial = _SERIAL + _SERIAL_PER_VALUE * values * shards
     return Projection(serial + shards * each, serial + each, _ROUNDS + 2)
+
+
+def draws_worth_a_round(survey: Json) -> float:
+    """As many as take the time that starting a round's jobs does. Fewer would save little."""
+    if not survey.get("seconds_per_value"):
+        return 0.0
+    return _ROUND_START / (survey["seconds_per_value"] * survey["shard_values"] * survey["shards"])
 
 
 def describe(plan: Plan) -> list[str]:

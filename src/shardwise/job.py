@@ -29,6 +29,7 @@ def explain(error: BaseException) -> tuple[int, str]:
 
 
 def main() -> int:
+    runtime.collect_rarely()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path)
     parser.add_argument("stage")
@@ -48,7 +49,7 @@ def main() -> int:
             processes.launch(command, arguments.tasks, arguments.cores)
         else:
             runtime.claim(arguments.cores, arguments.gpus)
-            runtime.cache_compilation(arguments.output.resolve() / "work")
+            _share_compilation(arguments.output)
             with processes.joined(arguments.gpus) if together else nullcontext():
                 _run(arguments)
             if together:
@@ -63,8 +64,16 @@ def main() -> int:
     return 0
 
 
+# The imports below wait for `claim`, because NumPy reads its thread count as it is imported.
+
+
+def _share_compilation(output: Path) -> None:
+    from shardwise.plan import work_folder
+
+    runtime.cache_compilation(work_folder(output.resolve()))
+
+
 def _run(arguments: argparse.Namespace) -> None:
-    # Only now, because NumPy reads its thread count as it is imported.
     from shardwise import progress
     from shardwise.plan import Plan
     from shardwise.stages import run_stage

@@ -1,5 +1,6 @@
 """Set up a process for numerical work: threads, devices, precision and the compilation cache."""
 
+import gc
 import os
 import resource
 import sys
@@ -29,6 +30,11 @@ def claim(cores: int, gpus: int | None = None) -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if gpus == 0:
         os.environ["JAX_PLATFORMS"] = "cpu"
+
+
+def collect_rarely() -> None:
+    """For a short-lived process, whose imports would set off many needless garbage collections."""
+    gc.set_threshold(100_000)
 
 
 def cache_compilation(work: Path) -> None:

@@ -16,7 +16,7 @@ from shardwise.core import chain_checks
 from shardwise.core.devices import SHARED, SPLIT, Devices
 from shardwise.core.mcmc.sampler import FlowSampler, Settings, lanes_for
 from shardwise.core.mcmc.target import Target, place_pieces, summed
-from shardwise.core.nuts import Nuts, Tuning
+from shardwise.core.nuts import MAX_DENSE, Nuts, Start, Tuning
 from shardwise.errors import InputError, suggest
 from shardwise.progress import Progress
 from shardwise.stages.chains import run_flow_sampler, run_nuts, start_flow_sampler
@@ -97,7 +97,7 @@ def sample(
             start_flow_sampler(flow, points, saved, shown)
             found, extra = run_flow_sampler(flow, draws, saved, shown), flow.acceptance()
         else:
-            tuning = Tuning(chains, warmup, draws, 10, dense_mass=points.shape[1] <= 30)
+            tuning = Tuning(chains, warmup, draws, 10, dense_mass=points.shape[1] <= MAX_DENSE)
             nuts = Nuts(
                 lambda x, _, own: target.log_density(x[None], own)[0],
                 tuning,
@@ -105,7 +105,7 @@ def sample(
                 shared_as=target.data_as,
             )
             seeds = np.random.default_rng(seed).integers(2**31, size=chains)
-            found = run_nuts(nuts, (seeds, points, None), target.data, saved, shown)
+            found = run_nuts(nuts, Start(seeds, points), target.data, saved, shown)
     summary = chain_checks.diagnose(found) | {"acceptance": extra}
     reasons = chain_checks.doubts(summary, _LEAST_ESS, "`warmup` and `draws`")
     return Samples(found.draws, found.log_density, found.diverging, summary, reasons)

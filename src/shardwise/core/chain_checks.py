@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 
 from shardwise.core import weights
 from shardwise.core.verdict import MAX_PARETO_K
@@ -71,12 +70,16 @@ def doubts(figures: dict[str, Any], least: float, longer: str) -> list[str]:
 
 def worst_r_hat(chains: np.ndarray) -> float:
     """Over the parameters of draws of shape (chain, draw, d). Infinite for a stuck chain."""
+    from numpyro.diagnostics import split_gelman_rubin  # slow to import
+
     with np.errstate(all="ignore"):
         values = split_gelman_rubin(chains)
     return float(np.max(np.where(np.isfinite(values), values, np.inf)))
 
 
 def least_ess(chains: np.ndarray) -> float:
+    from numpyro.diagnostics import effective_sample_size  # slow to import
+
     with np.errstate(all="ignore"):
         values = effective_sample_size(chains)
     # Anticorrelated chains can give an estimate that is negative, or above the number of draws.

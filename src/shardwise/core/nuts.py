@@ -2,16 +2,30 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro.infer.hmc import hmc
+from numpyro.infer.util import ParamInfo
 
 from shardwise.core.devices import SHARED, Devices, repeat_last
 
 SEGMENT = 50
+MAX_DENSE = 30
+"""The most dimensions for which a warm-up can learn a dense mass matrix."""
+
+
+class Start(NamedTuple):
+    """With a row per chain."""
+
+    seeds: np.ndarray
+    points: np.ndarray
+    own: Any = None
+    values: np.ndarray | None = None
+    """The log-densities there. Given these, the warm-up's first half step does without a gradient,
+    which spares compiling that a second time."""
 
 
 @dataclass(frozen=True)
@@ -53,9 +67,9 @@ class Nuts:
         )
 
         def start(chain: Any, shared: Any) -> Any:
-            seed, x, own = chain
+            seed, x, own, value = chain
             state = init_kernel(
-                x,
+                x if value is None else ParamInfo(x, -value, jnp.zeros_like(x)),
                 tuning.warmup,
                 step_size=0.1,
                 dense_mass=tuning.dense_mass,
@@ -95,8 +109,8 @@ class Nuts:
         self._start = self.devices.map(self._over_lanes(start), shared_as)
         self._advance = self.devices.map(self._over_lanes(advance), shared_as)
 
-    def start(self, chains: tuple[np.ndarray, np.ndarray, Any], shared: Any) -> Any:
-        """The state of up to `width` chains, from their seeds, points and own data."""
+    def start(self, chains: Start, shared: Any) -> Any:
+        """The state of up to `width` chains."""
         return self._start(self._deal(repeat_last(chains, self.width)), shared)
 
     def advance(

@@ -67,13 +67,13 @@ def pooled_count(history: Sequence[Round]) -> int:
 
 
 def batch_size(
-    dimension: int, target_ess: int, last: Round | None, ess_so_far: float, least: int | None = None
+    dimension: int, target_ess: int, efficiency: float, ess_so_far: float, least: int | None = None
 ) -> int:
     """Each round costs a queue wait, so aim to pass the target in the next one."""
     base = least or int(np.clip(2000 * dimension, 8000, 30_000))
-    if last is None or last.efficiency < 0.01:  # still learning: more draws would be wasted
+    if efficiency < 0.01:  # still learning: more draws would be wasted
         return base
-    needed = 1.5 * (target_ess - ess_so_far) / last.efficiency
+    needed = 1.5 * (target_ess - ess_so_far) / efficiency
     most = min(max(3 * base, 3 * target_ess), _MAX_BATCH_VALUES // dimension)
     return int(np.clip(needed, base, max(base, most)))
 

@@ -86,7 +86,7 @@ class GWDensity(Density):
         }
         return shard, index
 
-    def constrain(self, x: jax.Array) -> Parameters:
+    def constrain(self, x: jax.Array | np.ndarray) -> Parameters:
         return self.population.priors.from_normal(x)
 
     def log_prior(self, x: jax.Array) -> jax.Array:

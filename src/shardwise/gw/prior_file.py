@@ -40,7 +40,7 @@ class PriorFile:
 
 def read_prior_file(path: Path, wanted: Collection[str]) -> PriorFile:
     found, seen = PriorFile(), set()
-    simplexes: dict[str, list[str]] = {}
+    simplexes: dict[str, dict[str, list[float]]] = {}
     lines = path.read_text(detect_encoding(path), errors="replace").splitlines()
     for number, line in enumerate(lines, 1):
         if not line.strip(" \t\xa0\x1a") or line.strip().startswith("#"):
@@ -61,12 +61,24 @@ def read_prior_file(path: Path, wanted: Collection[str]) -> PriorFile:
             found.constraints.append(f"{low} < {name} < {high}")
         elif kind == "DirichletElement":  # flat on the simplex: uniform shares that sum below one
             found.priors[name] = Prior(uniform=(0, 1))
-            simplexes.setdefault(name.rstrip("0123456789"), []).append(name)
+            simplexes.setdefault(name.rstrip("0123456789"), {})[name] = values
         else:
             given = values[0] if len(values) == 1 else values
             found.priors[name] = _validated(where, {_CLASSES[kind][1]: given})
-    found.constraints += [f"{' + '.join(names)} < 1" for names in simplexes.values()]
+    found.constraints += [_simplex(path, elements) for elements in simplexes.values()]
     return found
+
+
+def _simplex(path: Path, elements: dict[str, list[float]]) -> str:
+    """Only all of a Dirichlet's free elements are flat: fewer have a sloping marginal."""
+    count = len(elements)
+    if sorted(elements.values()) != [[order, count + 1] for order in range(count)]:
+        raise InputError(
+            f"{path}: the model uses {count} DirichletElement(s), {', '.join(elements)}, which are "
+            f"not a whole set. Give each `n_dimensions={count + 1}`, and each its own `order`, "
+            "counting from 0."
+        )
+    return f"{' + '.join(elements)} < 1"
 
 
 def _parse(where: str, text: str) -> tuple[str, list[float]]:

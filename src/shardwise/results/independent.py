@@ -5,13 +5,12 @@ from functools import partial
 import numpy as np
 
 from shardwise import storage
+from shardwise.core.chain_checks import MAX_DIVERGENT, MAX_R_HAT
 from shardwise.plan import Plan
 from shardwise.results.outcome import Outcome, dataset, listing, write_table
 from shardwise.stages import records
 
-_MAX_R_HAT = 1.05
 _MIN_ESS = 100
-_MAX_DIVERGENT = 0.01
 _CHECKS = ("r_hat", "ess", "divergent_fraction")
 
 
@@ -23,9 +22,9 @@ def independent_outcome(plan: Plan) -> Outcome:
     names = np.array(plan.survey["datasets"], dtype=object)
 
     converged = (
-        (fits["r_hat"] < _MAX_R_HAT)
+        (fits["r_hat"] < MAX_R_HAT)
         & (fits["ess"] >= _MIN_ESS)
-        & (fits["divergent_fraction"] <= _MAX_DIVERGENT)
+        & (fits["divergent_fraction"] <= MAX_DIVERGENT)
     )
     status = np.where(fits["fitted"], np.where(converged, "ok", "not converged"), "failed")
     table = {name: fits[name] for name in _CHECKS} | {

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from shardwise.core.chain_checks import Chains
-from shardwise.core.nuts import SEGMENT, Nuts, Tuning
+from shardwise.core.nuts import SEGMENT, Nuts, Start, Tuning
 from shardwise.progress import Progress
 from shardwise.stages.checkpoint import Checkpoint, agreed
 from shardwise.stages.records import pack, unpack
@@ -29,7 +29,7 @@ def find_starts(
     chains: int,
     best_of: int = 1,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A point for each chain, and whether its density is finite.
+    """A point for each chain, and its log-density, which is −inf if no finite one was found.
 
     `log_density` takes one point per chain. Alternate chains start near the prior's centre, which
     is safe under a vague prior, and anywhere in it, which finds distant modes.
@@ -49,18 +49,17 @@ def find_starts(
         found += usable
         if found.min() >= best_of:
             break
-    return best, found > 0
+    return best, best_value
 
 
 def run_nuts(
     nuts: Nuts,
-    start: tuple[np.ndarray, np.ndarray, Any],
+    start: Start,
     shared: Any,
     checkpoint: Checkpoint,
     progress: Progress,
 ) -> Chains:
-    """`start` holds each chain's seed, point and own data."""
-    tuning, (count, dimension) = nuts.tuning, start[1].shape
+    tuning, (count, dimension) = nuts.tuning, start.points.shape
     shared = nuts.devices.put(shared, nuts.shared_as)
     waves = [slice(first, min(first + nuts.width, count)) for first in range(0, count, nuts.width)]
     states = [nuts.start(jax.tree.map(itemgetter(wave), start), shared) for wave in waves]

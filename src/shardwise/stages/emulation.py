@@ -13,6 +13,9 @@ from shardwise.models import problem_of
 from shardwise.plan import Plan
 from shardwise.stages import records
 
+EFFICIENCY_ONCE_LANDED = 0.4
+"""A cautious figure: 0.5 to 0.75 is usual."""
+_LANDED_ESS = 30
 _ROUNDS_ALONE = 4
 _POOR_EFFICIENCY = 0.15
 
@@ -45,8 +48,21 @@ def proposal(
     if fitted is None:
         return None
     # Until a round has landed on the posterior, the next one spreads wider, to learn more.
-    has_landed = storage.load_meta(plan.weights_file(round_ - 1))["ess"] > 30
-    return guided.guided_proposal(rng, fitted, seed, scouts, 0.9 if has_landed else 0.7, size)
+    power = 0.9 if _had_landed(plan, round_ - 1) else 0.7
+    return guided.guided_proposal(rng, fitted, seed, scouts, power, size)
+
+
+def has_just_landed(plan: Plan, round_: int) -> bool:
+    """Whether this is the first round to aim closely, so that it will far outdo the last."""
+    return (
+        _had_landed(plan, round_ - 1)
+        and not _had_landed(plan, round_ - 2)
+        and problem_of(plan).normal_prior() is not None
+    )
+
+
+def _had_landed(plan: Plan, round_: int) -> bool:
+    return round_ >= 0 and storage.load_meta(plan.weights_file(round_))["ess"] > _LANDED_ESS
 
 
 def is_stalled(plan: Plan, round_: int) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from shardwise import runtime, storage
 from shardwise.core import chain_checks
 from shardwise.core.devices import Devices
-from shardwise.core.nuts import Nuts, Tuning
+from shardwise.core.nuts import Nuts, Start, Tuning
 from shardwise.models.program import site_log_prob
 from shardwise.models.rows import RowDensity
 from shardwise.models.table import TableProblem
@@ -102,7 +102,7 @@ class _Fitter:
         per = self.tuning.chains
         own = jax.tree.map(lambda *leaves: np.repeat(leaves, per, axis=0), *data)
         count = len(data) * per
-        points, finite = find_starts(
+        points, values = find_starts(
             rng, lambda x: np.array(self._at_points(x, own, None)), self.plan.survey["table"], count
         )
         lanes = int(np.clip(min(_ROWS_PER_DEVICE // rows, count // 2), 1, _LANES))
@@ -110,21 +110,21 @@ class _Fitter:
             self._samplers[lanes] = Nuts(
                 self._log_density, self.tuning, devices=Devices.local(), lanes=lanes
             )
-        start = (rng.integers(2**31, size=count), points, own)
+        start = Start(rng.integers(2**31, size=count), points, own)
         chains = run_nuts(self._samplers[lanes], start, None, checkpoint, progress)
 
         def by_dataset(values: Any) -> np.ndarray:
             return np.array(values).reshape(len(data), per, *values.shape[1:])
 
-        fitted = by_dataset(finite).all(axis=1)
+        fitted = by_dataset(np.isfinite(values)).all(axis=1)
         draws = by_dataset(chains.draws)
         result = jax.tree.map(by_dataset, self._describe(chains.draws, own)) | {
             "r_hat": np.array([chain_checks.worst_r_hat(one) for one in draws]),
             "ess": np.array([chain_checks.least_ess(one) for one in draws]),
             "divergent_fraction": by_dataset(chains.diverging).mean(axis=(1, 2)),
         }
-        for values in result.values():
-            values[~fitted] = np.nan
+        for array in result.values():
+            array[~fitted] = np.nan
         return result | {"fitted": fitted}
 
     def explain(self, data: Any) -> str:

@@ -122,6 +122,8 @@ def _thinned(chains: Chains) -> tuple[Chains, dict[str, Any]]:
             max(chains.draws.shape[1] // 100, 1),
         )
     )
+    if step == 1:
+        return chains, whole
     kept = chains.thinned(step)
     return kept, chain_checks.diagnose(kept) | {"divergent_fraction": whole["divergent_fraction"]}
 

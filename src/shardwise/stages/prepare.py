@@ -102,6 +102,7 @@ def _keys(config: Config, survey: Json, hashes: dict[str, str]) -> dict[str, str
 
 def _main(answer: Path, keep: bool) -> int:
     config = Config.model_validate(json.load(sys.stdin))
+    runtime.collect_rarely()
     runtime.claim(cores=1, gpus=0)
     # Bad input must leave nothing behind, so no folder is made for this.
     if keep and (work := work_folder(Path(config.output))).is_dir():

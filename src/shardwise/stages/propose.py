@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 import numpy as np
 
-from shardwise import runtime, storage
+from shardwise import cost, runtime, storage
 from shardwise.core import rounds
 from shardwise.core.gaussian import Gaussian
 from shardwise.core.proposal import Proposal, Seed, first_proposal, next_proposal
@@ -66,9 +66,16 @@ def run(plan: Plan, round_: int) -> None:
 
 def _batch_size(plan: Plan, round_: int, history: list[rounds.Round]) -> int:
     ess = storage.load_meta(plan.weights_file(round_ - 1))["ess"] if history else 0.0
-    last = history[-1] if history else None
-    least = _DRAWS_FROM_EARLIER if plan.config.start_from else plan.survey.get("round_draws")
-    return rounds.batch_size(plan.survey["dimension"], plan.config.target_ess, last, ess, least)
+    least, efficiency = plan.survey.get("round_draws"), history[-1].efficiency if history else 0.0
+    if plan.config.start_from:  # a good first proposal needs few draws to learn from
+        least = least // 3 if least else _DRAWS_FROM_EARLIER
+    if least and emulation.has_just_landed(plan, round_):
+        efficiency = max(efficiency, emulation.EFFICIENCY_ONCE_LANDED)
+        if not plan.config.start_from:
+            least = int(np.clip(cost.draws_worth_a_round(plan.survey), least, 3 * least))
+    return rounds.batch_size(
+        plan.survey["dimension"], plan.config.target_ess, efficiency, ess, least
+    )
 
 
 def _with_anchors(rng: np.random.Generator, arrays: Arrays, seed: Seed) -> Arrays:

@@ -9,7 +9,7 @@ import numpy as np
 from shardwise import runtime, storage
 from shardwise.core import chain_checks
 from shardwise.core.devices import Devices
-from shardwise.core.nuts import Nuts, Tuning
+from shardwise.core.nuts import MAX_DENSE, Nuts, Start, Tuning
 from shardwise.errors import InputError
 from shardwise.models import problem_of
 from shardwise.models.base import Density
@@ -24,8 +24,6 @@ from shardwise.stages.shard import require_same_model
 if TYPE_CHECKING:
     from shardwise.core.mcmc.sampler import FlowSampler
 
-_MAX_DENSE = 30
-
 
 def run(plan: Plan, shard: int) -> None:
     require_same_model(plan)
@@ -35,20 +33,21 @@ def run(plan: Plan, shard: int) -> None:
 
     rng = plan.rng("sample", shard)
     seeds = rng.integers(2**31, size=int(settings["chains"]))
-    points, finite = find_starts(
+    points, values = find_starts(
         rng,
         lambda points: np.array(at_points(points, data)),
         plan.survey,
         settings["chains"],
         plan.survey["starts_per_chain"],
     )
+    finite = np.isfinite(values)
     if not finite.any():
         culprit = density.blame(density.constrain(points[0]), data)
         raise InputError(
             f"Shard {shard}: {culprit} is zero or NaN at every starting point tried. Check that "
             "all the data are possible under the model, and that the priors reach them."
         )
-    points[~finite] = points[finite][0]
+    points[~finite], values[~finite] = points[finite][0], values[finite][0]
 
     target = plan.samples_file(shard)
     checkpoint = Checkpoint(target.with_suffix(".checkpoint"))
@@ -59,7 +58,7 @@ def run(plan: Plan, shard: int) -> None:
             chains = run_flow_sampler(sampler, settings["draws"], checkpoint, progress)
         else:
             nuts = reused(plan, "nuts", lambda: _nuts(plan, log_density))
-            chains = run_nuts(nuts, (seeds, points, None), data, checkpoint, progress)
+            chains = run_nuts(nuts, Start(seeds, points, values=values), data, checkpoint, progress)
     arrays = {"draws": chains.draws, "log_density": chains.log_density.mean(axis=1)}
     checks = {
         "r_hat": chain_checks.worst_r_hat(chains.draws),
@@ -86,7 +85,7 @@ def _compile(plan: Plan) -> tuple[Density, Callable[..., Any], Callable[..., Any
 
 
 def _nuts(plan: Plan, log_density: Callable[..., Any]) -> Nuts:
-    tuning = Tuning(**{"dense_mass": plan.survey["dimension"] <= _MAX_DENSE} | shard_sampling(plan))
+    tuning = Tuning(**{"dense_mass": plan.survey["dimension"] <= MAX_DENSE} | shard_sampling(plan))
     return Nuts(log_density, tuning, devices=Devices.local(tuning.chains))
 
 

@@ -4,12 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import jax
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
-from shardwise.core.devices import Chunked
 from shardwise.gw.density import GWDensity
 from shardwise.gw.products import distributions, error, events, figures, predictive
 from shardwise.gw.products.export import write_popsummary
@@ -35,9 +33,7 @@ def review(plan: Plan, density: GWDensity, final: Final) -> Outcome:
     if len(final.chosen) == 0:
         return _without_draws(metadata, dict.fromkeys(plan.survey["axes"], np.zeros(0)))
 
-    constrain = Chunked(lambda chunk, _: jax.vmap(density.constrain)(chunk), 1024)
-    found = constrain(final.points[final.chosen])
-    draws = {name: found[name] for name in plan.survey["axes"]}
+    draws = density.constrain(final.points[final.chosen])
     values = {name: one[final.chosen] for name, one in final.values.items()}
     seen = gather(plan, final)
     inspected = {name: one[seen.draws] for name, one in draws.items()}
