@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 import yaml
 
+from benchmarks import gwtc3
 from benchmarks.common import ROOT
 from shardwise import cli, storage
 from shardwise.config import load_config
@@ -47,6 +48,17 @@ def test_loglike_agrees_with_gwpopulation_for_any_number_of_shards(by_shards, re
         assert np.abs(table.log_likelihood - by_shards[1].log_likelihood).max() < 0.001
         np.testing.assert_allclose(table.variance, table.gwpopulation_variance, rtol=0.005)
         assert np.median(table.selection / published["selection"]) == pytest.approx(1, abs=0.03)
+
+
+def test_the_posterior_and_evidence_are_those_of_the_reference(by_shards, tmp_path):
+    result = gwtc3.in_process(tmp_path)
+    assert result.trusted, result.reasons
+    assert result.summary["rounds"] <= 5
+    median, width = gwtc3.draw_errors(result.posterior.to_dataframe())
+    assert median < 0.1
+    assert width < 0.1
+    evidence = by_shards[4].log_likelihood[0] + gwtc3.REFERENCE_LOG_EVIDENCE
+    assert result.summary["log_evidence"] == pytest.approx(evidence, abs=0.1)
 
 
 @pytest.mark.slow

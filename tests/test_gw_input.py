@@ -351,10 +351,34 @@ def test_bad_prior_files(text, message, tmp_path):
         resolved(tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("mass", "text"),
+    [
+        ("broken_power_law_two_peaks", "lam_0 = DirichletElement(0, 3)"),
+        (
+            "broken_power_law_two_peaks",
+            "lam_0=DirichletElement(0, 4)\nlam_1=DirichletElement(1, 4)",
+        ),
+        (
+            "broken_power_law_two_peaks",
+            "lam_0=DirichletElement(0, 3)\nlam_1=DirichletElement(0, 3)",
+        ),
+        ("multi_peak", "lam_0 = DirichletElement(0, 3)\nlam_1 = DirichletElement(1, 3)"),
+    ],
+)
+def test_part_of_a_dirichlet_prior_is_refused_as_it_is_not_flat(mass, text, tmp_path):
+    (tmp_path / "x.prior").write_text(text)
+    with pytest.raises(InputError, match=r"x\.prior: .*not a whole set"):
+        resolved(tmp_path, {"mass": mass})
+
+
 @given(st.floats(-8, 8), st.floats(-6, 6), st.floats(0.5, 5), st.floats(0.1, 5))
 def test_every_point_maps_inside_its_prior(x, mean, low, span):
     kinds = {"uniform": (), "log_uniform": (), "power_law": (mean,), "truncated_normal": (mean, 1)}
     each = {kind: Prior(**{kind: (*first, low, low + span)}) for kind, first in kinds.items()}
+    prior = priors.Priors(each, [])
+    values = prior.from_normal(np.full(4, x))
+    assert all(low - 1e-6 <= value <= low + span + 1e-6 for value in values.values())
     with runtime.double_precision():
-        values = priors.Priors(each, []).from_normal(np.full(4, x))
-    assert all(low - 1e-6 <= value <= low + span + 1e-6 for value in map(float, values.values()))
+        in_jax = prior.from_normal(jax.numpy.full(4, x))
+    assert values == pytest.approx({name: float(one) for name, one in in_jax.items()})

@@ -12,6 +12,7 @@ from scipy import stats
 
 import shardwise
 from benchmarks.common import moment_errors
+from shardwise.core.emulator import Emulator
 from shardwise.gw.products import predictive
 from shardwise.gw.products.distributions import Marginal, warnings
 from shardwise.gw.simulate import TRUTH
@@ -137,6 +138,17 @@ def test_an_event_left_out_and_then_added_from_the_earlier_run(whole, folder):
             priors=FIXED | {"alpha": {"uniform": [0, 5]}},
             start_from=folder / "whole",
         )
+
+
+def test_a_flow_takes_over_from_an_emulator_that_misleads(whole, folder, monkeypatch):
+    honest = Emulator.__call__
+    monkeypatch.setattr(Emulator, "__call__", lambda self, x: honest(self, x) - 30 * x[:, 0])
+    monkeypatch.setattr("shardwise.core.proposal._CLOSE_ENOUGH", -np.inf)
+    misled = run(folder, "misled", gw={"min_event_ess": 5})
+    assert misled.trusted, misled.reasons
+    assert {"emulator", "flow"} <= misled.summary["round_history"][-1]["proposal"].keys()
+    mean, sd = moment_errors(*(scalar_columns(one.posterior) for one in (misled, whole)))
+    assert max(mean, sd) < 0.1
 
 
 def test_starved_injections_are_not_trusted_and_it_says_how_many_are_needed(whole, folder):
