@@ -85,8 +85,8 @@ def test_a_starved_budget_is_not_trusted():
 class WithoutAMode(Proposal):
     """Folds the quadrant θ > 0 onto its mirror image, with the density to match."""
 
-    def sample(self, rng, size):
-        points, component = super().sample(rng, size)
+    def sample_by_part(self, rng, size):
+        points, component = super().sample_by_part(rng, size)
         return np.where((points > 0).all(axis=1, keepdims=True), -points, points), component
 
     def log_density(self, points):

@@ -14,6 +14,7 @@ from shardwise.core.proposal import Proposal, Seed
 from shardwise.core.rounds import Round, evidence
 from shardwise.core.screening import screen
 from shardwise.core.surface import fit_surface
+from shardwise.core.training import training_set
 
 
 def student(dimension, scale=1.0, centre=0.0):
@@ -32,7 +33,7 @@ def normal(points):
 def test_screening_is_unbiased_and_states_its_error_whatever_the_guess(guess):
     rng, scores, means = np.random.default_rng(0), [], []
     for _ in range(300):
-        screened = screen(rng, student(3, 2.0), guess, 200)
+        screened = screen(rng, student(3, 2.0), lambda x, source: guess(x) - source, 200)
         points = screened.sample(rng, 200)
         one = Round(
             points, screened.log_density(points), normal(points), None, screened.scale_error
@@ -47,7 +48,7 @@ def test_screening_is_unbiased_and_states_its_error_whatever_the_guess(guess):
 
 @given(st.integers(1, 300), st.floats(0, 200), st.floats(-3, 3))
 def test_screening_keeps_as_many_distinct_draws_as_asked_and_none_ruled_out(size, slope, edge):
-    def guess(points):
+    def guess(points, _):
         return np.where(points[:, 0] > edge, slope * points[:, 1], -np.inf)
 
     screened = screen(np.random.default_rng(size), student(2), guess, size)
@@ -92,14 +93,15 @@ def test_guided_rounds_reach_a_curved_and_cut_posterior_from_a_poor_start():
     seed = Seed(student(6, 0.7), student(6))
     wrong = Gaussian(np.full(6, -0.3), 0.3 * np.eye(6))
     proposal = guided.covering_proposal(rng, wrong, seed, [], constrained_prior, 3000)
-    for power in (0.7, 0.9, None):
-        x = proposal.sample(rng, 3000)[0]
+    for round_ in range(3):
+        x = proposal.sample(rng, 3000)
         columns.append((x, banana(x), x[:, 3] - 0.5))
         log_target = np.where(x[:, 3] < 0.5, constrained_prior(x) + banana(x), -np.inf)
         last = Round(x, proposal.log_density(x), log_target, None, proposal.scale_error)
-        if power:
+        if round_ < 2:
             known = Known(constrained_prior, *map(np.concatenate, zip(*columns, strict=True)))
-            proposal = guided.guided_proposal(rng, fit_emulator(known), seed, [], power, 3000)
+            landed = training_set(rng, [last]) if round_ else None
+            proposal = guided.guided_proposal(rng, fit_emulator(known), seed, [], 3000, landed)
 
     def marginal(a):
         return stats.norm.pdf([a, a, a * a - 1], [0, 1, 0], [1, 0.3, np.hypot(1, 0.1)]).prod()
@@ -119,11 +121,13 @@ def test_there_is_no_emulator_without_enough_likelihoods():
     assert fit_emulator(Known(normal, x, values, np.zeros(1000))) is None
 
 
-def test_two_proposals_together_draw_from_the_density_that_they_state():
-    one = Proposal({"a": (3, student(1, 1, -2)), "both": (1, student(1, 3))})
-    other = Proposal({"b": (0.5, student(1, 1, 4)), "both": (0.5, student(1, 2))})
-    both, grid = one.together_with(other), np.linspace(-200, 200, 40_001)
-    assert both.shares == pytest.approx({"a": 0.375, "b": 0.25, "both": 0.375})
+def test_a_corrected_proposal_draws_from_the_density_that_it_states():
+    rng, grid = np.random.default_rng(0), np.linspace(-100, 100, 40_001)
+    x = rng.normal(0, 1.5, (2000, 1))
+    emulator = fit_emulator(Known(normal, x, np.sin(3 * x[:, 0]), x[:, 0] - 1), rich=True)
+    fitted = Proposal({"left": (3, student(1, 1, -1)), "right": (1, student(1, 2, 1))})
+    both = guided.corrected_proposal(rng, emulator, fitted, [], 20_000)
+    assert both.shares == pytest.approx({"emulator": 0.8, "left": 0.15, "right": 0.05})
     below = integrate.cumulative_trapezoid(np.exp(both.log_density(grid[:, None])), grid, initial=0)
-    draws = both.sample(np.random.default_rng(0), 20_000)[0][:, 0]
+    draws = both.sample(rng, 20_000)[:, 0]
     assert stats.kstest(draws, lambda x: np.interp(x, grid, below)).pvalue > 0.001

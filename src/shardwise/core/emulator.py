@@ -7,16 +7,17 @@ weighted draws does. The prediction only shapes proposals: weights use the true 
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-from scipy.special import ndtr
 
+from shardwise.core.gaussian import Gaussian
 from shardwise.core.surface import Surface, fit_surface
 
 _FEWEST_POINTS = 200
 _MOST_POINTS = 10_000
 _DEPTH = 10.0  # errors count for less at points that lie this many nats below the best
-_FAR_OUTSIDE = 1.5  # the excess beyond which the likelihood's values are too noisy to use
+_FAR_OUTSIDE = 2.0  # the excess beyond which the likelihood's values are too noisy to use
 
 type LogDensity = Callable[[np.ndarray], np.ndarray]
 
@@ -32,55 +33,75 @@ class Known:
     excess: np.ndarray
     """The logarithm of the factor by which a point fails the cuts. Negative if it passes."""
 
+    def only(self, rows: np.ndarray) -> "Known":
+        return Known(
+            self.log_prior, self.points[rows], self.log_likelihood[rows], self.excess[rows]
+        )
+
 
 @dataclass(frozen=True)
 class Emulator:
     log_prior: LogDensity
     log_likelihood: Surface
-    excess: Surface | None
-    points: np.ndarray
-    weights: np.ndarray
-    """Of the points that it was fitted to: nearly one for the highest."""
+    margin: Surface | None
+    """Minus the excess, if the cuts matter."""
+    spread: Gaussian
+    """Of the highest points that it was fitted to."""
+    top: float
+    """The highest log-posterior among those."""
     tolerance: float
     """The error, in nats, up to which a prediction is taken as it is."""
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
+        """Relative to `top`."""
         values = self.log_prior(points)
         possible = np.flatnonzero(values > -np.inf)
         if len(possible) == 0:
             return values
-        quantiles = ndtr(points[possible])
+        quantiles = _quantiles(points[possible])
         height, error = self.log_likelihood(quantiles)
+        height += values[possible] - self.top
         # Polynomials have false peaks where there are no points, so ignorance counts as depth.
-        values[possible] += height - 4 * np.maximum(error - self.tolerance, 0)
-        if self.excess:
+        height = np.where(height > 0, height / (1 + (error / self.tolerance) ** 2), height)
+        values[possible] = height - 4 * np.maximum(error - self.tolerance, 0)
+        if self.margin:
             # The edge is as soft as it is uncertain, and falls ever more slowly beyond.
-            excess, error = self.excess(quantiles)
-            values[possible] -= 10 * np.log1p(np.logaddexp(0, excess / error / 1.5 - 1) / 10)
+            margin, error = self.margin(quantiles)
+            values[possible] -= 10 * np.log1p(np.logaddexp(0, -margin / error / 1.5 - 1) / 10)
         return values
 
 
-def fit_emulator(known: Known) -> Emulator | None:
-    """None if too few points have a likelihood."""
+def fit_emulator(known: Known, *, rich: bool = False) -> Emulator | None:
+    """None if too few points have a likelihood. A `rich` one takes three times as long."""
     heights = known.log_prior(known.points) + known.log_likelihood
     usable = np.flatnonzero(np.isfinite(heights) & (known.excess < np.inf))
     if len(usable) < _FEWEST_POINTS:
         return None
     # If hardly any point passes the cuts, those that come nearest stand in for them.
-    excess = known.excess[usable]
-    excess = excess - max(0.0, np.sort(excess)[_FEWEST_POINTS // 4])
-    depth = np.maximum(heights[usable][excess <= 0].max() - heights[usable], 0)
-    depth = np.where(excess < _FAR_OUTSIDE, depth, np.inf)
-    order = np.argsort(depth, kind="stable")[: min(_MOST_POINTS, np.isfinite(depth).sum())]
-    chosen, depth = usable[order], depth[order]
-    reach = max(_DEPTH, depth[min(len(depth) // 4, 300)] / 2)
-    weights = (1 + depth / reach + 2 * np.maximum(excess[order], 0)) ** -4
+    excess = known.excess - max(0.0, np.sort(known.excess[usable])[_FEWEST_POINTS // 4])
+    top = heights[usable[excess[usable] <= 0]].max()
+    usable = usable[excess[usable] < _FAR_OUTSIDE]
+    # Low points are thinned no more than high ones, as they are what rules out false peaks.
+    count = min(len(usable), _MOST_POINTS * (2 if rich else 1))
+    chosen = usable[np.argsort(-heights[usable])[np.arange(count) * len(usable) // count]]
+    depth = np.maximum(top - heights[chosen], 0)
+    reach = max(_DEPTH, depth[min(count // 4, 300)] / 2)
+    weights = (1 + depth / reach + 2 * np.maximum(excess[chosen], 0)) ** -3
 
     # The likelihood is a function of the prior's quantiles, which end where the prior does.
-    quantiles = ndtr(known.points[chosen])
-    log_likelihood = fit_surface(quantiles, known.log_likelihood[chosen], weights)
+    fit = partial(fit_surface, _quantiles(known.points[chosen]), weights=weights, rich=rich)
     cuts_matter = weights @ (known.excess[chosen] > 0) > 0.01 * weights.sum()
-    cuts = fit_surface(quantiles, known.excess[chosen], weights) if cuts_matter else None
     return Emulator(
-        known.log_prior, log_likelihood, cuts, known.points[chosen], weights, reach / _DEPTH
+        known.log_prior,
+        fit(known.log_likelihood[chosen]),
+        fit(-known.excess[chosen]) if cuts_matter else None,
+        Gaussian.fit(known.points[chosen], weights),
+        top,
+        reach / _DEPTH,
     )
+
+
+def _quantiles(points: np.ndarray) -> np.ndarray:
+    from scipy.special import ndtr  # slow to import, for the jobs that fit no emulator
+
+    return ndtr(points)

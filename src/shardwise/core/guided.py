@@ -1,4 +1,4 @@
-"""Proposals for models whose likelihood is emulated: a mixture, screened by the emulator."""
+"""Proposals for a likelihood that is emulated: a mixture or flow, screened by the emulator."""
 
 from collections.abc import Sequence
 
@@ -11,9 +11,11 @@ from shardwise.core.mixture import Mixture, fit_mixture
 from shardwise.core.proposal import Component, Proposal, Seed, scout_parts
 from shardwise.core.regions import Scout
 from shardwise.core.screening import screen
+from shardwise.core.training import TrainingSet
 
 _CLIMB_DRAWS, _CLIMB_STEPS, _CLIMB_ESS = 15_000, 5, 1000
 _MOST_COMPONENTS = 8
+_SCREENS = ("emulator", "mixture and emulator")
 
 
 def covering_proposal(
@@ -41,8 +43,8 @@ def covering_proposal(
         ]
     )
 
-    def inside(points: np.ndarray) -> np.ndarray:
-        return np.where(log_prior(points) > -np.inf, source.log_density(points), -np.inf)
+    def inside(points: np.ndarray, _: np.ndarray) -> np.ndarray:
+        return np.where(log_prior(points) > -np.inf, 0, -np.inf)
 
     screened = screen(rng, source, inside, size)
     if screened is None:
@@ -56,42 +58,80 @@ def guided_proposal(
     emulator: Emulator,
     seed: Seed,
     scouts: Sequence[Scout],
-    power: float,
     size: int,
+    landed: TrainingSet | None,
 ) -> Proposal | None:
-    """It aims at the emulated posterior to a `power` below one, to allow for its errors."""
+    """It aims at the emulated posterior to a power below one, to allow for its errors.
 
-    def guess(points: np.ndarray) -> np.ndarray:
-        return power * emulator(points)
+    Until a round has `landed` on the posterior, it spreads wider, to learn more. After that half
+    of the candidates come from a fit to real weights, which a false peak cannot lead away.
+    """
+    power = 0.9 if landed else 0.7
+    climbed = climb(rng, emulator, power)
+    sources = [climbed]
+    if landed:
+        sources.append(_fit_to(rng, landed.points, landed.weights, _MOST_COMPONENTS))
 
-    mixture = _climb(rng, Gaussian.fit(emulator.points, emulator.weights), guess)
-    screened = screen(rng, mixture.with_tails(6, widen=1.1), guess, size)
-    if screened is None:
+    def preference(points: np.ndarray, log_source: np.ndarray) -> np.ndarray:
+        return power * emulator(points) - log_source
+
+    # Each screen must cover its share of the batch, whatever chance makes that.
+    each = min(size, size // len(sources) + 100)
+    screens = [screen(rng, one.with_tails(6, widen=1.1), preference, each) for one in sources]
+    kept = [one for one in screens if one]
+    if len(kept) < len(sources):
         return None
     parts: dict[str, tuple[float, Component]] = {
-        "emulator": (0.9, screened),
-        "heavy tails": (0.07, mixture.with_tails(4, widen=1.1)),
-        "pooled shards": (0.02, seed.pooled),
-        "prior": (0.01, seed.prior),
+        name: (0.9 / len(kept), one) for name, one in zip(_SCREENS, kept, strict=False)
     }
-    return Proposal(parts | scout_parts(scouts), scale_error=screened.scale_error)
+    parts["heavy tails"] = (0.07, climbed.with_tails(4, widen=1.1))
+    parts["pooled shards"] = (0.02, seed.pooled)
+    parts["prior"] = (0.01, seed.prior)
+    scale_error = float(np.linalg.norm([one.scale_error for one in kept])) / len(kept)
+    return Proposal(parts | scout_parts(scouts), scale_error=scale_error)
 
 
-def _climb(rng: np.random.Generator, start: Gaussian, guess: LogDensity) -> Mixture:
-    """Fit a mixture to the guess, by rounds of importance sampling that cost no likelihoods."""
-    mixture = Mixture.of([start], 8)
+def corrected_proposal(
+    rng: np.random.Generator,
+    emulator: Emulator,
+    fitted: Proposal,
+    scouts: Sequence[Scout],
+    size: int,
+) -> Proposal:
+    """For a posterior that the emulator cannot follow alone: it only improves a `fitted` proposal.
+
+    False peaks get no draws that way, because the candidates come from real weights.
+    """
+    screened = screen(rng, fitted, lambda x, log_source: 0.7 * (emulator(x) - log_source), size, 15)
+    parts = {name: (0.2 * share, fitted.parts[name][1]) for name, share in fitted.shares.items()}
+    if screened is None:
+        return Proposal(fitted.parts | scout_parts(scouts), fitted.flow_arrays)
+    parts = {"emulator": (0.8, screened), **parts, **scout_parts(scouts)}
+    return Proposal(parts, fitted.flow_arrays, screened.scale_error)
+
+
+def climb(
+    rng: np.random.Generator, emulator: Emulator, power: float, components: int = _MOST_COMPONENTS
+) -> Mixture:
+    """Fit a mixture to the emulator, by rounds of importance sampling that cost no likelihoods."""
+    mixture = Mixture.of([emulator.spread], 8)
     for _ in range(_CLIMB_STEPS):
         points = mixture.sample(rng, _CLIMB_DRAWS)
-        log_weights = guess(points) - mixture.log_density(points)
+        log_weights = power * emulator(points) - mixture.log_density(points)
         alive = np.isfinite(log_weights).sum()
         if alive < 100:
             break
-        power = weights.tempering_power(log_weights, min(_CLIMB_ESS, alive / 2))
-        picked = weights.resample(rng, weights.normalise(power * log_weights), 4 * _CLIMB_ESS)
-        chosen, counts = np.unique(picked, return_counts=True)
-        held_out = np.arange(len(chosen)) % 5 == 0
-        fit = fit_mixture(rng, points[chosen], counts, held_out, _MOST_COMPONENTS)
-        mixture = fit.with_tails(8)
-        if power == 1:
+        step = weights.tempering_power(log_weights, min(_CLIMB_ESS, alive / 2))
+        shares = weights.normalise(step * log_weights)
+        mixture = _fit_to(rng, points, shares, components).with_tails(8)
+        if step == 1:
             break
     return mixture
+
+
+def _fit_to(
+    rng: np.random.Generator, points: np.ndarray, shares: np.ndarray, components: int
+) -> Mixture:
+    chosen, counts = np.unique(weights.resample(rng, shares, 4 * _CLIMB_ESS), return_counts=True)
+    held_out = np.arange(len(chosen)) % 5 == 0
+    return fit_mixture(rng, points[chosen], counts, held_out, components)

@@ -38,17 +38,10 @@ class Proposal:
         total = sum(share for share, _ in self.parts.values())
         return {name: share / total for name, (share, _) in self.parts.items()}
 
-    def together_with(self, other: "Proposal") -> "Proposal":
-        """Half of each. Of two components with one name, the other's is kept."""
-        parts = self.parts | other.parts
-        halves = {
-            n: ((self.shares.get(n, 0) + other.shares.get(n, 0)) / 2, part)
-            for n, (_, part) in parts.items()
-        }
-        scale_error = (self.scale_error + other.scale_error) / 2
-        return Proposal(halves, self.flow_arrays | other.flow_arrays, scale_error)
+    def sample(self, rng: np.random.Generator, size: int) -> np.ndarray:
+        return self.sample_by_part(rng, size)[0]
 
-    def sample(self, rng: np.random.Generator, size: int) -> tuple[np.ndarray, np.ndarray]:
+    def sample_by_part(self, rng: np.random.Generator, size: int) -> tuple[np.ndarray, np.ndarray]:
         """Draws in random order, and the position in `parts` of the component behind each."""
         counts = rng.multinomial(size, list(self.shares.values()))
         pieces = [

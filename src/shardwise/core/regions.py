@@ -6,7 +6,7 @@ scout. A scout adapts to its own draws alone, climbing to the local mode of the 
 however little weight it has at first.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -41,9 +41,13 @@ def group_chains(chains: np.ndarray, separation: float | None = None) -> list[li
 
 
 def advance(
-    scout: Scout, points: np.ndarray, log_target: np.ndarray, gradients: np.ndarray | None
+    scout: Scout,
+    points: np.ndarray,
+    log_target: np.ndarray,
+    gradients: np.ndarray | None,
+    local_mode: Callable[[], Gaussian | None] | None = None,
 ) -> Scout:
-    """Move a scout on, given its own draws of the last round."""
+    """Move a scout on, given its own draws of the last round, and perhaps where those lead."""
     finite = np.isfinite(log_target)
     if scout.settled or len(points) == 0:
         return scout
@@ -55,6 +59,8 @@ def advance(
     measured = weights.effective_size(log_weights) >= max(10, len(points) / 10)
     if measured or best < scout.best + 0.5:
         return replace(scout, best=best, settled=True)
+    if local_mode and (found := local_mode()):
+        return replace(scout, shape=found, best=best)
 
     dimension = points.shape[1]
     wanted = min(len(points) / 2, max(20, 3 * dimension))

@@ -4,24 +4,27 @@ The chance of being kept is part of each draw's proposal density, so weights sta
 poor the guess is (Fearnhead & Clifford 2003).
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from shardwise.core import weights
-from shardwise.core.emulator import LogDensity
-from shardwise.core.mixture import Mixture
+from shardwise.core.proposal import Component
 
-_CANDIDATES_PER_DRAW = 30
-_MOST_CANDIDATE_VALUES = 10_000_000
+_MOST_CANDIDATES = 500_000
+_PIECE = 8192
+
+type Preference = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""From points and the source's log-density there, the log-chance of each, up to a constant."""
 
 
 @dataclass(frozen=True)
 class Screened:
-    source: Mixture
-    guess: LogDensity
+    source: Component
+    preference: Preference
     log_threshold: float
-    """A candidate is certain to be kept if its guess is this much above the source's density."""
+    """A candidate with this preference or more is certain to be kept."""
     log_kept: float
     """Of the share of candidates that was kept."""
     kept: np.ndarray
@@ -32,25 +35,29 @@ class Screened:
         return self.kept[rng.choice(len(self.kept), size, replace=False)]
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
-        scaled = self.guess(points) - self.log_threshold
-        return np.minimum(self.source.log_density(points), scaled) - self.log_kept
+        log_source = self.source.log_density(points)
+        log_chance = np.minimum(self.preference(points, log_source) - self.log_threshold, 0)
+        return log_source + log_chance - self.log_kept
 
 
 def screen(
-    rng: np.random.Generator, source: Mixture, guess: LogDensity, size: int
+    rng: np.random.Generator,
+    source: Component,
+    preference: Preference,
+    size: int,
+    per_draw: int = 30,
 ) -> Screened | None:
-    """`size` draws, or None if the guess rules out nearly all candidates."""
-    most = _MOST_CANDIDATE_VALUES // source.means.shape[1]
-    candidates = source.sample(rng, max(min(_CANDIDATES_PER_DRAW * size, most), 3 * size))
-    pieces = np.array_split(candidates, -(-len(candidates) // 8192))
-    log_ratios = np.concatenate([guess(piece) - source.log_density(piece) for piece in pieces])
+    """`size` draws from `per_draw` times as many, or None if nearly all of those are ruled out."""
+    candidates = source.sample(rng, max(min(per_draw * size, _MOST_CANDIDATES), 3 * size))
+    pieces = np.array_split(candidates, -(-len(candidates) // _PIECE))
+    log_ratios = np.concatenate([preference(x, source.log_density(x)) for x in pieces])
     if np.isfinite(log_ratios).sum() <= size:
         return None
     log_threshold = _log_threshold(log_ratios, size)
     chances = np.exp(np.minimum(log_ratios - log_threshold, 0))
     kept = candidates[weights.resample(rng, chances, size)]
     error = float(chances.std() / chances.mean() / np.sqrt(len(chances)))
-    return Screened(source, guess, log_threshold, np.log(chances.mean()), kept, error)
+    return Screened(source, preference, log_threshold, np.log(chances.mean()), kept, error)
 
 
 def _log_threshold(log_ratios: np.ndarray, size: int) -> float:

@@ -1,11 +1,12 @@
-"""Fit a smooth function of many variables as a sum of polynomials in one, two or three of them.
+"""Fit a smooth function of many variables as a sum of polynomials in up to four of them.
 
 Most variables hardly interact. So the terms of each set of variables share one prior width, which
 the evidence chooses (MacKay 1992), and a second pass spends more terms on the sets that mattered.
 """
 
+import math
 from dataclasses import dataclass
-from itertools import combinations, islice, product
+from itertools import combinations, islice, product, zip_longest
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebvander
@@ -13,6 +14,9 @@ from numpy.polynomial.chebyshev import chebvander
 _DEGREE = 12
 _SPAN = 4.0  # standard deviations, over which each variable is squeezed into (−1, 1)
 _PAIR_TERMS = 600  # in the first pass, unless there are more pairs than that
+# For sets of 2, 3 or 4 variables, strongest first: how many sets get terms up to which degree.
+_TIERS = {2: [(6, 8), (12, 5), (60, 3), (_PAIR_TERMS, 2)], 3: [(8, 5), (24, 4)]}
+_RICH_TIERS = _TIERS | {3: [(6, 7), (14, 5), (60, 4)], 4: [(30, 5)]}
 _CHUNK = 256
 _ROWS = 1024
 _ERROR_DRAWS = 15
@@ -26,12 +30,12 @@ class Basis:
     centre: np.ndarray
     scale: np.ndarray
     factors: np.ndarray
-    """(3, term): rows of the table of polynomials, in which row 0 is the constant."""
+    """(factor, term): rows of the table of polynomials, in which row 0 is the constant."""
 
     @classmethod
     def of(cls, centre: np.ndarray, scale: np.ndarray, terms: list[Term]) -> "Basis":
         rows = [[axis * (_DEGREE + 1) + degree for axis, degree in term] for term in terms]
-        return cls(centre, scale, np.array([(*row, 0, 0, 0)[:3] for row in rows]).T)
+        return cls(centre, scale, np.array(list(zip_longest(*rows, fillvalue=0))))
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
         """With shape (term, point)."""
@@ -60,8 +64,10 @@ class Surface:
         return self.offset + values, np.sqrt(np.mean(np.square(errors), axis=0) + self.noise**2)
 
 
-def fit_surface(points: np.ndarray, values: np.ndarray, weights: np.ndarray) -> Surface:
-    """`weights` are inverse variances, up to a factor."""
+def fit_surface(
+    points: np.ndarray, values: np.ndarray, weights: np.ndarray, *, rich: bool = False
+) -> Surface:
+    """`weights` are inverse variances, up to a factor. A `rich` fit has twice the terms."""
     shares = weights / weights.sum()
     centre, offset = shares @ points, float(shares @ values)
     scale = _SPAN * np.sqrt(shares @ (points - centre) ** 2) + 1e-300
@@ -76,31 +82,22 @@ def fit_surface(points: np.ndarray, values: np.ndarray, weights: np.ndarray) -> 
 
     degree = next((n for n in (4, 3) if len(pairs) * n * (n - 1) / 2 <= _PAIR_TERMS), 2)
     widths = fit(alone + [term for pair in pairs for term in _terms(pair, degree)])[1]
-    return fit(alone + _where_it_matters(widths, pairs, dimension))[0]
+    return fit(alone + _where_it_matters(widths, dimension, _RICH_TIERS if rich else _TIERS))[0]
 
 
 def _where_it_matters(
-    widths: dict[tuple[int, ...], float], pairs: list[tuple[int, int]], dimension: int
+    widths: dict[tuple[int, ...], float], dimension: int, tiers: dict[int, list[tuple[int, int]]]
 ) -> list[Term]:
-    def strength(axes: tuple[int, ...]) -> float:
-        return sum(np.log(widths[pair]) for pair in combinations(axes, 2))
-
-    ranked_pairs = iter(sorted(pairs, key=strength, reverse=True))
-    triples = iter(sorted(combinations(range(dimension), 3), key=strength, reverse=True))
-    tiers = [
-        (ranked_pairs, 6, 8),
-        (ranked_pairs, 12, 5),
-        (ranked_pairs, 60, 3),
-        (ranked_pairs, _PAIR_TERMS, 2),
-        (triples, 8, 5),
-        (triples, 24, 4),
-    ]
-    return [
-        term
-        for ranked, count, degree in tiers
-        for axes in islice(ranked, count)
-        for term in _terms(axes, degree)
-    ]
+    terms = []
+    strengths = {axes: math.log(width) for axes, width in widths.items()}
+    for size, own in tiers.items():
+        sets = combinations(range(dimension), size)
+        ranked = iter(
+            sorted(sets, key=lambda s: -sum(map(strengths.__getitem__, combinations(s, 2))))
+        )
+        for count, degree in own:
+            terms += [term for axes in islice(ranked, count) for term in _terms(axes, degree)]
+    return terms
 
 
 def _terms(axes: tuple[int, ...], degree: int) -> list[Term]:
@@ -127,19 +124,19 @@ def _regress(
         determined = 1 - np.diag(covariance) / prior
         squares = np.bincount(owner, (coefficients / decay) ** 2)
         variances = (squares + 1e-7) / (np.bincount(owner, determined) + 0.1)
-        misfit = (values - coefficients.astype(np.float32) @ features) ** 2
+        residuals = values - coefficients.astype(np.float32) @ features
+        misfit = residuals**2
         noise = max(weights @ misfit / max(len(values) - determined.sum(), 1), 1e-8)
-        if step == 1:  # as under Student t noise, so that a cliff does not bend the whole surface
-            weights = weights * 5 / (4 + 2 * weights * misfit / noise)
+        if step == 1:
+            # Values far below count as under Student t noise, so that a cliff does not bend the
+            # whole surface. Those above count in full: to underrate them would cost heavy weights.
+            weights = weights * 5 / (4 + 2 * weights * misfit / noise * (residuals < 0))
             gram, moments = _normal_equations(features, values, weights)
     widths = dict(zip(sets, np.sqrt(variances), strict=True))
     root = np.linalg.cholesky((covariance + covariance.T) / 2)
     errors = np.random.default_rng(0).standard_normal((_ERROR_DRAWS, len(root))) @ root.T
-    return (
-        np.float32(size * np.vstack([coefficients, errors])),
-        float(size * np.sqrt(noise)),
-        widths,
-    )
+    rows = size * np.vstack([coefficients, errors])
+    return rows.astype(np.float32), float(size * np.sqrt(noise)), widths
 
 
 def _normal_equations(

@@ -79,7 +79,7 @@ def survey(config: Config, stores: Sequence[Path]) -> Json:
             "dense_mass": False,
         },
         "separation": 8,  # such short chains understate their own width about twofold
-        "starts_per_chain": 32,
+        "starts_per_chain": 64,
         "gradients": False,
         "round_draws": int(np.clip(500 * len(prior.free), 3000, 20_000)),
         "shard_values": (samples + found) / shards,

@@ -101,7 +101,7 @@ class Problem(ABC):
 
         - `hashes` of any `files`, which then are not read again; `round_draws`, the least per round
         - `products`: the names of further result files, which also turns the `inspect` stage on
-        - `separation`: how many standard deviations apart chains count as in separate regions
+        - `separation`: for very short chains, how many sd apart they count as in separate regions
         - `loglike`: the values that the command of that name writes
         - `seconds_per_value`: the likelihood's cost, and `units` (events), to project the run's
         """

@@ -78,8 +78,10 @@ def _prior_component(prior: PriorSummary, pooled: np.ndarray) -> Mixture:
 
 
 def _scouts(plan: Plan, samples: list[storage.Arrays]) -> list[regions.Scout]:
-    # A mode that is minor in one shard may be major in all, so the margin here is wide.
-    chains = np.concatenate([_usable_chains(one, 10) for one in samples])
+    # A mode that is minor in one shard may be major in all, so the margin here is wide. But a very
+    # short chain that lies far below another has only failed to arrive.
+    are_short = "separation" in plan.survey
+    chains = np.concatenate([_usable_chains(one, 1 if are_short else 10) for one in samples])
     groups = (
         regions.group_chains(chains, plan.survey.get("separation"))[: regions.MAX_REGIONS]
         if len(chains)
@@ -87,10 +89,11 @@ def _scouts(plan: Plan, samples: list[storage.Arrays]) -> list[regions.Scout]:
     )
     if len(groups) < 2:
         return []
-    return [
-        regions.Scout(Gaussian.fit(chains[group].reshape(-1, chains.shape[2])), len(group))
-        for group in groups
-    ]
+    shapes = [Gaussian.fit(chains[group].reshape(-1, chains.shape[2])) for group in groups]
+    if are_short:  # nor do they know their own width
+        typical = np.diag(np.median(chains.var(axis=1), axis=0))
+        shapes = [Gaussian.from_covariance(one.mean, one.covariance + typical) for one in shapes]
+    return [regions.Scout(shape, len(group)) for shape, group in zip(shapes, groups, strict=True)]
 
 
 def _conflicting(shards: list[np.ndarray]) -> list[int]:

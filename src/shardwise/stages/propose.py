@@ -1,16 +1,19 @@
 """Fit one round's proposal to everything learned so far, and draw the round's batch."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 
 import numpy as np
 
-from shardwise import cost, runtime, storage
+from shardwise import runtime, storage
 from shardwise.core import rounds
 from shardwise.core.gaussian import Gaussian
 from shardwise.core.proposal import Proposal, Seed, first_proposal, next_proposal
+from shardwise.core.regions import Scout
 from shardwise.core.verdict import Probes
 from shardwise.plan import Plan
-from shardwise.stages import earlier, emulation, records
+from shardwise.stages import earlier, records
+from shardwise.stages.emulation import emulation_of
 from shardwise.storage import Arrays
 
 _ANCHORS = 512
@@ -23,9 +26,12 @@ def run(plan: Plan, round_: int) -> None:
     seed = Seed(*(records.unpack_mixture(name, combined) for name in ("pooled", "prior")))
     scouts = records.scouts_before(plan, round_)
     history = records.load_history(plan, round_)
-    size = plan.config.draws_per_round or _batch_size(plan, round_, history)
+    emulation = emulation_of(plan, round_)
+    size = plan.config.draws_per_round or (
+        emulation.batch_size() if emulation else _batch_size(plan, round_, history)
+    )
 
-    def from_weights() -> Proposal:
+    def from_weights(scouts: Sequence[Scout] = ()) -> Proposal:
         if round_:
             before = records.unpack("flow", storage.load(plan.batch_file(round_ - 1))[0])
             return next_proposal(rng, history, seed, scouts, before)
@@ -33,13 +39,9 @@ def run(plan: Plan, round_: int) -> None:
             return next_proposal(rng, [earlier.as_round(start)], seed, scouts)
         return first_proposal(Gaussian.fit(combined["draws"]), seed, scouts)
 
-    proposal = emulation.proposal(plan, round_, rng, combined["draws"], seed, scouts, size)
-    if proposal is None:
-        proposal = from_weights()
-    elif emulation.is_stalled(plan, round_):
-        proposal = proposal.together_with(from_weights())
-
-    points, component = proposal.sample(rng, size)
+    given = rng, combined["draws"], seed, scouts, size, history, from_weights
+    proposal = (emulation.proposal(*given) if emulation else None) or from_weights(scouts)
+    points, component = proposal.sample_by_part(rng, size)
     points = np.nan_to_num(points).clip(-1e100, 1e100)
     arrays = {
         "points": points,
@@ -66,13 +68,8 @@ def run(plan: Plan, round_: int) -> None:
 
 def _batch_size(plan: Plan, round_: int, history: list[rounds.Round]) -> int:
     ess = storage.load_meta(plan.weights_file(round_ - 1))["ess"] if history else 0.0
-    least, efficiency = plan.survey.get("round_draws"), history[-1].efficiency if history else 0.0
-    if plan.config.start_from:  # a good first proposal needs few draws to learn from
-        least = least // 3 if least else _DRAWS_FROM_EARLIER
-    if least and emulation.has_just_landed(plan, round_):
-        efficiency = max(efficiency, emulation.EFFICIENCY_ONCE_LANDED)
-        if not plan.config.start_from:
-            least = int(np.clip(cost.draws_worth_a_round(plan.survey), least, 3 * least))
+    efficiency = history[-1].efficiency if history else 0.0
+    least = _DRAWS_FROM_EARLIER if plan.config.start_from else None
     return rounds.batch_size(
         plan.survey["dimension"], plan.config.target_ess, efficiency, ess, least
     )

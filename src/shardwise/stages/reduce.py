@@ -1,6 +1,7 @@
 """Sum the shards' statistics, weight one round's draws, and assess the result so far."""
 
 from dataclasses import asdict
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from shardwise.errors import ShardwiseError
 from shardwise.models import problem_of
 from shardwise.plan import Plan
 from shardwise.stages import records
+from shardwise.stages.emulation import emulation_of
 from shardwise.storage import Arrays, Json
 
 
@@ -38,7 +40,7 @@ def run(plan: Plan, round_: int) -> None:
             np.abs(summed["gradients"]) < 1e30, summed["gradients"], np.nan
         )
     current = records.as_round(batch, arrays)
-    scouts = _advance_scouts(plan, round_, current, batch["component"], list(asked["shares"]))
+    scouts = _advance_scouts(plan, round_, current, batch, values, list(asked["shares"]))
     probes = verdict.Probes(**records.unpack("probes", batch)) if round_ else None
     history = [*records.load_history(plan, round_), current]
     assessment = verdict.assess(history, probes, scouts)
@@ -71,12 +73,15 @@ def _sum_shards(plan: Plan, round_: int, batch_id: str) -> tuple[Arrays, str | N
 
 
 def _advance_scouts(
-    plan: Plan, round_: int, current: Round, component: np.ndarray, names: list[str]
+    plan: Plan, round_: int, current: Round, batch: Arrays, values: Arrays, names: list[str]
 ) -> list[regions.Scout]:
-    gradients = current.padded_gradients()
+    gradients, emulation = current.padded_gradients(), emulation_of(plan, round_)
     moved = []
     for index, scout in enumerate(records.scouts_before(plan, round_)):
-        own = np.flatnonzero(component == names.index(scout_name(index)))
+        own = np.flatnonzero(batch["component"] == names.index(scout_name(index)))
         slopes = None if gradients is None else gradients[own]
-        moved.append(regions.advance(scout, current.points[own], current.log_target[own], slopes))
+        mode = partial(emulation.local_mode, batch["points"], values, own) if emulation else None
+        moved.append(
+            regions.advance(scout, current.points[own], current.log_target[own], slopes, mode)
+        )
     return regions.merge_scouts(moved)
