@@ -11,6 +11,16 @@ import time
 
 from benchmarks.common import ROOT, data_folder, print_header, print_row
 
+VALUES = 109_969
+MODELS = {
+    "mass": [
+        "power_law_peak", "truncated_power_law", "broken_power_law", "multi_peak",
+        "broken_power_law_two_peaks", "power_law_spline",
+    ],
+    "spin": ["truncated_normal", "chi_eff", "chi_eff_chi_p", "none"],
+    "redshift": ["madau_dickinson"],
+}  # fmt: skip
+
 
 def seconds_per_point(function, points, batch, budget=3.0):
     """The best of several passes. `batch=None` passes one point at a time."""
@@ -32,23 +42,29 @@ def seconds_per_point(function, points, batch, budget=3.0):
     return best
 
 
-def ours(precision):
+def unsharded(**changes):
+    """The GWTC-3 density, and all the data as one shard."""
     import jax
-    import jax.numpy as jnp
 
     from shardwise import storage
     from shardwise.config import load_config
-    from shardwise.gw.totals import totals
     from shardwise.models import problem_of
     from shardwise.stages.prepare import make_plan
 
     config = load_config(ROOT / "config/gwtc3.yaml")
-    settings = config.gw.model_copy(update={"precision": precision})
+    settings = config.gw.model_copy(update=changes)
     with tempfile.TemporaryDirectory() as scratch:
         plan = make_plan(config.model_copy(update={"shards": 1, "gw": settings, "output": scratch}))
         problem_of(plan).split()
         density = problem_of(plan).density()
-        shard = jax.device_put(density.load(*storage.load(plan.shard_file(0))))
+        return density, jax.device_put(density.load(*storage.load(plan.shard_file(0))))
+
+
+def ours(density, shard):
+    import jax
+    import jax.numpy as jnp
+
+    from shardwise.gw.totals import totals
 
     def batched(points, shard):
         return totals(density.statistics(points, shard), jnp)["log_likelihood"]
@@ -96,11 +112,33 @@ def machine_limits():
     return *found, 4e-9 / seconds_per_point(jax.jit(lambda p: p["x"].sum()), large, 2**26, 1)
 
 
+def every_model():
+    """Each built-in model in place of the default one of its kind, at points from its prior."""
+    import jax
+    import numpy as np
+
+    jax.config.update("jax_enable_x64", True)
+    print_header("model", "ms per point", "ns per sample")
+    for key, names in MODELS.items():
+        for name in names:
+            density, shard = unsharded(**{key: [name] if key == "spin" else name}, max_variance=1e6)
+            priors = density.population.priors
+            x = np.random.default_rng(0).normal(size=(20_000, len(priors.free)))
+            points = priors.from_normal(x[np.isfinite(priors.log_density(x))])
+            seconds = seconds_per_point(ours(density, shard)["value"][32], points, 32)
+            print_row(f"`{key}: {name}`", f"{1000 * seconds:.2f}", f"{seconds * 1e9 / VALUES:.1f}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--precision", choices=["float32", "float64"], default="float32")
-    precision = parser.parse_args().precision
+    parser.add_argument("--models", action="store_true", help="time ours for every built-in model")
+    arguments = parser.parse_args()
+    precision = arguments.precision
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    if arguments.models:
+        every_model()
+        return
     import jax
     import pandas as pd
 
@@ -108,7 +146,11 @@ def main():
     points = {name: table[name].to_numpy() for name in table if "gwpopulation" not in name}
     times = {}
     for name, double, build in [
-        ("shardwise", True, lambda: ours(precision)),  # float64 there is for the sums only
+        (
+            "shardwise",
+            True,
+            lambda: ours(*unsharded(precision=precision)),
+        ),  # float64 there is for the sums only
         ("gwpopulation", precision == "float64", peer),
     ]:
         jax.config.update("jax_enable_x64", double)
@@ -128,7 +170,7 @@ def main():
         theirs, own = times["gwpopulation", kind], times["shardwise", kind]
         cells = [f"{1000 * seconds:.3g}" for seconds in (*theirs, *own)]
         print_row(kind, *cells, f"{min(theirs) / min(own):.0f}×")
-    print(f"\nOurs takes {min(times['shardwise', 'value']) * 1e9 / 109_969:.2f} ns per sample.")
+    print(f"\nOurs takes {min(times['shardwise', 'value']) * 1e9 / VALUES:.2f} ns per sample.")
     print(
         "XLA's exponential takes {:.2f} ns and ours {:.2f}. Memory gives {:.0f} GB/s.".format(
             *machine_limits()

@@ -23,6 +23,7 @@ import yaml
 import shardwise
 from benchmarks import USER_ENVIRONMENT, gwtc3
 from benchmarks.common import ROOT, data_folder, print_header, print_row
+from benchmarks.likelihood_speed import peer, seconds_per_point, unsharded
 
 TARGETS = (2000, 20_000)
 
@@ -31,22 +32,13 @@ def reference():
     return pd.read_csv(data_folder() / "gw/gwtc3_reference_draws.csv.gz")
 
 
-def own_kernel(scratch):
+def own_kernel():
     """The unsharded density, and its log-likelihood with the cut at one dict of parameters."""
     import jax
 
-    from shardwise import storage
-    from shardwise.config import load_config
-    from shardwise.models import problem_of
-    from shardwise.stages.prepare import make_plan
-
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_enable_compilation_cache", False)
-    changes = {"shards": 1, "output": str(scratch / "kernel")}
-    plan = make_plan(load_config(ROOT / "config/gwtc3.yaml").model_copy(update=changes))
-    problem_of(plan).split()
-    density = problem_of(plan).density()
-    shard = jax.device_put(density.load(*storage.load(plan.shard_file(0))))
+    density, shard = unsharded()
 
     def log_likelihood(point, shard):
         batch = {name: value[None] for name, value in point.items()}
@@ -62,7 +54,7 @@ def nuts(scratch, seconds):
 
     from shardwise.core.chain_checks import least_ess
 
-    density, log_likelihood, shard = own_kernel(scratch)
+    density, log_likelihood, shard = own_kernel()
     priors = density.population.priors
     low, high = np.transpose([priors.each[name].bounds for name in priors.free])
     points = norm.ppf((reference()[priors.free].to_numpy() - low) / (high - low))
@@ -110,7 +102,7 @@ def nessai(scratch, _):
     from shardwise.gw.constraints import beta_shapes
 
     logging.getLogger("bilby").setLevel(logging.ERROR)
-    density, log_likelihood, shard = own_kernel(scratch)
+    density, log_likelihood, shard = own_kernel()
     free = density.population.priors.free
     compiled = jax.jit(
         lambda values, shard: log_likelihood(dict(zip(free, values, strict=True)), shard)
@@ -152,8 +144,6 @@ def nessai(scratch, _):
 
 def gwpopulation(scratch, _):
     import jax
-
-    from benchmarks.likelihood_speed import peer, seconds_per_point
 
     jax.config.update("jax_enable_compilation_cache", False)
     points = {name: column.to_numpy()[:8] for name, column in reference().items()}
@@ -255,8 +245,8 @@ def main():
                 sys.executable, "-m", __spec__.name, "--part", name, "--seconds", arguments.seconds
             )
             print(name, found[name], file=sys.stderr, flush=True)
-        chain, nested, peer = found.values()
-        gradients = {"gwpopulation": peer | {"start_up": peer["gradient_start_up"]}}
+        chain, nested, theirs = found.values()
+        gradients = {"gwpopulation": theirs | {"start_up": theirs["gradient_start_up"]}}
         if arguments.gwkokab:
             write_for_gwkokab(scratch / "data.npz")
             gradients["GWKokab"] = measured(
@@ -264,14 +254,14 @@ def main():
             )
         rows = ours(scratch)
 
-    seconds = peer["value_start_up"] + nested["own_seconds"] + nested["calls"] * peer["value"]
+    seconds = theirs["value_start_up"] + nested["own_seconds"] + nested["calls"] * theirs["value"]
     rows.append(
         [
             "gwpopulation, bilby's nessai (extrapolated)",
             nested["ess"],
             seconds,
             seconds,
-            peer["mb"],
+            theirs["mb"],
             nested["worst_median"],
         ]
     )

@@ -7,12 +7,11 @@ weighted draws does. The prediction only shapes proposals: weights use the true 
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from shardwise.core.gaussian import Gaussian
-from shardwise.core.surface import Surface, fit_surface
+from shardwise.core.surface import COARSE, PLAIN, RICH, Surface, fit_surface
 
 _FEWEST_POINTS = 200
 _MOST_POINTS = 10_000
@@ -40,10 +39,22 @@ class Known:
 
 
 @dataclass(frozen=True)
+class _Fit:
+    surface: Surface
+    root_misfit: Surface
+    """Of √|misfit|, which is nearly Gaussian. The misfit is large where a likelihood is jagged."""
+
+    def __call__(self, quantiles: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The values, their standard errors, and the sd of the misfit near each."""
+        misfit = (np.maximum(self.root_misfit(quantiles)[0], 0) / 0.82) ** 2
+        return *self.surface(quantiles), misfit
+
+
+@dataclass(frozen=True)
 class Emulator:
     log_prior: LogDensity
-    log_likelihood: Surface
-    margin: Surface | None
+    log_likelihood: _Fit
+    margin: _Fit | None
     """Minus the excess, if the cuts matter."""
     spread: Gaussian
     """Of the highest points that it was fitted to."""
@@ -59,15 +70,18 @@ class Emulator:
         if len(possible) == 0:
             return values
         quantiles = _quantiles(points[possible])
-        height, error = self.log_likelihood(quantiles)
+        height, error, misfit = self.log_likelihood(quantiles)
         height += values[possible] - self.top
         # Polynomials have false peaks where there are no points, so ignorance counts as depth.
         height = np.where(height > 0, height / (1 + (error / self.tolerance) ** 2), height)
         values[possible] = height - 4 * np.maximum(error - self.tolerance, 0)
+        # Where the fit is rough, some points lie well above it, and would get heavy weights.
+        values[possible] += np.minimum(misfit, 1.5)
         if self.margin:
             # The edge is as soft as it is uncertain, and falls ever more slowly beyond.
-            margin, error = self.margin(quantiles)
-            values[possible] -= 10 * np.log1p(np.logaddexp(0, -margin / error / 1.5 - 1) / 10)
+            margin, error, misfit = self.margin(quantiles)
+            softness = 1.5 * np.maximum(error / 2, np.minimum(misfit, 0.2))
+            values[possible] -= 5 * np.log1p(np.logaddexp(0, -margin / softness - 1) / 5)
         return values
 
 
@@ -89,7 +103,14 @@ def fit_emulator(known: Known, *, rich: bool = False) -> Emulator | None:
     weights = (1 + depth / reach + 2 * np.maximum(excess[chosen], 0)) ** -3
 
     # The likelihood is a function of the prior's quantiles, which end where the prior does.
-    fit = partial(fit_surface, _quantiles(known.points[chosen]), weights=weights, rich=rich)
+    quantiles = _quantiles(known.points[chosen])
+    high = np.flatnonzero(weights >= min(0.04, np.sort(weights)[-min(count, _FEWEST_POINTS)]))
+
+    def fit(values: np.ndarray) -> _Fit:
+        surface = fit_surface(quantiles, values, weights, RICH if rich else PLAIN)
+        misfit = np.abs(values[high] - surface(quantiles[high])[0])
+        return _Fit(surface, fit_surface(quantiles[high], misfit**0.5, np.ones(len(high)), COARSE))
+
     cuts_matter = weights @ (known.excess[chosen] > 0) > 0.01 * weights.sum()
     return Emulator(
         known.log_prior,

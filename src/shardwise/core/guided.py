@@ -66,7 +66,7 @@ def guided_proposal(
     Until a round has `landed` on the posterior, it spreads wider, to learn more. After that half
     of the candidates come from a fit to real weights, which a false peak cannot lead away.
     """
-    power = 0.9 if landed else 0.7
+    power = 0.95 if landed else 0.75
     climbed = climb(rng, emulator, power)
     sources = [climbed]
     if landed:

@@ -14,15 +14,18 @@ from numpy.polynomial.chebyshev import chebvander
 _DEGREE = 12
 _SPAN = 4.0  # standard deviations, over which each variable is squeezed into (−1, 1)
 _PAIR_TERMS = 600  # in the first pass, unless there are more pairs than that
-# For sets of 2, 3 or 4 variables, strongest first: how many sets get terms up to which degree.
-_TIERS = {2: [(6, 8), (12, 5), (60, 3), (_PAIR_TERMS, 2)], 3: [(8, 5), (24, 4)]}
-_RICH_TIERS = _TIERS | {3: [(6, 7), (14, 5), (60, 4)], 4: [(30, 5)]}
 _CHUNK = 256
 _ROWS = 1024
 _ERROR_DRAWS = 15
 
 type Term = tuple[tuple[int, int], ...]
 """A product of Chebyshev polynomials, as the variable and degree of each."""
+type Tiers = dict[int, list[tuple[int, int]]]
+"""For sets of 2, 3 or 4 variables, strongest first: how many sets get terms up to which degree."""
+
+COARSE: Tiers = {2: [(4, 4), (12, 2)]}
+PLAIN: Tiers = {2: [(2, 13), (4, 8), (12, 5), (60, 3), (_PAIR_TERMS, 2)], 3: [(8, 5), (24, 4)]}
+RICH: Tiers = PLAIN | {3: [(6, 7), (14, 5), (60, 4)], 4: [(30, 5)]}
 
 
 @dataclass(frozen=True)
@@ -65,9 +68,9 @@ class Surface:
 
 
 def fit_surface(
-    points: np.ndarray, values: np.ndarray, weights: np.ndarray, *, rich: bool = False
+    points: np.ndarray, values: np.ndarray, weights: np.ndarray, tiers: Tiers = PLAIN
 ) -> Surface:
-    """`weights` are inverse variances, up to a factor. A `rich` fit has twice the terms."""
+    """`weights` are inverse variances, up to a factor."""
     shares = weights / weights.sum()
     centre, offset = shares @ points, float(shares @ values)
     scale = _SPAN * np.sqrt(shares @ (points - centre) ** 2) + 1e-300
@@ -81,12 +84,13 @@ def fit_surface(
         return Surface(basis, offset, coefficients, noise), widths
 
     degree = next((n for n in (4, 3) if len(pairs) * n * (n - 1) / 2 <= _PAIR_TERMS), 2)
+    degree = 2 if tiers is COARSE else degree
     widths = fit(alone + [term for pair in pairs for term in _terms(pair, degree)])[1]
-    return fit(alone + _where_it_matters(widths, dimension, _RICH_TIERS if rich else _TIERS))[0]
+    return fit(alone + _where_it_matters(widths, dimension, tiers))[0]
 
 
 def _where_it_matters(
-    widths: dict[tuple[int, ...], float], dimension: int, tiers: dict[int, list[tuple[int, int]]]
+    widths: dict[tuple[int, ...], float], dimension: int, tiers: Tiers
 ) -> list[Term]:
     terms = []
     strengths = {axes: math.log(width) for axes, width in widths.items()}
