@@ -11,6 +11,8 @@ from shardwise.core.emulator import Known, fit_emulator
 from shardwise.core.gaussian import Gaussian
 from shardwise.core.mixture import Mixture
 from shardwise.core.proposal import Proposal, Seed
+from shardwise.core.regions import Scout, advance
+from shardwise.core.ripples import fit_ripples
 from shardwise.core.rounds import Round, evidence
 from shardwise.core.screening import screen
 from shardwise.core.surface import fit_surface
@@ -33,7 +35,7 @@ def normal(points):
 def test_screening_is_unbiased_and_states_its_error_whatever_the_guess(guess):
     rng, scores, means = np.random.default_rng(0), [], []
     for _ in range(300):
-        screened = screen(rng, student(3, 2.0), lambda x, source: guess(x) - source, 200)
+        screened = screen(rng, student(3, 2.0), lambda x, source: guess(x) - source, 200, 30)
         points = screened.sample(rng, 200)
         one = Round(
             points, screened.log_density(points), normal(points), None, screened.scale_error
@@ -51,7 +53,7 @@ def test_screening_keeps_as_many_distinct_draws_as_asked_and_none_ruled_out(size
     def guess(points, _):
         return np.where(points[:, 0] > edge, slope * points[:, 1], -np.inf)
 
-    screened = screen(np.random.default_rng(size), student(2), guess, size)
+    screened = screen(np.random.default_rng(size), student(2), guess, size, 30)
     if screened is None:
         assert stats.t(6).sf(edge) < 0.2
     else:
@@ -70,6 +72,30 @@ def test_a_surface_finds_the_few_interactions_among_many_and_knows_its_ignorance
     values, errors = surface(fresh)
     assert np.std(values - function(fresh)) < 0.05 * np.std(function(fresh))
     assert np.median(surface(3 * fresh)[1]) > 10 * np.median(errors)
+
+
+def test_ripples_are_found_along_their_own_variable_and_nowhere_else():
+    rng = np.random.default_rng(0)
+    points, fresh = rng.random((2, 5000, 4))
+    noise = rng.normal(0, 0.3, 5000)
+    ripples = fit_ripples(points, np.sin(100 * points[:, 2]) + noise)
+    assert list(ripples.curves) == [2]
+    assert np.std(ripples(fresh) - np.sin(100 * fresh[:, 2])) < 0.15
+    assert not fit_ripples(points, noise).curves
+
+
+def test_a_scout_climbs_to_its_own_mode_and_not_to_the_higher_one():
+    def two_peaks(x):
+        return np.logaddexp(normal((x - 1) / 0.1), normal((x + 1) / 0.1) - 5)
+
+    rng, scout = np.random.default_rng(0), Scout(Gaussian(np.full(4, -0.6), 0.1 * np.eye(4)), 1)
+    for _ in range(3):
+        x = scout.component.sample(rng, 1000)
+        emulator = fit_emulator(Known(normal, x, two_peaks(x), np.full(1000, -1.0)))
+        mode = guided.climb(rng, emulator, 1.0, components=1).parts[0]
+        scout = advance(scout, x, normal(x) + two_peaks(x), None, lambda found=mode: found)
+    assert scout.settled
+    np.testing.assert_allclose(scout.shape.mean, -1 / 1.01, atol=0.05)
 
 
 @pytest.mark.parametrize("dimension", [1, 2, 45])

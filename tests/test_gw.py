@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from functools import reduce
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -17,8 +18,10 @@ from shardwise import cli, storage
 from shardwise.config import load_config
 from shardwise.core.devices import Chunked
 from shardwise.core.statistics import merge
+from shardwise.gw.simulate import TRUTH
 from shardwise.loglike import log_likelihood
 from shardwise.models import problem_of
+from shardwise.settings import Config
 from shardwise.stages.prepare import make_plan
 
 PUBLISHED = "gw/gwpopulation_at_100_draws.csv"
@@ -94,3 +97,25 @@ def test_float32_weights_move_the_likelihood_by_under_a_thousandth(real_data, tm
     # The cut is on the total: no shard alone comes near it.
     assert problem.allowed(fast).mean() > 0.98
     assert not problem.allowed(fast | {"variance": fast["variance"] + 2}).any()
+
+
+def test_an_accelerators_batches_fit_its_memory_and_give_the_same_sums(tmp_path, monkeypatch):
+    """The code that a GPU takes, run on the CPU."""
+    sizes = {"events": 5, "samples": 100, "injections": 2000}
+    config = Config(output=str(tmp_path), shards=1, gw={"simulate": sizes, "max_variance": 100})
+    plan = make_plan(config)
+    problem_of(plan).split()
+    points = {name: np.linspace(0.9, 1.1, 100) * value for name, value in TRUTH.items()}
+    with jax.enable_x64(True):
+        density = problem_of(plan).density()
+        shard = density.load(*storage.load(plan.shard_file(0)))
+        on_cpu = Chunked(density.statistics, density.chunk(shard))(points, shard)
+        monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+        with monkeypatch.context() as patch:
+            device = SimpleNamespace(memory_stats=lambda: {"bytes_limit": 2**24})
+            patch.setattr(jax, "local_devices", lambda: [device])
+            chunk = density.chunk(shard)
+        on_gpu = Chunked(density.statistics, chunk)(points, shard)
+    assert 2**24 / 8 < 8 * chunk * shard["constant"].size <= 2**24 / 4
+    for name, values in on_cpu.items():
+        np.testing.assert_allclose(on_gpu[name], values, rtol=1e-4)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardwise.core.gaussian import Gaussian
+from shardwise.core.ripples import Ripples, fit_ripples
 from shardwise.core.surface import COARSE, PLAIN, RICH, Surface, fit_surface
 
 _FEWEST_POINTS = 200
@@ -41,13 +42,15 @@ class Known:
 @dataclass(frozen=True)
 class _Fit:
     surface: Surface
+    ripples: Ripples
     root_misfit: Surface
     """Of √|misfit|, which is nearly Gaussian. The misfit is large where a likelihood is jagged."""
 
     def __call__(self, quantiles: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The values, their standard errors, and the sd of the misfit near each."""
         misfit = (np.maximum(self.root_misfit(quantiles)[0], 0) / 0.82) ** 2
-        return *self.surface(quantiles), misfit
+        values, errors = self.surface(quantiles)
+        return values + self.ripples(quantiles), errors, misfit
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,7 @@ class Emulator:
         height = np.where(height > 0, height / (1 + (error / self.tolerance) ** 2), height)
         values[possible] = height - 4 * np.maximum(error - self.tolerance, 0)
         # Where the fit is rough, some points lie well above it, and would get heavy weights.
-        values[possible] += np.minimum(misfit, 1.5)
+        values[possible] += np.minimum(misfit + misfit**2 / 2, 3)
         if self.margin:
             # The edge is as soft as it is uncertain, and falls ever more slowly beyond.
             margin, error, misfit = self.margin(quantiles)
@@ -108,8 +111,10 @@ def fit_emulator(known: Known, *, rich: bool = False) -> Emulator | None:
 
     def fit(values: np.ndarray) -> _Fit:
         surface = fit_surface(quantiles, values, weights, RICH if rich else PLAIN)
-        misfit = np.abs(values[high] - surface(quantiles[high])[0])
-        return _Fit(surface, fit_surface(quantiles[high], misfit**0.5, np.ones(len(high)), COARSE))
+        near = quantiles[high]
+        residuals = values[high] - surface(near)[0]
+        root_misfit = fit_surface(near, np.abs(residuals) ** 0.5, np.ones(len(high)), COARSE)
+        return _Fit(surface, fit_ripples(near, residuals), root_misfit)
 
     cuts_matter = weights @ (known.excess[chosen] > 0) > 0.01 * weights.sum()
     return Emulator(

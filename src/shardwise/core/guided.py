@@ -15,6 +15,7 @@ from shardwise.core.training import TrainingSet
 
 _CLIMB_DRAWS, _CLIMB_STEPS, _CLIMB_ESS = 15_000, 5, 1000
 _MOST_COMPONENTS = 8
+_CANDIDATES_ONCE_LANDED = 250_000  # more reach further into the tails
 _SCREENS = ("emulator", "mixture and emulator")
 
 
@@ -46,7 +47,7 @@ def covering_proposal(
     def inside(points: np.ndarray, _: np.ndarray) -> np.ndarray:
         return np.where(log_prior(points) > -np.inf, 0, -np.inf)
 
-    screened = screen(rng, source, inside, size)
+    screened = screen(rng, source, inside, size, 30)
     if screened is None:
         return None
     parts = {"consensus and shards": (1.0, screened)} | scout_parts(scouts)
@@ -61,12 +62,12 @@ def guided_proposal(
     size: int,
     landed: TrainingSet | None,
 ) -> Proposal | None:
-    """It aims at the emulated posterior to a power below one, to allow for its errors.
+    """Until a round has `landed` on the posterior, it spreads wider than the emulator, to learn.
 
-    Until a round has `landed` on the posterior, it spreads wider, to learn more. After that half
-    of the candidates come from a fit to real weights, which a false peak cannot lead away.
+    After that, half of the candidates come from a fit to real weights, which a false peak cannot
+    lead away.
     """
-    power = 0.95 if landed else 0.75
+    power = 1.0 if landed else 0.75
     climbed = climb(rng, emulator, power)
     sources = [climbed]
     if landed:
@@ -77,7 +78,8 @@ def guided_proposal(
 
     # Each screen must cover its share of the batch, whatever chance makes that.
     each = min(size, size // len(sources) + 100)
-    screens = [screen(rng, one.with_tails(6, widen=1.1), preference, each) for one in sources]
+    per_draw = max(30, _CANDIDATES_ONCE_LANDED // each) if landed else 30
+    screens = [screen(rng, one.with_tails(6, 1.2), preference, each, per_draw) for one in sources]
     kept = [one for one in screens if one]
     if len(kept) < len(sources):
         return None

@@ -46,8 +46,13 @@ def advance(
     log_target: np.ndarray,
     gradients: np.ndarray | None,
     local_mode: Callable[[], Gaussian | None] | None = None,
+    highest: float = -np.inf,
 ) -> Scout:
-    """Move a scout on, given its own draws of the last round, and perhaps where those lead."""
+    """Move a scout on, given its own draws of the last round.
+
+    `local_mode` says where those lead. Its steps are long, so a scout that has one also stops once
+    it gains little beside its distance from the `highest` density of the whole round.
+    """
     finite = np.isfinite(log_target)
     if scout.settled or len(points) == 0:
         return scout
@@ -57,7 +62,8 @@ def advance(
     log_weights = log_target - scout.component.log_density(points)
     best = float(log_target.max())
     measured = weights.effective_size(log_weights) >= max(10, len(points) / 10)
-    if measured or best < scout.best + 0.5:
+    least_gain = max(0.5, (highest - best) / 20) if local_mode else 0.5
+    if measured or best < scout.best + least_gain:
         return replace(scout, best=best, settled=True)
     if local_mode and (found := local_mode()):
         return replace(scout, shape=found, best=best)

@@ -45,7 +45,7 @@ def screen(
     source: Component,
     preference: Preference,
     size: int,
-    per_draw: int = 30,
+    per_draw: int,
 ) -> Screened | None:
     """`size` draws from `per_draw` times as many, or None if nearly all of those are ruled out."""
     candidates = source.sample(rng, max(min(per_draw * size, _MOST_CANDIDATES), 3 * size))

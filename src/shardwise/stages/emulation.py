@@ -87,7 +87,7 @@ class Emulation:
         if emulator is None:
             return None
         rng = self.plan.rng("scout", self.round, int(rows[0]))
-        return guided.climb(rng, emulator, 0.9, components=1).parts[0]
+        return guided.climb(rng, emulator, 1.0, components=1).parts[0]
 
     def _had_landed(self, rounds_ago: int) -> bool:
         return self.round >= rounds_ago and self.before[-rounds_ago]["ess"] > _LANDED_ESS

@@ -81,7 +81,6 @@ def _advance_scouts(
         own = np.flatnonzero(batch["component"] == names.index(scout_name(index)))
         slopes = None if gradients is None else gradients[own]
         mode = partial(emulation.local_mode, batch["points"], values, own) if emulation else None
-        moved.append(
-            regions.advance(scout, current.points[own], current.log_target[own], slopes, mode)
-        )
+        draws = current.points[own], current.log_target[own], slopes
+        moved.append(regions.advance(scout, *draws, mode, current.log_target.max()))
     return regions.merge_scouts(moved)
