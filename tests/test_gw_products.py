@@ -185,6 +185,7 @@ def test_the_files_open_with_the_fields_own_tools(whole):
     assert len(pd.read_csv(whole.folder / "events.csv")) == 20
     report = (whole.folder / "report.html").read_text()
     assert "<b>" not in report
+    assert not any("R-hat" in warning for warning in whole.summary["warnings"])
     assert all(
         words in report
         for words in ("gw.max_variance: 50", "gw.min_event_ess: 5", "The causes there")

@@ -97,6 +97,11 @@ class Plan:
         return self.has_rounds and not self.config.start_from
 
     @property
+    def has_short_chains(self) -> bool:
+        """Whether the shards' chains only outline the posterior, and are not meant to converge."""
+        return "separation" in self.survey
+
+    @property
     def refines_by_mcmc(self) -> bool:
         return self.config.refinement.method == "flow"
 

@@ -68,7 +68,7 @@ class GWProblem(Problem):
 
         return inspect(self.plan, self.density(), shard, final)
 
-    def review(self, final: "Final") -> "Outcome":
+    def review(self, final: "Final", draws: Arrays) -> "Outcome":
         from shardwise.gw.products.review import review
 
-        return review(self.plan, self.density(), final)
+        return review(self.plan, self.density(), final, draws)

@@ -137,8 +137,8 @@ class Problem(ABC):
         """Whatever `review` needs from one shard at the posterior's draws."""
         return {}, {}
 
-    def review(self, final: "Final") -> "Outcome":
-        """The model's own reasons for distrust, warnings and products."""
+    def review(self, final: "Final", draws: Arrays) -> "Outcome":
+        """The model's own reasons for distrust, warnings and products, given the posterior."""
         from shardwise.results.outcome import Outcome
 
         return Outcome()

@@ -43,7 +43,7 @@ class PopulationProblem(TableProblem):
     def log_likelihood(self, summed: Arrays) -> Arrays:
         return summed
 
-    def review(self, final: "Final") -> "Outcome":
+    def review(self, final: "Final", draws: Arrays) -> "Outcome":
         from shardwise.results.outcome import Outcome
 
         live, values = final.weights > 0, final.values

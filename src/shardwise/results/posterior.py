@@ -61,7 +61,8 @@ def _restart(plan: Plan, final: Final) -> xr.Dataset:
 def _shard_warnings(plan: Plan, conflicting: list[int]) -> list[str]:
     if not plan.has_samples:
         return []
-    checks = [storage.load_meta(plan.samples_file(shard)) for shard in range(plan.shards)]
+    judged = range(0 if plan.has_short_chains else plan.shards)
+    checks = [storage.load_meta(plan.samples_file(shard)) for shard in judged]
     unmixed = [k for k, one in enumerate(checks) if not (one["r_hat"] or np.inf) < 1.1]
     divergent = [k for k, one in enumerate(checks) if one["divergent_fraction"] > 0.05]
     corrected = "Refinement corrects for this, at the cost of rounds."

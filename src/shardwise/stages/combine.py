@@ -80,7 +80,7 @@ def _prior_component(prior: PriorSummary, pooled: np.ndarray) -> Mixture:
 def _scouts(plan: Plan, samples: list[storage.Arrays]) -> list[regions.Scout]:
     # A mode that is minor in one shard may be major in all, so the margin here is wide. But a very
     # short chain that lies far below another has only failed to arrive.
-    are_short = "separation" in plan.survey
+    are_short = plan.has_short_chains
     chains = np.concatenate([_usable_chains(one, 1 if are_short else 10) for one in samples])
     groups = (
         regions.group_chains(chains, plan.survey.get("separation"))[: regions.MAX_REGIONS]

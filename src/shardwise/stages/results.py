@@ -9,7 +9,7 @@ from shardwise.models import problem_of
 from shardwise.plan import Plan
 from shardwise.results import report
 from shardwise.results.independent import independent_outcome
-from shardwise.results.outcome import Outcome
+from shardwise.results.outcome import Outcome, scalar_columns
 from shardwise.results.posterior import posterior_outcome
 from shardwise.results.refined import refined_outcome
 from shardwise.stages import steps
@@ -31,7 +31,8 @@ def run(plan: Plan) -> None:
         final = load_final(plan)
         outcome.extend(refined_outcome(plan, final))
         outcome.extend(posterior_outcome(plan, final))
-        outcome.extend(problem_of(plan).review(final))
+        draws = scalar_columns(outcome.groups["posterior"])
+        outcome.extend(problem_of(plan).review(final, draws))
     else:
         outcome.groups = {"posterior": outcome.groups.pop("fits")} | outcome.groups
     posterior, summary_file, report_file, *others = plan.result_files

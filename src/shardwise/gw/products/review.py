@@ -20,7 +20,7 @@ from shardwise.storage import FORMAT_VERSION, Arrays, Json
 _POOR_FIT = 0.01
 
 
-def review(plan: Plan, density: GWDensity, final: Final) -> Outcome:
+def review(plan: Plan, density: GWDensity, final: Final, draws: Arrays) -> Outcome:
     facts, settings = plan.survey["catalogue"], density.settings
     names = [event["name"] for event in facts["events"]]
     metadata = {
@@ -31,9 +31,8 @@ def review(plan: Plan, density: GWDensity, final: Final) -> Outcome:
         ],
     }
     if len(final.chosen) == 0:
-        return _without_draws(metadata, dict.fromkeys(plan.survey["axes"], np.zeros(0)))
+        return _without_draws(metadata, draws)
 
-    draws = density.constrain(final.points[final.chosen])
     values = {name: one[final.chosen] for name, one in final.values.items()}
     seen = gather(plan, final)
     inspected = {name: one[seen.draws] for name, one in draws.items()}
