@@ -23,11 +23,13 @@ from shardwise.results.outcome import scalar_columns
 from shardwise.settings import GravitationalWaves
 
 SAMPLES, INJECTIONS_PER_EVENT = 2000, 400
+# With 400, the verdict on 1,000 events asks for eight times as many.
+INJECTIONS_TO_TRUST = 3200
 
 
-def config_for(events, samples=SAMPLES, **settings):
+def config_for(events, samples=SAMPLES, injections=INJECTIONS_PER_EVENT, **settings):
     """The variance of the likelihood's level grows with the catalogue, so the cut must too."""
-    sizes = {"events": events, "samples": samples, "injections": INJECTIONS_PER_EVENT * events}
+    sizes = {"events": events, "samples": samples, "injections": injections * events}
     cut = events * (0.015 + 10 / samples)
     return {"output": "out", "gw": {"simulate": sizes, "max_variance": cut}} | settings
 
@@ -66,7 +68,7 @@ def header():
 def events(scratch):
     header()
     for count in (1000, 100):
-        folder = written(scratch / str(count), config_for(count))
+        folder = written(scratch / str(count), config_for(count, injections=INJECTIONS_TO_TRUST))
         process = harness.start("run", "config.yaml", cwd=folder)
         assert process.wait() in (0, 3), process.stdout.read()
         report(f"{count:,} events × {SAMPLES:,} samples", shardwise.load(folder / "out"))
@@ -76,13 +78,10 @@ def shards(scratch):
     header()
     results = []
     for count in (4, 64):
-        config = config_for(
-            1000, samples=128, shards=count, output=str(scratch / f"{count}-shards")
-        )
-        config["gw"]["simulate"]["injections"] //= 8
-        config["gw"]["max_variance"] *= 2
+        output = str(scratch / f"{count}-shards")
+        config = config_for(1000, samples=500, shards=count, output=output)
         results.append(shardwise.run(config, progress=False))
-        report("1,000 events × 128 samples", results[-1])
+        report("1,000 events × 500 samples", results[-1])
     mean, sd = moment_errors(*(scalar_columns(result.posterior) for result in results))
     print(f"\nThe means differ by at most {mean:.3f} sd, and the sds by {sd:.1%}.")
 

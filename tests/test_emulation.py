@@ -11,7 +11,7 @@ from shardwise.core.emulator import Known, fit_emulator
 from shardwise.core.gaussian import Gaussian
 from shardwise.core.mixture import Mixture
 from shardwise.core.proposal import Proposal, Seed
-from shardwise.core.regions import Scout, advance
+from shardwise.core.regions import Scout, advance, widely_visited
 from shardwise.core.ripples import fit_ripples
 from shardwise.core.rounds import Round, evidence
 from shardwise.core.screening import screen
@@ -96,6 +96,12 @@ def test_a_scout_climbs_to_its_own_mode_and_not_to_the_higher_one():
         scout = advance(scout, x, normal(x) + two_peaks(x), None, lambda found=mode: found)
     assert scout.settled
     np.testing.assert_allclose(scout.shape.mean, -1 / 1.01, atol=0.05)
+
+
+def test_a_region_needs_visits_in_proportion_to_the_number_of_shards():
+    groups = [[0], [2, 3], [4, 6, 8, 10]]
+    assert widely_visited(groups, np.repeat(np.arange(16), 2)) == groups
+    assert widely_visited(groups, np.repeat(np.arange(64), 2)) == groups[2:]
 
 
 @pytest.mark.parametrize("dimension", [1, 2, 45])

@@ -89,19 +89,26 @@ class Chunked:
     """Applies `function(points, shared)` to any number of points, `chunk` at a time per device.
 
     Each call of the compiled program does `repeat` chunks, which spreads the cost of calling it.
+    With `split_over`, `shared` already lies on that mesh, split along its data axis.
     """
 
-    def __init__(self, function: Callable[[Any, Any], Any], chunk: int, repeat: int = 1) -> None:
+    def __init__(
+        self,
+        function: Callable[[Any, Any], Any],
+        chunk: int,
+        repeat: int = 1,
+        split_over: Devices | None = None,
+    ) -> None:
         def in_turn(chunks: Any, shared: Any) -> Any:
             return jax.lax.map(lambda points: function(points, shared), chunks)
 
-        self._devices = Devices.local()
-        self._function = self._devices.map(in_turn)
+        self._devices, self._is_split = split_over or Devices.local(), split_over is not None
+        self._function = self._devices.map(in_turn, SPLIT if self._is_split else SHARED)
         self._shape = (self._devices.count, repeat, chunk)
 
     def __call__(self, points: Any, shared: Any = None) -> Any:
         total = len(jax.tree.leaves(points)[0])
-        shared = self._devices.share(shared)
+        shared = shared if self._is_split else self._devices.share(shared)
         step = int(np.prod(self._shape))
         pieces = [self._piece(points, start, step, shared) for start in range(0, total, step)]
         return jax.tree.map(lambda *parts: np.concatenate(parts)[:total], *pieces)
@@ -109,5 +116,5 @@ class Chunked:
     def _piece(self, points: Any, start: int, step: int, shared: Any) -> Any:
         piece = repeat_last(jax.tree.map(lambda leaf: leaf[start : start + step], points), step)
         piece = jax.tree.map(lambda leaf: leaf.reshape(self._shape + leaf.shape[1:]), piece)
-        result = self._function(self._devices.deal(piece), shared)
-        return jax.tree.map(lambda leaf: np.array(leaf).reshape(step, *leaf.shape[3:]), result)
+        result = self._devices.fetch(self._function(self._devices.deal(piece), shared))
+        return jax.tree.map(lambda leaf: leaf.reshape(step, *leaf.shape[3:]), result)

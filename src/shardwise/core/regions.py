@@ -18,6 +18,7 @@ from shardwise.core.mixture import Mixture
 MAX_REGIONS = 32
 _SEPARATE = 4.0  # in standard deviations of the difference, along any one axis
 _SAME = 1.5
+_SHARDS_PER_VISIT = 16
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,12 @@ def group_chains(chains: np.ndarray, separation: float | None = None) -> list[li
     """Group chains of shape (chain, draw, d) that overlap. The largest groups come first."""
     groups = _group(chains.mean(axis=1), chains.var(axis=1), separation or _SEPARATE)
     return sorted(groups, key=len, reverse=True)
+
+
+def widely_visited(groups: list[list[int]], shard_of_chain: np.ndarray) -> list[list[int]]:
+    """A mode of the whole posterior is one in many shards. The rest are single shards' quirks."""
+    fewest = len(set(shard_of_chain)) // _SHARDS_PER_VISIT
+    return [group for group in groups if len(set(shard_of_chain[group])) >= fewest]
 
 
 def advance(
@@ -66,7 +73,10 @@ def advance(
     if measured or best < scout.best + least_gain:
         return replace(scout, best=best, settled=True)
     if local_mode and (found := local_mode()):
-        return replace(scout, shape=found, best=best)
+        # It stays as wide as its step was long. At the mode's own width it would only crawl on.
+        step = np.diag((found.mean - scout.shape.mean) ** 2) / 4
+        shape = Gaussian.from_covariance(found.mean, found.covariance + step)
+        return replace(scout, shape=shape, best=best)
 
     dimension = points.shape[1]
     wanted = min(len(points) / 2, max(20, 3 * dimension))

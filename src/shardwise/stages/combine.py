@@ -81,12 +81,13 @@ def _scouts(plan: Plan, samples: list[storage.Arrays]) -> list[regions.Scout]:
     # A mode that is minor in one shard may be major in all, so the margin here is wide. But a very
     # short chain that lies far below another has only failed to arrive.
     are_short = plan.has_short_chains
-    chains = np.concatenate([_usable_chains(one, 1 if are_short else 10) for one in samples])
-    groups = (
-        regions.group_chains(chains, plan.survey.get("separation"))[: regions.MAX_REGIONS]
-        if len(chains)
-        else []
-    )
+    usable = [_usable_chains(one, 1 if are_short else 10) for one in samples]
+    chains = np.concatenate(usable)
+    groups = regions.group_chains(chains, plan.survey.get("separation")) if len(chains) else []
+    if are_short:
+        owners = np.repeat(np.arange(len(usable)), [len(one) for one in usable])
+        groups = regions.widely_visited(groups, owners)
+    groups = groups[: regions.MAX_REGIONS]
     if len(groups) < 2:
         return []
     shapes = [Gaussian.fit(chains[group].reshape(-1, chains.shape[2])) for group in groups]

@@ -1,5 +1,6 @@
 """Refine by the flow sampler on all the data, which are split between this job's devices."""
 
+import math
 from typing import Any
 
 import jax
@@ -8,7 +9,7 @@ import numpy as np
 from shardwise import runtime, storage
 from shardwise.core import chain_checks
 from shardwise.core.chain_checks import Chains
-from shardwise.core.devices import DEALT, SPLIT, Devices, repeat_last
+from shardwise.core.devices import SPLIT, Chunked, Devices
 from shardwise.core.mcmc.sampler import BLOCK, FlowSampler, Settings, lanes_for
 from shardwise.core.mcmc.target import Target, place_pieces, summed
 from shardwise.errors import ShardwiseError
@@ -20,11 +21,11 @@ from shardwise.stages import records
 from shardwise.stages.chains import run_flow_sampler, start_flow_sampler
 from shardwise.stages.checkpoint import Checkpoint
 from shardwise.stages.shard import require_same_model
-from shardwise.storage import Arrays
 
 _CANDIDATES = 2048
 _STEPS_PER_ROUND = 500
 _DRAWS_PER_ESS = 4
+_GROUPS_PER_CALL = 16
 _LONGER = "`max_rounds` or `refinement.warmup`"
 
 
@@ -56,13 +57,8 @@ def run(plan: Plan) -> None:
     )
     # It stays when the job ends, so that a higher `target_ess` goes on from there.
     checkpoint = Checkpoint(plan.folder("rounds") / "chains.checkpoint")
-    steps = (
-        -(
-            -(plan.config.draws_per_round or _STEPS_PER_ROUND * wanted.chains)
-            // (wanted.chains * BLOCK)
-        )
-        * BLOCK
-    )
+    draws = plan.config.draws_per_round or _STEPS_PER_ROUND * wanted.chains
+    steps = math.ceil(draws / (wanted.chains * BLOCK)) * BLOCK
 
     with Progress.of_job(plan, "mcmc") as progress:
         start_flow_sampler(sampler, _starts(plan, rng, sampler), checkpoint, progress)
@@ -75,20 +71,17 @@ def run(plan: Plan) -> None:
     checkpoint.save(sampler.snapshot())
 
     points = np.concatenate(chains.draws)
+    at_points = Chunked(statistics, lanes, _GROUPS_PER_CALL, split_over=devices)(points, data)
     with np.errstate(all="ignore"):
-        values = problem.log_likelihood(_at_points(devices, statistics, points, data, lanes))
+        values = problem.log_likelihood(at_points)
     figures |= {"rounds": rounds, "likelihood_evaluations": sampler.evaluations(rounds * steps)}
-    arrays = {"points": points, "log_target": chains.log_density.ravel()} | records.pack(
-        "values", values
-    )
+    arrays = {"points": points, "log_target": chains.log_density.ravel()}
+    arrays |= records.pack("values", values)
     used = runtime.usage()
     used["cpu_seconds"] *= jax.process_count()  # they work in step
     if jax.process_index() == 0:
-        storage.save(
-            plan.chains_file,
-            arrays,
-            {"chains": wanted.chains, "figures": figures, "reasons": reasons} | used,
-        )
+        meta = {"chains": wanted.chains, "figures": figures, "reasons": reasons}
+        storage.save(plan.chains_file, arrays, meta | used)
 
 
 def _most_lanes(density: Density, data: Any) -> int:
@@ -115,27 +108,9 @@ def _starts(plan: Plan, rng: np.random.Generator, sampler: FlowSampler) -> np.nd
 def _thinned(chains: Chains) -> tuple[Chains, dict[str, Any]]:
     """No more draws than are worth storing, with the figures of those."""
     whole = chain_checks.diagnose(chains)
-    step = int(
-        np.clip(
-            chains.log_density.size / (_DRAWS_PER_ESS * max(whole["ess"], 1)),
-            1,
-            max(chains.draws.shape[1] // 100, 1),
-        )
-    )
+    surplus = chains.log_density.size / (_DRAWS_PER_ESS * max(whole["ess"], 1))
+    step = int(np.clip(surplus, 1, max(chains.draws.shape[1] // 100, 1)))
     if step == 1:
         return chains, whole
     kept = chains.thinned(step)
     return kept, chain_checks.diagnose(kept) | {"divergent_fraction": whole["divergent_fraction"]}
-
-
-def _at_points(
-    devices: Devices, statistics: Any, points: np.ndarray, data: Any, lanes: int
-) -> Arrays:
-    size = -(-len(points) // (lanes * devices.count)) * lanes * devices.count
-    groups = devices.deal(repeat_last(points, size).reshape(-1, lanes, points.shape[1]))
-
-    def on_device(groups: jax.Array, data: Any) -> Any:
-        return jax.lax.map(lambda group: statistics(group, data), groups)
-
-    found = devices.fetch(jax.jit(devices.manual(on_device, (DEALT, SPLIT), DEALT))(groups, data))
-    return {name: np.concatenate(values)[: len(points)] for name, values in found.items()}
