@@ -7,13 +7,14 @@ from shardwise.storage import Json
 
 SECONDS_PER_VALUE = 3e-9
 """For one sample or injection of a built-in GW model, at one parameter point, on one core."""
-_ROUNDS, _EVALUATIONS = 5, 115_000
+_ROUNDS = 4
+_POINTS = 35_000  # in those rounds, and at the posterior's draws afterwards
 _SECONDS_PER_POINT = 3e-5  # in each shard, whatever its size
-_START = {"sample": 9.0, "evaluate": 3.0, "inspect": 4.0}  # of each job, with a warm cache
-_SAMPLING_PER_EVENT = 0.2
+_START = {"sample": 5.0, "evaluate": 2.0, "inspect": 3.0}  # of each job, with a warm cache
+_SAMPLING_PER_EVENT = 0.03
 _ROUND_START = 10.0  # of four jobs together
-_SERIAL = 75.0  # checking, compiling, training and writing the results
-_SERIAL_PER_VALUE = 2e-6
+_SERIAL = 50.0  # checking, compiling, fitting proposals and writing the results
+_SERIAL_PER_VALUE = 1.5e-6
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,8 @@ def project(
     values: float, shards: int, events: int, seconds_per_value: float, target_ess: int = 2000
 ) -> Projection:
     """`values` are those of one shard."""
-    # Late rounds keep about a quarter of their draws, and inspection is at each draw that is kept.
-    points = _EVALUATIONS + 5 * max(target_ess - 2000, 0)
+    # Late rounds keep about half of their draws, and inspection is at each draw that is kept.
+    points = _POINTS + 3 * max(target_ess - 2000, 0)
     starts = _START["sample"] + _ROUNDS * _START["evaluate"] + _START["inspect"]
     each = (
         starts
