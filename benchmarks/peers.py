@@ -32,6 +32,13 @@ def reference():
     return pd.read_csv(data_folder() / "gw/gwtc3_reference_draws.csv.gz")
 
 
+def least_weighted_ess(draws, weights):
+    """Over parameters: how many independent draws would give its mean as precisely."""
+    weights, values = weights / weights.sum(), draws[reference().columns].to_numpy()
+    squares = (values - weights @ values) ** 2
+    return float(np.min(weights @ squares / (weights**2 @ squares)))
+
+
 def own_kernel():
     """The unsharded density, and its log-likelihood with the cut at one dict of parameters."""
     import jax
@@ -134,10 +141,10 @@ def nessai(scratch, _):
         save=False,
         nessai_plot=False,
     )
-    weights = result.nested_samples["weights"].to_numpy()
+    nested = result.nested_samples
     return used | {
         "own_seconds": time.process_time() - began - used["in_likelihood"],
-        "ess": weights.sum() ** 2 / np.sum(weights**2),
+        "ess": least_weighted_ess(nested, nested["weights"].to_numpy()),
         "worst_median": gwtc3.draw_errors(result.posterior)[0],
     }
 
@@ -201,17 +208,10 @@ def ours(scratch):
         cpu, wall = cpu + sum(os.times()[2:4]) - before, wall + time.perf_counter() - began
         result = shardwise.load(scratch / "out")
         error = gwtc3.draw_errors(result.posterior.to_dataframe())[0]
-        summary = result.summary
-        rows.append(
-            [
-                f"shardwise, target {target:,}",
-                summary["ess"],
-                cpu,
-                wall,
-                summary["peak_memory_mb"],
-                error,
-            ]
-        )
+        weights = result.draws["weighted_stats"]["weight"].values
+        ess = least_weighted_ess(result.draws["weighted"].dataset.to_dataframe(), weights)
+        memory = result.summary["peak_memory_mb"]
+        rows.append([f"shardwise, target {target:,}", ess, cpu, wall, memory, error])
     return rows
 
 
@@ -221,7 +221,8 @@ def plot(rows, path):
     figure = Figure(figsize=(8, 3), layout="constrained")
     axes = figure.add_subplot(xscale="log", xlabel="effective samples per CPU-second")
     bars = axes.barh([row[0] for row in rows[::-1]], [row[1] / row[2] for row in rows[::-1]])
-    axes.bar_label(bars, fmt=" %.2g")
+    axes.bar_label(bars, fmt=" %.3g")
+    axes.margins(x=0.15)
     figure.savefig(path)
 
 
