@@ -33,6 +33,18 @@ def draw_errors(draws):
     )
 
 
+def least_ess(draws, weights):
+    """Over parameters: how many independent draws would give its mean as precisely."""
+    weights, values = weights / weights.sum(), draws.to_numpy()
+    squares = (values - weights @ values) ** 2
+    return float(np.min(weights @ squares / (weights**2 @ squares)))
+
+
+def least_ess_of(result):
+    draws = result.draws["weighted"].dataset.to_dataframe()
+    return least_ess(draws, result.draws["weighted_stats"]["weight"].values)
+
+
 def in_process(output, gw=(), **settings):
     config = yaml.safe_load(CONFIG.read_text()) | {"output": output} | settings
     return shardwise.run(config | {"gw": config["gw"] | dict(gw)}, progress=False)
@@ -80,7 +92,7 @@ def main():
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     arguments = parser.parse_args()
     print_header(
-        "run", "trusted", "wall s", "CPU s", "peak MB", "rounds", "evaluations", "ESS",
+        "run", "trusted", "wall s", "CPU s", "peak MB", "rounds", "evaluations", "ESS", "least ESS",
         "worst median, sd", "worst 90% width", "log-evidence error", "rate at z = 0.2",
     )  # fmt: skip
     with tempfile.TemporaryDirectory() as scratch:
@@ -93,8 +105,9 @@ def main():
                 print_row(
                     name, s["trusted"], wall, f"{s['cpu_seconds']:.0f}",
                     f"{s['peak_memory_mb']:.0f}" if wall else "", s["rounds"],
-                    f"{s['likelihood_evaluations']:,}", f"{s['ess']:,.0f}", f"{median:.3f}",
-                    f"{width:.1%}", f"{s['log_evidence'] - evidence:+.3f}",
+                    f"{s['likelihood_evaluations']:,}", f"{s['ess']:,.0f}",
+                    f"{least_ess_of(result):,.0f}", f"{median:.3f}", f"{width:.1%}",
+                    f"{s['log_evidence'] - evidence:+.3f}",
                     f"{s['rates']['reference_rate']['median']:.1f}",
                 )  # fmt: skip
 

@@ -32,13 +32,6 @@ def reference():
     return pd.read_csv(data_folder() / "gw/gwtc3_reference_draws.csv.gz")
 
 
-def least_weighted_ess(draws, weights):
-    """Over parameters: how many independent draws would give its mean as precisely."""
-    weights, values = weights / weights.sum(), draws[reference().columns].to_numpy()
-    squares = (values - weights @ values) ** 2
-    return float(np.min(weights @ squares / (weights**2 @ squares)))
-
-
 def own_kernel():
     """The unsharded density, and its log-likelihood with the cut at one dict of parameters."""
     import jax
@@ -144,7 +137,7 @@ def nessai(scratch, _):
     nested = result.nested_samples
     return used | {
         "own_seconds": time.process_time() - began - used["in_likelihood"],
-        "ess": least_weighted_ess(nested, nested["weights"].to_numpy()),
+        "ess": gwtc3.least_ess(nested[free], nested["weights"].to_numpy()),
         "worst_median": gwtc3.draw_errors(result.posterior)[0],
     }
 
@@ -208,9 +201,7 @@ def ours(scratch):
         cpu, wall = cpu + sum(os.times()[2:4]) - before, wall + time.perf_counter() - began
         result = shardwise.load(scratch / "out")
         error = gwtc3.draw_errors(result.posterior.to_dataframe())[0]
-        weights = result.draws["weighted_stats"]["weight"].values
-        ess = least_weighted_ess(result.draws["weighted"].dataset.to_dataframe(), weights)
-        memory = result.summary["peak_memory_mb"]
+        ess, memory = gwtc3.least_ess_of(result), result.summary["peak_memory_mb"]
         rows.append([f"shardwise, target {target:,}", ess, cpu, wall, memory, error])
     return rows
 

@@ -92,7 +92,7 @@ def test_a_scout_climbs_to_its_own_mode_and_not_to_the_higher_one():
     for _ in range(3):
         x = scout.component.sample(rng, 1000)
         emulator = fit_emulator(Known(normal, x, two_peaks(x), np.full(1000, -1.0)))
-        mode = guided.climb(rng, emulator, 1.0, components=1).parts[0]
+        mode = guided.climb(rng, emulator, emulator.spread, components=1).parts[0]
         scout = advance(scout, x, normal(x) + two_peaks(x), None, lambda found=mode: found)
     assert scout.settled
     np.testing.assert_allclose(scout.shape.mean, -1 / 1.01, atol=0.05)

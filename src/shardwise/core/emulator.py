@@ -72,7 +72,7 @@ class Emulator:
         possible = np.flatnonzero(values > -np.inf)
         if len(possible) == 0:
             return values
-        quantiles = _quantiles(points[possible])
+        quantiles = prior_quantiles(points[possible])
         height, error, misfit = self.log_likelihood(quantiles)
         height += values[possible] - self.top
         # Polynomials have false peaks where there are no points, so ignorance counts as depth.
@@ -106,7 +106,7 @@ def fit_emulator(known: Known, *, rich: bool = False) -> Emulator | None:
     weights = (1 + depth / reach + 2 * np.maximum(excess[chosen], 0)) ** -3
 
     # The likelihood is a function of the prior's quantiles, which end where the prior does.
-    quantiles = _quantiles(known.points[chosen])
+    quantiles = prior_quantiles(known.points[chosen])
     high = np.flatnonzero(weights >= min(0.04, np.sort(weights)[-min(count, _FEWEST_POINTS)]))
 
     def fit(values: np.ndarray) -> _Fit:
@@ -127,7 +127,7 @@ def fit_emulator(known: Known, *, rich: bool = False) -> Emulator | None:
     )
 
 
-def _quantiles(points: np.ndarray) -> np.ndarray:
+def prior_quantiles(points: np.ndarray) -> np.ndarray:
     from scipy.special import ndtr  # slow to import, for the jobs that fit no emulator
 
     return ndtr(points)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from shardwise.core import weights
-from shardwise.core.emulator import Emulator, LogDensity
+from shardwise.core.emulator import Emulator, LogDensity, prior_quantiles
 from shardwise.core.gaussian import Gaussian
 from shardwise.core.mixture import Mixture, fit_mixture
 from shardwise.core.proposal import Component, Proposal, Seed, scout_parts
@@ -67,14 +67,19 @@ def guided_proposal(
     After that, half of the candidates come from a fit to real weights, which a false peak cannot
     lead away.
     """
-    power = 1.0 if landed else 0.75
-    climbed = climb(rng, emulator, power)
+    favour = _favour_tails(landed) if landed else None
+
+    def aim(points: np.ndarray) -> np.ndarray:
+        return emulator(points) + favour(points) if favour else 0.75 * emulator(points)
+
+    climbed = climb(rng, aim, emulator.spread)
     sources = [climbed]
-    if landed:
-        sources.append(_fit_to(rng, landed.points, landed.weights, _MOST_COMPONENTS))
+    if landed and favour:
+        shares = landed.weights * np.exp(favour(landed.points))
+        sources.append(_fit_to(rng, landed.points, shares / shares.sum(), _MOST_COMPONENTS))
 
     def preference(points: np.ndarray, log_source: np.ndarray) -> np.ndarray:
-        return power * emulator(points) - log_source
+        return aim(points) - log_source
 
     # Each screen must cover its share of the batch, whatever chance makes that.
     each = min(size, size // len(sources) + 100)
@@ -113,13 +118,13 @@ def corrected_proposal(
 
 
 def climb(
-    rng: np.random.Generator, emulator: Emulator, power: float, components: int = _MOST_COMPONENTS
+    rng: np.random.Generator, aim: LogDensity, start: Gaussian, components: int = _MOST_COMPONENTS
 ) -> Mixture:
-    """Fit a mixture to the emulator, by rounds of importance sampling that cost no likelihoods."""
-    mixture = Mixture.of([emulator.spread], 8)
+    """Fit a mixture to an emulator, by rounds of importance sampling that cost no likelihoods."""
+    mixture = Mixture.of([start], 8)
     for _ in range(_CLIMB_STEPS):
         points = mixture.sample(rng, _CLIMB_DRAWS)
-        log_weights = power * emulator(points) - mixture.log_density(points)
+        log_weights = aim(points) - mixture.log_density(points)
         alive = np.isfinite(log_weights).sum()
         if alive < 100:
             break
@@ -129,6 +134,19 @@ def climb(
         if step == 1:
             break
     return mixture
+
+
+def _favour_tails(landed: TrainingSet) -> LogDensity:
+    """A heavy weight costs most where a parameter is far from its mean, so draw more there."""
+    known = prior_quantiles(landed.points)
+    mean = landed.weights @ known
+    variance = landed.weights @ (known - mean) ** 2 + 1e-300
+
+    def favour(points: np.ndarray) -> np.ndarray:
+        squares = np.max((prior_quantiles(points) - mean) ** 2 / variance, axis=1)
+        return np.minimum(np.log(np.hypot(1, squares / 5)), 3)
+
+    return favour
 
 
 def _fit_to(

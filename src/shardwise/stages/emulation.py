@@ -55,7 +55,7 @@ class Emulation:
             # This is the first round to aim closely, so it will far outdo the last.
             efficiency = max(efficiency, _EFFICIENCY_ONCE_LANDED)
             if not config.start_from:
-                least = int(np.clip(cost.draws_worth_a_round(survey), least, 3 * least))
+                least = int(np.clip(cost.draws_worth_a_round(survey), least, 5 * least))
         return rounds.batch_size(survey["dimension"], config.target_ess, efficiency, ess, least)
 
     def proposal(
@@ -87,7 +87,7 @@ class Emulation:
         if emulator is None:
             return None
         rng = self.plan.rng("scout", self.round, int(rows[0]))
-        return guided.climb(rng, emulator, 1.0, components=1).parts[0]
+        return guided.climb(rng, emulator, emulator.spread, components=1).parts[0]
 
     def _had_landed(self, rounds_ago: int) -> bool:
         return self.round >= rounds_ago and self.before[-rounds_ago]["ess"] > _LANDED_ESS
