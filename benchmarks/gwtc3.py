@@ -33,7 +33,7 @@ def draw_errors(draws):
     )
 
 
-def least_ess(draws, weights):
+def least_weighted_ess(draws, weights):
     """Over parameters: how many independent draws would give its mean as precisely."""
     weights, values = weights / weights.sum(), draws.to_numpy()
     squares = (values - weights @ values) ** 2
@@ -42,7 +42,7 @@ def least_ess(draws, weights):
 
 def least_ess_of(result):
     draws = result.draws["weighted"].dataset.to_dataframe()
-    return least_ess(draws, result.draws["weighted_stats"]["weight"].values)
+    return least_weighted_ess(draws, result.draws["weighted_stats"]["weight"].values)
 
 
 def in_process(output, gw=(), **settings):

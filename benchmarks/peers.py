@@ -137,7 +137,7 @@ def nessai(scratch, _):
     nested = result.nested_samples
     return used | {
         "own_seconds": time.process_time() - began - used["in_likelihood"],
-        "ess": gwtc3.least_ess(nested[free], nested["weights"].to_numpy()),
+        "ess": gwtc3.least_weighted_ess(nested[free], nested["weights"].to_numpy()),
         "worst_median": gwtc3.draw_errors(result.posterior)[0],
     }
 

@@ -67,14 +67,15 @@ def guided_proposal(
     After that, half of the candidates come from a fit to real weights, which a false peak cannot
     lead away.
     """
-    favour = _favour_tails(landed) if landed else None
+    if landed:
+        favour = _favour_tails(landed)
 
     def aim(points: np.ndarray) -> np.ndarray:
-        return emulator(points) + favour(points) if favour else 0.75 * emulator(points)
+        return emulator(points) + favour(points) if landed else 0.75 * emulator(points)
 
     climbed = climb(rng, aim, emulator.spread)
     sources = [climbed]
-    if landed and favour:
+    if landed:
         shares = landed.weights * np.exp(favour(landed.points))
         sources.append(_fit_to(rng, landed.points, shares / shares.sum(), _MOST_COMPONENTS))
 
