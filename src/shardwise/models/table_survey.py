@@ -26,7 +26,7 @@ def survey(config: Config, functions: Functions) -> Json:
     expected = expected_names(function, config)
     table = Table(files, expected)
     binding = bind(function, config, table)
-    found = scan(table, binding)
+    found = scan(table, binding, whole_groups=bool(config.group_by))
     binding = binding.completed(found)
 
     each = config.mode == "each"

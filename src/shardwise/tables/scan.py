@@ -6,9 +6,9 @@ import numpy as np
 
 from shardwise.tables.binding import Binding
 from shardwise.tables.cells import label_order
+from shardwise.tables.sample import RowSample
 from shardwise.tables.table import Field, Table
 
-_SAMPLE_ROWS = 400
 _MOST_ANCHORS = 2000
 
 
@@ -20,27 +20,25 @@ class Scan:
     group_rows: np.ndarray
     """The number of rows at each level of the column that deals them."""
     sample: np.ndarray
-    """The first rows, and those with each column's least and greatest value."""
+    """See `RowSample`. It holds each column's least and greatest value."""
     anchors: np.ndarray
     """Rows that between them show every value of each column of few whole numbers."""
 
 
-def scan(table: Table, binding: Binding) -> Scan:
+def scan(table: Table, binding: Binding, whole_groups: bool = False) -> Scan:
     fields = [Field(*field) for field in binding.fields]
     codes: dict[str, dict[str, int]] = {}
     file_rows = np.zeros(len(table.files), dtype=int)
     integral = np.ones(len(fields), dtype=bool)
     group_rows = np.zeros(0, dtype=int)
-    head = extremes = np.zeros((0, len(fields)))
+    drawn = RowSample(len(fields), binding.dealt_by if whole_groups else None)
     anchors: dict[int, dict[float, np.ndarray]] = {
         at: {} for at in binding.columns.values() if isinstance(at, int)
     }
     for file, rows in table.pieces(fields, codes):
         file_rows[file] += len(rows)
         integral &= np.all((rows == np.round(rows)) & (np.abs(rows) < 2**53), axis=0)
-        head = np.concatenate([head, rows[: _SAMPLE_ROWS - len(head)]])
-        extremes = np.concatenate([extremes, rows])
-        extremes = extremes[np.unique([extremes.argmin(axis=0), extremes.argmax(axis=0)])]
+        drawn.add(rows)
         if binding.dealt_by is not None:
             counts = np.bincount(rows[:, binding.dealt_by].astype(int), minlength=len(group_rows))
             group_rows = counts + np.pad(group_rows, (0, len(counts) - len(group_rows)))
@@ -55,8 +53,8 @@ def scan(table: Table, binding: Binding) -> Scan:
     levels = {name: label_order(list(known)) for name, known in codes.items()}
     old_codes = {name: [codes[name][label] for label in levels[name]] for name in levels}
     shown = [row for by_value in anchors.values() for row in by_value.values()]
-    sample = np.concatenate([head, extremes])
-    anchor_rows = np.unique(np.array(shown or head[:1]), axis=0)
+    sample = drawn.rows()
+    anchor_rows = np.unique(np.array(shown or sample[:1]), axis=0)
     for at, field in enumerate(fields):
         if field.coded:
             for rows in (sample, anchor_rows):

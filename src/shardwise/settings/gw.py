@@ -1,0 +1,122 @@
+"""The keys of a gravitational-wave population model."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from shardwise.settings.base import Choice, Count, Finite, Names, Section, as_list
+
+SamplingPrior = Literal["euclidean", "comoving", "comoving_volume", "column"]
+
+
+class Prior(Choice):
+    uniform: tuple[Finite, Finite] | None = None
+    """Uniform between two bounds."""
+    log_uniform: tuple[Finite, Finite] | None = None
+    """Uniform in the logarithm, between two positive bounds."""
+    power_law: tuple[Finite, Finite, Finite] | None = None
+    """An exponent, and two positive bounds."""
+    normal: tuple[Finite, Finite] | None = None
+    """A mean and a standard deviation. It is cut at six of those."""
+    truncated_normal: tuple[Finite, Finite, Finite, Finite] | None = None
+    """A mean, a standard deviation and two bounds."""
+    fixed: Finite | None = None
+    """A fixed value. A bare number means the same."""
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        if self.fixed is not None:
+            return self.fixed, self.fixed
+        if self.normal:
+            return self.normal[0] - 6 * self.normal[1], self.normal[0] + 6 * self.normal[1]
+        given = self.uniform or self.log_uniform or self.power_law or self.truncated_normal
+        return (given[-2], given[-1]) if given else (0.0, 0.0)
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        low, high = self.bounds
+        if normal := self.normal or self.truncated_normal:
+            if normal[1] <= 0:
+                raise ValueError("the standard deviation must be positive")
+            if max(low - normal[0], normal[0] - high) > 30 * normal[1]:
+                raise ValueError("the bounds must come within 30 standard deviations of the mean")
+        if self.fixed is None and low >= high:
+            raise ValueError("the lower bound must come first, and be below the upper one")
+        from_zero = self.power_law and self.power_law[0] > -1 and low == 0
+        if (self.log_uniform or self.power_law) and low <= 0 and not from_zero:
+            raise ValueError("this prior needs positive bounds")
+        return self
+
+
+class Simulation(Section):
+    events: Count = Field(40, ge=1, le=20_000)
+    """Detected events."""
+    samples: Count = Field(1000, ge=10, le=20_000)
+    """Posterior samples per event."""
+    injections: Count = Field(30_000, ge=100, le=50_000_000)
+    """Found injections."""
+    seed: Count = Field(1, ge=0)
+    """Seed of the catalogue, apart from the seed of the fit."""
+    truth: dict[str, Finite] = {}
+    """True values of the default model's parameters, in place of the built-in ones."""
+
+
+class GravitationalWaves(Section):
+    events: Names | None = None
+    """Event samples: a file, a glob or a list, in any of the formats of gw.md."""
+    labels: Names = []
+    """Which analysis to read from a file that holds several: the first of these that it has."""
+    sampling_prior: SamplingPrior | dict[str, SamplingPrior] | None = None
+    """The prior of events whose file records none: `euclidean`, `comoving`, `comoving_volume` or `column`. A mapping from name patterns to those overrides the files, and may have a `default`."""  # noqa: E501
+    cosmology: str = "Planck15"
+    """Converts distances, and sets the comoving volume: `Planck15_LAL`, or any of Astropy's."""
+    max_samples: Count | None = Field(None, ge=2)
+    """Use at most this many samples of each event. By default all."""
+    include: Names = []
+    """Names or patterns of the only events to use. By default all."""
+    exclude: Names = []
+    """Names or patterns of events to leave out."""
+    injections: str | None = None
+    """The injections: an LVK sensitivity release, or a plain table."""
+    far_threshold: float = Field(1.0, gt=0, allow_inf_nan=False)
+    """An injection is found if any search gave it a lower false-alarm rate, per year."""
+    snr_threshold: float = Field(10.0, ge=0, allow_inf_nan=False)
+    """Where no search was run, as in O1 and O2, it is found above this network SNR."""
+    total_generated: Count | None = Field(None, ge=1)
+    """How many injections were drawn, found or not. By default read from their file."""
+    analysis_time: float | None = Field(None, gt=0, allow_inf_nan=False)
+    """The years that the injections span, for the rate. By default read from their file."""
+    simulate: Simulation | None = None
+    """A simulated catalogue with known truth, in place of `events` and `injections`."""
+    mass: str = "power_law_peak"
+    """The mass model: a name from gw-models.md, `file.py:function` or `module:function`."""
+    spin: Names = ["default"]
+    """The spin model, likewise, or a list of its factors."""
+    redshift: str = "power_law"
+    """The redshift model, likewise."""
+    spline_nodes: Count = Field(10, ge=4, le=50)
+    """Nodes of `power_law_spline`."""
+    prior_file: str | None = None
+    """A bilby prior file. `priors` overrides it."""
+    z_max: float = Field(2.3, gt=0, le=100)
+    """The population ends at this redshift."""
+    max_variance: float = Field(1.0, gt=0, allow_inf_nan=False)
+    """The likelihood is zero where its Monte Carlo variance is larger."""
+    min_event_ess: float = Field(0.0, ge=0, allow_inf_nan=False)
+    """It is zero too where any event has fewer effective samples."""
+    min_injection_ess: float = Field(0.0, ge=0, allow_inf_nan=False)
+    """It is zero too where the injections have fewer effective samples."""
+    precision: Literal["float32", "float64"] = "float32"
+    """Precision of each sample's weight. Totals are always float64."""
+
+    def models(self, key: str) -> list[str]:
+        """The names under `mass`, `spin` or `redshift`."""
+        return as_list(getattr(self, key))
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.simulate and (self.events or self.injections):
+            raise ValueError("give either `simulate`, or `events` and `injections`")
+        if not self.simulate and not (self.events and self.injections):
+            raise ValueError("both `events` and `injections` are required")
+        return self
