@@ -60,6 +60,11 @@ def test_paths_numbers_and_encodings(encoding, tmp_path, monkeypatch):
     assert (config.target_ess, config.shards) == (20_000, None)
 
 
+def test_data_may_be_a_folder(tmp_path):
+    (tmp_path / "parts").mkdir()
+    assert load(tmp_path, GOOD.replace("rows.csv", "parts")).data == [str(tmp_path / "parts")]
+
+
 def test_the_manual_lists_every_key():
     assert reference_tables() in (ROOT / "docs/config.md").read_text()
 

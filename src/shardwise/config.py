@@ -67,7 +67,7 @@ def parse_config(content: dict[str, Any], base: Path, source: str) -> Config:
         if reference := getattr(config, key):
             resolved[key] = paths.function(key, reference)
     if config.data:
-        resolved["data"] = paths.files("data", config.data)
+        resolved["data"] = paths.files("data", config.data, folders=True)
     if config.start_from:
         resolved["start_from"] = str(paths.folder("start_from", config.start_from))
     if config.gw:
@@ -156,9 +156,9 @@ class _Paths:
             raise self._error(key, f"{existing} is a file. Name a folder.")
         return path.resolve()
 
-    def file(self, key: str, text: str) -> str:
+    def file(self, key: str, text: str, *, folders: bool = False) -> str:
         path = self.base / self._expand(key, text)
-        if not path.is_file():
+        if not (path.is_file() or (folders and path.is_dir())):
             problem = "is a folder, not a file" if path.is_dir() else "does not exist"
             raise self._error(
                 key, f"{path} {problem}. Relative paths start from the config file's folder."
@@ -169,12 +169,13 @@ class _Paths:
             raise self._error(key, f"{path} is above the limit of 1 TiB. Use a part of the data.")
         return str(path.absolute())
 
-    def files(self, key: str, patterns: list[str]) -> list[str]:
+    def files(self, key: str, patterns: list[str], *, folders: bool = False) -> list[str]:
+        """With `folders`, one that is named outright is passed on as it is."""
         found: list[str] = []
         for pattern in patterns:
             expanded = self._expand(key, pattern)
             if (self.base / expanded).exists() or not re.search(r"[*?[]", expanded):
-                found.append(self.file(key, pattern))
+                found.append(self.file(key, pattern, folders=folders))
                 continue
             matches = glob.glob(expanded, root_dir=self.base, recursive=True)  # noqa: PTH207
             paths = [self.base / match for match in sorted(matches, key=natural_order)]
