@@ -43,6 +43,29 @@ def load(folder, text, encoding="utf-8"):
         (GOOD.replace("rows.csv", "$UNSET_FOR_TEST/rows.csv"), "UNSET_FOR_TEST is not set"),
         (GOOD.replace(":model", ""), "`model`: write 'm.py' as `file.py:function`"),
         ("output: out\ngw: {simulate: {}}\npriors: {alpha: {uniform: [3, 1]}}", "priors.alpha"),
+        (GOOD + "cluster: {minutes: 2:00:00}", "`cluster.minutes`: must be a valid integer"),
+        (GOOD + "seed: 2024-02-30", "`seed`: must be a valid integer.*2024-02-30"),
+        (GOOD + "seed: !!int x", "`seed`: must be a valid integer"),
+        (GOOD + "seed: !!binary eA==", "line 4: not valid YAML"),
+        (GOOD + r'group_by: "\UFFFFFFFF"', "Use single quotes"),
+        (GOOD + "cluster: {gpus: 1, gpus: 2}", "line 4.*'gpus' appears twice"),
+        (GOOD + "seed: &a [*a]", "line 4: an alias holds itself"),
+        pytest.param(GOOD + "seed: " + "9" * 5000, "`seed`: .{,200}$", id="digits"),
+        pytest.param(GOOD + "seed: " + "[" * 100_000, "line 4: nested more than 32", id="deep"),
+        pytest.param(
+            "a0: &a0 1\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(2000)),
+            "line 32: nested more than 32",
+            id="deep by aliases",
+        ),
+        pytest.param(
+            "a0: &a0 {a: 1}\n"
+            + "".join(f"a{n + 1}: &a{n + 1} {{<<: [{f'*a{n},' * 10}]}}\n" for n in range(12)),
+            "aliases written out.*1 MiB",
+            id="wide by merges",
+        ),
+        pytest.param(
+            f"a: &a {'x' * 10_000}\nb: [{'*a,' * 200}]", "aliases written out", id="long by aliases"
+        ),
         ("- a list", "expected `key: value` lines"),
     ],
 )
@@ -58,6 +81,51 @@ def test_paths_numbers_and_encodings(encoding, tmp_path, monkeypatch):
     config = load(tmp_path, text, encoding)
     assert (config.output, config.data) == (str(tmp_path / "out"), [str(tmp_path / "rows.csv")])
     assert (config.target_ess, config.shards) == (20_000, None)
+
+
+@pytest.mark.parametrize(
+    "word", ["012345", "1.10", "1_000", "0x1F", "1e3", "no", "ON", "12:30", "2024-02-30", "+7"]
+)
+def test_identifiers_stay_as_typed(word, tmp_path):
+    (tmp_path / word).touch()
+    text = f"""
+        output: out
+        model: m.py:model
+        data: [{word}]
+        group_by: {word}
+        arguments: {{{word}: {word}, b: {{columns: [{word}]}}}}
+        cluster: {{account: {word}, partition: {word}}}
+    """
+    config = load(tmp_path, text)
+    assert config.data == [str(tmp_path / word)]
+    names = [config.group_by, config.cluster.account, config.cluster.partition]
+    names += [config.arguments[word].column, *config.arguments["b"].columns]
+    assert [(type(name), name) for name in names] == [(str, word)] * 5
+
+
+def test_labels_and_the_names_of_analyses_stay_as_typed(tmp_path):
+    text = """
+        output: 2024-02-30
+        gw: {events: rows.csv, injections: rows.csv, exclude: 150914_095045}
+        analyses: {010: {gw: {labels: [1.10, off]}, seed: 010}, no: }
+    """
+    members = load(tmp_path, text).members()
+    assert list(members) == ["010", "no"]
+    assert members["010"].output == str(tmp_path / "2024-02-30/010")
+    assert (members["010"].gw.labels, members["010"].seed) == (["1.10", "off"], 10)
+    assert members["no"].gw.exclude == ["150914_095045"]
+
+
+def test_constants_are_numbers_and_aliases_and_merges_work(tmp_path):
+    text = """arguments:
+        a: &a {value: [1, 010, 08, 1e-3, 1_000, no, -.inf, '7', 2024-01-31]}
+        b: &b {<<: *a, value: 2}
+        c: {<<: *b}
+        n: {rows: yes}
+    """
+    arguments = load(tmp_path, GOOD + text).arguments
+    assert arguments["a"].value == [1, 10, 8, 0.001, 1000, False, -np.inf, "7", "2024-01-31"]
+    assert (arguments["c"].value, arguments["n"].rows) == (2, True)
 
 
 def test_data_may_be_a_folder(tmp_path):

@@ -107,7 +107,8 @@ def _status(arguments: argparse.Namespace) -> int:
     """Show how far a run has come, and why any job failed. CONFIG may be the output folder."""
     from shardwise import status
     from shardwise.batch import Batch
-    from shardwise.config import output_folder, read_yaml
+    from shardwise.config import output_folder
+    from shardwise.yaml_file import read_yaml
 
     given = arguments.config
     output = given

@@ -1,54 +1,24 @@
-"""Read a config file, validate it, and make its paths absolute."""
+"""Validate a config, and make its paths absolute."""
 
 import glob
 import os
 import re
+import reprlib
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
 
 from shardwise import limits
 from shardwise.errors import InputError
 from shardwise.settings import Config, GravitationalWaves
-from shardwise.text import detect_encoding, natural_order
+from shardwise.text import natural_order
+from shardwise.yaml_file import read_yaml
 
 # Stands in a config for a function that was passed to the Python API as an object.
 IN_MEMORY = "<python>"
 _RESERVED = ("work", "logs", "previous")
-
-
-class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        problem=f"the key '{key.value}' appears twice", problem_mark=key.start_mark
-                    )
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
-def read_yaml(path: Path) -> dict[str, Any]:
-    if not path.is_file():
-        raise InputError(f"{path}: no such config file. `shardwise init` writes a starter.")
-    if path.stat().st_size > limits.MAX_CONFIG_BYTES:
-        raise InputError(f"{path}: too large for a config. Give the YAML file, not the data.")
-    try:
-        content = yaml.load(path.read_text(detect_encoding(path), errors="replace"), _Loader)
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f"{path}, line {mark.line + 1}" if mark else str(path)
-        problem = getattr(error, "problem", None) or "it is not text"
-        raise InputError(
-            f"{where}: not valid YAML: {problem}. Indent with spaces, and quote odd values."
-        ) from None
-    if not isinstance(content, dict):
-        raise InputError(f"{path}: expected `key: value` lines. `shardwise init` writes a starter.")
-    return content
+_SHORT = reprlib.Repr(maxlevel=2, maxstring=100, maxother=100)
 
 
 def load_config(path: Path) -> Config:
@@ -88,7 +58,7 @@ def _gw_paths(gw: GravitationalWaves, paths: "_Paths") -> dict[str, Any]:
     for key in ("injections", "prior_file"):
         if name := getattr(gw, key):
             resolved[key] = paths.file(f"gw.{key}", name)
-    return resolved
+    return {key: value for key, value in resolved.items() if key in gw.model_fields_set}
 
 
 def _members(content: dict[str, Any], output: Path, base: Path, source: str) -> dict[str, Any]:
@@ -108,7 +78,7 @@ def _members(content: dict[str, Any], output: Path, base: Path, source: str) -> 
                 f"{where}: remove `output` and `analyses`. Its folder is OUTPUT/{name}."
             )
         member = parse_config(_overlay(shared, changes or {}) | {"output": "."}, base, where)
-        members[name] = member.model_dump(mode="json", exclude_none=True)
+        members[name] = member.model_dump(mode="json", exclude_none=True, exclude_unset=True)
         members[name]["output"] = str(output / name)
     return members
 
@@ -133,14 +103,15 @@ def _explain(error: ValidationError) -> str:
     first = error.errors()[0]
     # Pydantic names each alternative of a union in the location too.
     key = ".".join(str(part) for part in first["loc"] if "[" not in str(part))
+    given = _SHORT.repr(first["input"])
     if first["type"] == "missing":
         return f"`{key}` is required. Add it."
     if first["type"] == "value_error":
         problem = str(first["ctx"]["error"])
     elif first["type"] == "model_type":
-        problem = f"expected `key: value` entries, not {first['input']!r}"
+        problem = f"expected `key: value` entries, not {given}"
     else:
-        problem = f"{first['msg'].replace('Input should', 'must')}, not {first['input']!r}"
+        problem = f"{first['msg'].replace('Input should', 'must')}, not {given}"
     stop = "" if problem.endswith((".", "?")) else "."
     return f"`{key}`: {problem}{stop}" if key else problem + stop
 

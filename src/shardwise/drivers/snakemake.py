@@ -9,15 +9,20 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
+from snakemake.common.configfile import load_configfile
+from snakemake.utils import update_config
+
 from shardwise import bundle, folder, status, storage
 from shardwise.batch import Batch
-from shardwise.config import output_folder, parse_config, read_yaml
+from shardwise.config import output_folder, parse_config
 from shardwise.drivers.rules import Analysis, Folder
 from shardwise.errors import InputError, ShardwiseError
 from shardwise.job import explain
 from shardwise.plan import work_folder
 from shardwise.settings import Config
+from shardwise.settings.base import Unquoted
 from shardwise.stages import prepare
+from shardwise.yaml_file import read_yaml
 
 # A failed job is explained at the end, from its own log.
 _JOB_NOISE = ("-m shardwise.job", "Exiting because a job", "At least one job did not complete")
@@ -83,6 +88,7 @@ def _config_source(
     """The config's content, the folder that its paths start from, and its name in messages."""
     if not workflow.modifier.is_main_snakefile():
         return content, Path.cwd(), "the module's config"
+    content = _as_typed(workflow.config_settings)
     if bundle.CONFIG_VARIABLE in os.environ:
         file = Path(os.environ[bundle.CONFIG_VARIABLE])
         content = read_yaml(file) | content
@@ -93,6 +99,20 @@ def _config_source(
     else:
         file, content = example, read_yaml(example) | content
     return content, file.absolute().parent, str(file)
+
+
+def _as_typed(given: Any) -> dict[str, Any]:
+    """`--configfile` and `--config` read again, because Snakemake makes 5349 of 012345."""
+    content: dict[str, Any] = {}
+    for file in given.configfiles:
+        own = None if file.suffix == ".json" else read_yaml(file)
+        # JSON needs no second reading, and only Snakemake can fill in a YTE template.
+        update_config(content, load_configfile(file) if not own or "__use_yte__" in own else own)
+    spelled = dict(entry.partition("=")[::2] for entry in given.config_args)
+    for key, value in given.config.items():
+        is_word = isinstance(value, bool | int | float) and key in spelled
+        update_config(content, {key: Unquoted(spelled[key], value) if is_word else value})
+    return content
 
 
 def _begin(config: Config) -> tuple[Batch, list[Any]]:

@@ -70,7 +70,7 @@ def make_plans_apart(config: Config, *, keep: bool) -> list[Plan]:
     with tempfile.TemporaryDirectory() as scratch:
         answer = Path(scratch, "plans.json")
         command = [sys.executable, "-m", __name__, str(answer), *(["keep"] if keep else [])]
-        content = config.model_dump_json(exclude_none=True)
+        content = config.model_dump_json(exclude_none=True, exclude_unset=True)
         result = subprocess.run(command, input=content, text=True, capture_output=True)
         if result.returncode == EXIT_BAD_INPUT and answer.exists():
             raise InputError(answer.read_text("utf-8"))
