@@ -1,35 +1,43 @@
 """Small helpers for text that people wrote."""
 
-import codecs
+import math
 import re
 import unicodedata
 from pathlib import Path
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+from shardwise.errors import InputError
+
+# Left to choose among all that it knows, the library takes "größe" for Urdu, and some valid UTF-8
+# for Windows-1252. So it is asked which of these fit, and the first of them wins.
+_ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252", "latin_1"]
+# Without a byte order mark these decode almost anything. In real text many of their bytes are zero.
+_UNMARKED = ["utf_16_le", "utf_16_be"]
+
+
+def encoding_of(content: bytes, path: Path) -> str:
+    """The encoding of `content`, which came from `path`. A byte order mark may stay in the text."""
+    import charset_normalizer
+
+    wide = content.count(0) > len(content) / 8
+    matches = charset_normalizer.from_bytes(
+        content,
+        cp_isolation=_ENCODINGS[:2] + _UNMARKED if wide else _ENCODINGS,
+        threshold=math.inf,
+        preemptive_behaviour=False,
+    )
+    fitting = [name for match in matches for name in match.could_be_from_charset]
+    if not fitting:
+        raise InputError(f"{path}: not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    return next((name for name in _ENCODINGS if name in fitting), fitting[0])
+
+
+def read_text(path: Path) -> str:
+    """A small file's text, with every line ending as a newline."""
+    return path.read_text(detect_encoding(path)).removeprefix("\ufeff")
 
 
 def detect_encoding(path: Path) -> str:
-    """UTF-8, -16 or -32 where the bytes say so, and otherwise Windows' Western encoding."""
-    decoder = codecs.getincrementaldecoder("utf-8")()
-    with path.open("rb") as file:
-        block = file.read(2**20)
-        for mark, encoding in _MARKS.items():
-            if block.startswith(mark):
-                return encoding
-        if block.count(0) > len(block) / 4:
-            return "utf-16-le" if block[1::2].count(0) > block[::2].count(0) else "utf-16-be"
-        try:
-            while block:  # the first accented letter may be on the last line
-                decoder.decode(block)
-                block = file.read(2**20)
-        except UnicodeDecodeError:
-            return "cp1252"
-    return "utf-8-sig"
+    return encoding_of(path.read_bytes(), path)
 
 
 def fold(name: str) -> str:

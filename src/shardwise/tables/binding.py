@@ -1,9 +1,10 @@
 """Which columns and constants feed which of a model's arguments."""
 
+import functools
 import inspect
 import re
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, Self
 
@@ -22,8 +23,8 @@ if TYPE_CHECKING:
 class Binding:
     """Rows are held as one float64 matrix, with a column for each of `fields`."""
 
-    fields: list[tuple[str, bool]]
-    """Each column's name, and whether it holds category codes."""
+    fields: list[tuple[str, bool, Json]]
+    """Each column's name, whether it holds category codes, and its keys. See `Field`."""
     columns: dict[str, int | list[int]]
     """Arguments that are one column, or a matrix of several."""
     constants: Json
@@ -34,21 +35,37 @@ class Binding:
     dealt_by: int | None
     """The column that `group_by` or `stratify_by` names."""
     integers: list[int]
+    """The places in `fields` of the columns that are passed as integers."""
     levels: dict[str, list[str]]
+    """The labels of each coded column, by its name."""
+    booleans: list[int] = field(default_factory=list)
+    """The places of the boolean columns. One that is in `integers` too is passed as 0 and 1."""
+    measures: dict[str, str] = field(default_factory=dict)
+    """Coded columns of dates, times or quantities, by name: why their codes are no numbers."""
 
     def to_json(self) -> Json:
         return asdict(self)
 
     def completed(self, scan: "Scan") -> Self:
         """With what only a pass over the whole table can tell."""
-        return replace(self, integers=np.flatnonzero(scan.integral).tolist(), levels=scan.levels)
+        return replace(
+            self,
+            integers=scan.integers,
+            booleans=scan.booleans,
+            levels=scan.levels,
+            measures=scan.measures,
+        )
+
+    def dtype(self, at: int | list[int]) -> type:
+        """The type of a column, or of a matrix of several."""
+        places = {at} if isinstance(at, int) else set(at)
+        if not places <= {*self.integers, *self.booleans}:
+            return float
+        return bool if places.isdisjoint(self.integers) else int
 
     def data(self, rows: np.ndarray) -> Arrays:
         """The arguments that vary by row. Leading axes of `rows` are kept."""
-        return {
-            name: rows[..., at].astype(int if at in self.integers else float)
-            for name, at in self.columns.items()
-        }
+        return {name: rows[..., at].astype(self.dtype(at)) for name, at in self.columns.items()}
 
     def arguments(self, data: dict[str, Any]) -> dict[str, Any]:
         size = len(next(iter(data.values())))
@@ -58,6 +75,21 @@ class Binding:
             | dict.fromkeys(self.row_counts, size)
             | {name: len(self.levels[column]) for name, column in self.level_counts.items()}
         )
+
+
+def unwrapped(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function inside any NumPyro handlers and decorators, whose signature names the arguments.
+
+    Arguments that `functools.partial` has filled stay filled. It is for inspection, not for calls.
+    """
+    if isinstance(function, functools.partial):
+        return functools.partial(unwrapped(function.func), *function.args, **function.keywords)
+    if inspect.ismethod(function):
+        return function
+    # A handler's `__wrapped__` is stale once it has been applied as a decorator.
+    is_handler = hasattr(function, "process_message")
+    inner = getattr(function, "fn" if is_handler else "__wrapped__", None)
+    return unwrapped(inner) if callable(inner) else function
 
 
 def expected_names(function: Callable[..., Any], config: Config) -> list[str]:
@@ -71,7 +103,8 @@ def expected_names(function: Callable[..., Any], config: Config) -> list[str]:
 
 def bind(function: Callable[..., Any], config: Config, table: "Table") -> Binding:
     signature = _signature(function)
-    takes_any = inspect.getfullargspec(function).varkw is not None
+    parameters = inspect.signature(unwrapped(function)).parameters.values()
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
     for name in config.arguments:
         if name not in signature and not takes_any:
             hint = suggest(name, signature)
@@ -82,32 +115,42 @@ def bind(function: Callable[..., Any], config: Config, table: "Table") -> Bindin
         if (source := _default_source(name, required, table))
     } | config.arguments
 
-    single = [source.column for source in sources.values() if source.column]
-    text = table.text_columns(single) if single else set()
-    fields: dict[tuple[str, bool], int] = {}
+    untyped = [s.column for s in sources.values() if s.column and not (s.order or s.conversion())]
+    text = table.text_columns(untyped) if untyped else set()
+    fields: dict[tuple[str, bool], Json] = {}
 
-    def field(name: str, coded: bool) -> int:
-        return fields.setdefault((name, coded), len(fields))
+    def place(column: str, coded: bool, keys: Json) -> int:
+        """A column's codes, or its numbers, are the same for every argument that takes them."""
+        known = fields.setdefault((column, coded), keys)
+        if known != keys and not (coded and not (known and keys)):
+            raise InputError(
+                f"`arguments`: column '{column}' is read in two ways. Give it the same keys in "
+                "each argument, or copy the column."
+            )
+        fields[column, coded] = known or keys
+        return list(fields).index((column, coded))
 
     columns: dict[str, int | list[int]] = {}
     for name, source in sources.items():
+        keys = {"order": source.order} if source.order else source.conversion()
         if source.column:
-            columns[name] = field(source.column, source.column in text)
+            coded = bool(source.order) or (not keys and source.column in text)
+            columns[name] = place(source.column, coded, keys)
         elif source.codes:
-            columns[name] = field(source.codes, True)
+            columns[name] = place(source.codes, True, keys)
         elif source.columns:
-            columns[name] = [field(one, False) for one in _expand(name, source.columns, table)]
+            columns[name] = [place(n, False, keys) for n in _expand(name, source.columns, table)]
         elif source.levels:
-            field(source.levels, True)
+            place(source.levels, True, {})
     if not columns:
         raise InputError(
             f"{table.files[0]}: none of the model's arguments ({', '.join(signature)}) is one of "
             f"its columns ({', '.join(table.first.names[:20])}). Map them under `arguments`."
         )
     dealt_by = config.group_by or config.stratify_by
-    dealt_at = field(dealt_by, True) if dealt_by else None
+    dealt_at = place(dealt_by, True, {}) if dealt_by else None
     return Binding(
-        fields=list(fields),
+        fields=[(*column, keys) for column, keys in fields.items()],
         columns=columns,
         constants={n: s.value for n, s in sources.items() if "value" in s.model_fields_set},
         row_counts=[name for name, source in sources.items() if source.rows],
@@ -122,7 +165,7 @@ def _signature(function: Callable[..., Any]) -> dict[str, bool]:
     """Each named argument, and whether it is required."""
     return {
         name: parameter.default is parameter.empty
-        for name, parameter in inspect.signature(function).parameters.items()
+        for name, parameter in inspect.signature(unwrapped(function)).parameters.items()
         if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     }
 

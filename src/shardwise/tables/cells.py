@@ -2,44 +2,65 @@
 
 import re
 from collections.abc import Callable
+from enum import IntEnum
 
 import numpy as np
 import pandas as pd
 
 from shardwise.errors import InputError
 
-_MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "."]
-_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "."]
+NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _BOOLEANS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 _GROUPED = {
     ".": r"[+-]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?",
     ",": r"[+-]?[1-9]\d{0,2}(?:\.\d{3})+(?:,\d*)?",
 }
 _EITHER = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
+_FORTRAN = r"[+-]?(?:\d*\.\d+|\d+\.)d[+-]?\d+|[+-]?\d+d[+-]\d+"
+# Any spelling that `numbers` reads under one decimal mark or the other.
+_SPELLED = (
+    r"[-+−]?(?:(?:\d+|\d{1,3}(?:[.,' ]\d{3})+)(?:[.,]\d*)?|[.,]\d+)(?:e[-+−]?\d+)?"
+    rf"|[-+−]?inf(?:inity)?|{_FORTRAN}"
+)
 
 type Locate = Callable[[int], str]
 """Names the file, row and column of the cell at a position in a piece."""
 
 
+class Kind(IntEnum):
+    """The type of a column of numbers. Of two parts of a column, the later kind holds both."""
+
+    BOOLEAN = 0
+    INTEGER = 1
+    FLOAT = 2
+
+
 def as_text(cells: pd.Series) -> pd.Series:
+    if cells.dtype.kind in "Mm":  # pandas would spell a time by what the others in its piece need
+        cells = cells.map(lambda time: str(time).removesuffix(" 00:00:00"), na_action="ignore")
     text = cells.astype("str").fillna("").str.strip()
     return text if text.str.isascii().all() else text.str.normalize("NFC").str.strip()
+
+
+def is_number(text: pd.Series) -> pd.Series:
+    return _plain(text).str.fullmatch(_SPELLED)
 
 
 def looks_numeric(cells: pd.Series) -> bool:
     """Whether most cells are numbers, so that the rest are slips and not categories."""
     if pd.api.types.is_numeric_dtype(cells):
         return True
-    text = as_text(cells).str.normalize("NFKC").str.lower()
-    text = text[~text.isin(_MISSING)]
-    digits = text.str.fullmatch(r"[-+−(<>~$€£]*\s?[\d.,' ]*\d[\d.,' ]*(?:e[+-]?\d+)?\s?[%)€]?")
-    return bool(text.isin(list(_BOOLEANS)).all() or digits.mean() >= 0.5)
+    text = _plain(as_text(cells))
+    text = text[~text.isin(MISSING)]
+    needed = 1.0 if isinstance(cells.dtype, pd.CategoricalDtype) else 0.5
+    return bool(text.isin(list(_BOOLEANS)).all() or is_number(text).mean() >= needed)
 
 
 def decimal_mark(piece: pd.DataFrame, commas_likely: bool) -> str | None:
     """The mark that a piece's unambiguous numbers use. None if only forms like 1,234 occur."""
     texts = [
-        as_text(cells.head(5000)).str.normalize("NFKC")
+        _plain(as_text(cells.head(5000)))
         for _, cells in piece.items()
         if not pd.api.types.is_numeric_dtype(cells)
     ]
@@ -53,30 +74,45 @@ def decimal_mark(piece: pd.DataFrame, commas_likely: bool) -> str | None:
     return None if unclear.str.contains(",").any() or (commas_likely and len(unclear)) else "."
 
 
-def numbers(cells: pd.Series, mark: str | None, locate: Locate) -> np.ndarray:
+def numbers(cells: pd.Series, mark: str | None, locate: Locate) -> tuple[np.ndarray, Kind]:
+    """`mark` is the decimal mark: None if it is unclear, and "" if digits are never grouped."""
     if pd.api.types.is_numeric_dtype(cells):
         values = cells.to_numpy(float, na_value=np.nan)
-    elif mark == "." and (plain := _cast(cells)) is not None:
-        values = plain
+        kind = {"b": Kind.BOOLEAN, "f": Kind.FLOAT}.get(cells.dtype.kind, Kind.INTEGER)
     else:
-        values = _parse(as_text(cells), mark, locate)
+        text = cells if cells.dtype == "str" else as_text(cells)
+        plain = _cast(text) if mark in (".", "") else None
+        if plain is None:
+            # Such columns repeat their few values, or else cost little more this way.
+            rows, distinct = pd.factorize(as_text(text))
+            text = _respell(
+                pd.Series(distinct), mark, lambda at: locate(int(np.argmax(rows == at)))
+            )
+            plain = text.replace(_BOOLEANS).astype("float64[pyarrow]").to_numpy(float)[rows]
+        values, kind = plain, _spelled_kind(text, plain)
     if not np.isfinite(values).all():
         first = int(np.flatnonzero(~np.isfinite(values))[0])
-        raise _missing(locate(first), str(values[first]))
-    return values
+        raise missing(locate(first), str(values[first]))
+    return values, kind
 
 
-def labels(cells: pd.Series, locate: Locate) -> pd.Series:
-    """Whole numbers get one spelling, so that 7, 7.0 and a stored integer are the same label."""
-    text = as_text(cells)
+def labels(cells: pd.Series, locate: Locate) -> tuple[np.ndarray, list[str]]:
+    """Each cell's place in a list of labels, and that list, which may repeat one."""
+    rows, distinct = pd.factorize(cells, use_na_sentinel=False)
+    names = spelled(pd.Series(distinct))
     # "NA" can be a real label, such as North America. Only an empty cell is missing.
-    if (empty := text == "").any():
-        raise _missing(locate(int(np.argmax(empty))), "")
-    return text.str.replace(r"^(-?\d+)[.,]0$", r"\1", regex=True)
+    if "" in names:
+        raise missing(locate(int(np.argmax(rows == names.index("")))), "")
+    return rows, names
+
+
+def spelled(cells: pd.Series) -> list[str]:
+    """Whole numbers get one spelling, so that 7, 7.0 and a stored integer are the same label."""
+    return as_text(cells).str.replace(r"^(-?\d+)[.,]0$", r"\1", regex=True).tolist()
 
 
 def label_order(names: list[str]) -> list[str]:
-    if all(re.fullmatch(_NUMBER, name) for name in names):
+    if all(re.fullmatch(NUMBER, name) for name in names):
         return sorted(names, key=lambda name: (float(name), name))
     return sorted(names)
 
@@ -96,31 +132,48 @@ def _cast(text: pd.Series) -> np.ndarray | None:
         return None
 
 
-def _parse(text: pd.Series, mark: str | None, locate: Locate) -> np.ndarray:
-    clean = text.str.normalize("NFKC").str.replace("−", "-").str.lower().replace(_BOOLEANS)
+def _plain(text: pd.Series) -> pd.Series:
+    return (text if text.str.isascii().all() else text.str.normalize("NFKC")).str.lower()
+
+
+def _spelled_kind(text: pd.Series, values: np.ndarray) -> Kind:
+    if (values != np.round(values)).any():
+        return Kind.FLOAT
+    if text.iloc[0] in _BOOLEANS and text.isin(list(_BOOLEANS)).all():
+        return Kind.BOOLEAN
+    return Kind.FLOAT if text.str.contains(r"\.|\d[eE]").any() else Kind.INTEGER
+
+
+def _respell(text: pd.Series, mark: str | None, locate: Locate) -> pd.Series:
+    """Numbers as Python writes them, and the words for true and false in lower case."""
+    clean = _plain(text).str.replace("−", "-")
+    clean = clean.mask(clean.str.fullmatch(_FORTRAN), clean.str.replace("d", "e"))
     if mark is None and (unclear := clean.str.fullmatch(_EITHER)).any():
         first = int(np.argmax(unclear))
         raise InputError(
             f"{locate(first)}: the mark in {text.iloc[first]!r} could be decimal or could group "
             "thousands. Save the file with commas between columns and plain decimal points."
         )
-    spaced = clean.str.fullmatch(r"[+-]?\d{1,3}(?:[ ']\d{3})+(?:[.,]\d*)?")
-    grouped = clean.str.fullmatch(_GROUPED[mark or "."])
-    grouping = r"[ '.]" if mark == "," else r"[ ',]"
-    clean = clean.mask(spaced | grouped, clean.str.replace(grouping, "", regex=True))
+    if mark != "":
+        spaced = clean.str.fullmatch(r"[+-]?\d{1,3}(?:[ ']\d{3})+(?:[.,]\d*)?")
+        grouped = spaced | clean.str.fullmatch(_GROUPED[mark or "."])
+        if grouped.any():
+            grouping = r"[ '.]" if mark == "," else r"[ ',]"
+            clean = clean.mask(grouped, clean.str.replace(grouping, "", regex=True))
     if mark == ",":
         clean = clean.str.replace(",", ".")
-    if not (valid := clean.str.fullmatch(_NUMBER)).all():
+    if not (valid := clean.str.fullmatch(NUMBER) | clean.isin(list(_BOOLEANS))).all():
         first = int(np.argmin(valid))
-        if clean.iloc[first] in _MISSING:
-            raise _missing(locate(first), text.iloc[first])
+        cell = text.iloc[first]
+        if clean.iloc[first] in MISSING or clean.iloc[first].lstrip("+-") == "inf":
+            raise missing(locate(first), cell)
         raise InputError(
-            f"{locate(first)}: {text.iloc[first]!r} is not a number. Correct it, or if the column "
-            "holds categories, pass it as `{codes: NAME}` under `arguments`."
+            f"{locate(first)}: {cell[:80]!r} is not a number. Correct it, or under `arguments` "
+            "convert it with `unit` or `replace`, or pass categories as `{codes: NAME}`."
         )
-    return clean.to_numpy(object).astype(float)
+    return clean
 
 
-def _missing(where: str, cell: str) -> InputError:
+def missing(where: str, cell: str) -> InputError:
     shown = f"is {'NaN' if cell == 'nan' else cell}" if cell else "is empty"
     return InputError(f"{where}: the value {shown}. Fill it in, or remove the row.")

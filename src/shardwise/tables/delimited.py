@@ -24,7 +24,7 @@ class Delimited(Source):
 
     def __init__(self, path: Path, expected: Sequence[str]) -> None:
         super().__init__(path, expected)
-        self._encoding = detect_encoding(path)
+        self._encoding = detect_encoding(path).replace("utf_8", "utf_8_sig")
         with path.open(encoding=self._encoding, errors="replace", newline="") as file:
             head = list(islice(iter(lambda: file.readline(_LONGEST_LINE), ""), _HEAD_LINES))
         if any("\0" in line or len(line) == _LONGEST_LINE for line in head):
@@ -44,6 +44,20 @@ class Delimited(Source):
         rows = self._rows(positions)
         while piece := dict(islice(rows, rows_per_piece(2 * len(positions)))):
             yield pd.DataFrame(list(piece.values()), list(piece), list(positions), dtype="str")
+
+    def whole(self, positions: Sequence[int]) -> pd.DataFrame:
+        frame = pd.read_csv(
+            self.path,
+            sep=r"\s+" if self._separator == " " else self._separator,
+            encoding=self._encoding,
+            skiprows=self._header_lines,
+            names=range(len(self.names)),
+            usecols=range(len(self.names)),
+            dtype="str",
+            na_filter=False,
+            skipinitialspace=True,
+        )
+        return frame[(frame != "").any(axis=1)][list(positions)]
 
     def _rows(self, positions: Sequence[int]) -> Iterator[tuple[int, list[str]]]:
         # The csv module, not pandas, because messages need each row's true line number.

@@ -11,6 +11,7 @@ import pandas as pd
 from shardwise.errors import InputError
 from shardwise.tables.delimited import Delimited
 from shardwise.tables.source import Source, rows_per_piece
+from shardwise.text import natural_order
 
 
 class Parquet(Source):
@@ -33,6 +34,10 @@ class Parquet(Source):
                 )
                 yield piece.set_axis(range(start, start + len(piece)))
                 start += len(piece)
+
+    def whole(self, positions: Sequence[int]) -> pd.DataFrame:
+        frame = pd.read_parquet(self.path, to_pandas_kwargs={"ignore_metadata": True})
+        return pd.DataFrame({position: frame[self.names[position]] for position in positions})
 
 
 class NetCDF(Source):
@@ -72,6 +77,15 @@ class NetCDF(Source):
                 )
                 yield piece.set_axis(range(start + 1, start + 1 + len(piece)))
 
+    def whole(self, positions: Sequence[int]) -> pd.DataFrame:
+        columns = {}
+        with opening(self.path, "netCDF"), open_netcdf(self.path) as data:
+            for position in positions:
+                name, index = self._columns[position]
+                across = {one: index for one in data[name].dims if one != self._rows}
+                columns[position] = _decoded(data[name].isel(across).values)
+        return pd.DataFrame(columns)
+
 
 _SIGNATURES: dict[bytes, type[Source]] = {
     b"PAR1": Parquet,
@@ -80,6 +94,29 @@ _SIGNATURES: dict[bytes, type[Source]] = {
     b"CDF\x02": NetCDF,
     b"CDF\x05": NetCDF,
 }
+
+
+def files_in(path: Path) -> list[Path]:
+    """A file, or the parts of a table in a folder. Writers hide theirs behind `_` and `.`."""
+    if not path.is_dir():
+        return [path]
+    import pyarrow.parquet
+
+    files = []
+    for file in sorted(path.rglob("*"), key=lambda one: natural_order(str(one))):
+        hidden = any(part.startswith(("_", ".")) for part in file.relative_to(path).parts)
+        if hidden or not file.is_file():
+            continue
+        with opening(file, "Parquet"):
+            if _signature(file) != b"PAR1":
+                raise InputError(
+                    f"{file}: not a Parquet file, in a folder that `data` names. Move it, or "
+                    f"name the files by a glob, such as {path / '*'}{file.suffix}."
+                )
+            files += [file] if pyarrow.parquet.read_metadata(file).num_rows else []
+    if not files:
+        raise InputError(f"{path}: this folder holds no Parquet file with rows. Name the table.")
+    return files
 
 
 def open_source(path: Path, expected: Sequence[str]) -> Source:

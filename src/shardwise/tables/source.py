@@ -16,6 +16,8 @@ class Source(ABC):
     """What the index of a piece counts."""
     decimal_commas = False
     """Whether a comma in a number may be its decimal mark."""
+    grouped_digits = True
+    """Whether a mark in a number may group its thousands."""
 
     def __init__(self, path: Path, expected: Sequence[str]) -> None:
         """`expected` holds patterns for the wanted names, which help to find a header."""
@@ -24,6 +26,10 @@ class Source(ABC):
     @abstractmethod
     def pieces(self, positions: Sequence[int]) -> Iterator[pd.DataFrame]:
         """The columns at `positions`, labelled by position and indexed by row number."""
+
+    @abstractmethod
+    def whole(self, positions: Sequence[int]) -> pd.DataFrame:
+        """The same columns at once, by pandas' or xarray's own reader, to check `pieces` by."""
 
 
 def rows_per_piece(columns: int) -> int:

@@ -1,5 +1,6 @@
 """One table over one or more files, read in pieces of bounded size."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,8 +11,9 @@ import pandas as pd
 
 from shardwise import limits
 from shardwise.errors import InputError, suggest
-from shardwise.tables import cells
-from shardwise.tables.formats import open_source
+from shardwise.storage import Json
+from shardwise.tables import cells, convert
+from shardwise.tables.formats import files_in, open_source
 from shardwise.tables.source import Source, rows_per_piece
 from shardwise.text import fold
 
@@ -22,11 +24,25 @@ class Field:
 
     name: str
     coded: bool
+    keys: Json = dataclasses.field(default_factory=dict)
+    """From the config: the `order` of its labels, or those that convert it to numbers."""
+
+
+@dataclass
+class Seen:
+    """What a pass over a table has shown of one field, besides its values."""
+
+    kind: cells.Kind = cells.Kind.BOOLEAN
+    orders: dict[tuple[str, ...], bool] = dataclasses.field(default_factory=dict)
+    """Each list of categories that was stored with it, and whether it was marked as ordered."""
+    applied: set[str] = dataclasses.field(default_factory=set)
+    """Those of the field's keys that some cell needed. See `convert.stated`."""
 
 
 class Table:
     def __init__(self, files: Sequence[str], expected: Sequence[str]) -> None:
-        self.files = [Path(file) for file in files]
+        """A folder among `files` stands for the Parquet files in it."""
+        self.files = [file for name in files for file in files_in(Path(name))]
         self._expected = expected
         self.first = open_source(self.files[0], expected)
         if len(self.first.names) > limits.MAX_COLUMNS:
@@ -34,6 +50,10 @@ class Table:
                 f"{self.files[0]}: {len(self.first.names):,} columns are above the limit of "
                 f"{limits.MAX_COLUMNS:,}. Keep only those that the model uses."
             )
+
+    def sources(self) -> Iterator[Source]:
+        yield self.first
+        yield from (open_source(path, self._expected) for path in self.files[1:])
 
     def has(self, name: str) -> bool:
         return fold(name) in map(fold, self.first.names)
@@ -47,23 +67,26 @@ class Table:
         return {n for n, at in positions.items() if not cells.looks_numeric(piece[at].head(5000))}
 
     def pieces(
-        self, fields: Sequence[Field], codes: dict[str, dict[str, int]]
+        self,
+        fields: Sequence[Field],
+        codes: dict[str, dict[str, int]],
+        seen: Sequence[Seen] = (),
     ) -> Iterator[tuple[int, np.ndarray]]:
         """Each file's index with a matrix of its rows. New labels are added to `codes`.
 
         Pieces are cut by row count alone, so nothing later depends on the format of the file.
         """
         size = rows_per_piece(len(fields))
-        for index, path in enumerate(self.files):
-            source = open_source(path, self._expected) if index else self.first
+        seen = seen or [Seen() for _ in fields]
+        for index, source in enumerate(self.sources()):
             held, any_rows = np.zeros((0, len(fields))), False
-            for matrix in _matrices(source, fields, codes):
+            for matrix in _matrices(source, fields, codes, seen):
                 held, any_rows = np.concatenate([held, matrix]), True
                 while len(held) >= size:
                     yield index, held[:size]
                     held = held[size:]
             if not any_rows:
-                raise self._no_rows(path)
+                raise self._no_rows(source.path)
             if len(held):
                 yield index, held
 
@@ -86,35 +109,61 @@ def position(source: Source, name: str) -> int:
     return matches[0]
 
 
+def decimal_mark(source: Source, fields: Sequence[Field], piece: pd.DataFrame) -> str | None:
+    if not source.grouped_digits:
+        return ""
+    written = {
+        index: convert.without_unit(piece[position(source, field.name)].head(5000), field.keys)
+        for index, field in enumerate(fields)
+        if not field.coded
+    }
+    return cells.decimal_mark(pd.DataFrame(written), source.decimal_commas)
+
+
 def _matrices(
-    source: Source, fields: Sequence[Field], codes: dict[str, dict[str, int]]
+    source: Source, fields: Sequence[Field], codes: dict[str, dict[str, int]], seen: Sequence[Seen]
 ) -> Iterator[np.ndarray]:
     positions = [position(source, field.name) for field in fields]
-    numeric = sorted({at for at, field in zip(positions, fields, strict=True) if not field.coded})
     mark: str | None = None
     for number, piece in enumerate(source.pieces(sorted(set(positions)))):
         if number == 0:
-            mark = cells.decimal_mark(piece[numeric], source.decimal_commas)
+            mark = decimal_mark(source, fields, piece)
         matrix = np.empty((len(piece), len(fields)))
-        for column, (field, at) in enumerate(zip(fields, positions, strict=True)):
-            locate = partial(_locate, source, piece.index, source.names[at])
+        for column, (field, at, facts) in enumerate(zip(fields, positions, seen, strict=True)):
+            locate, values = partial(_locate, source, piece.index, source.names[at]), piece[at]
             if field.coded:
                 known = codes.setdefault(field.name, {})
-                matrix[:, column] = _encode(cells.labels(piece[at], locate), known, locate)
+                matrix[:, column], kind = _encode(values, field, known, locate), cells.Kind.INTEGER
+                if isinstance(values.dtype, pd.CategoricalDtype):
+                    stored = cells.spelled(pd.Series(values.cat.categories))
+                    facts.orders[tuple(dict.fromkeys(stored))] = bool(values.cat.ordered)
             else:
-                matrix[:, column] = cells.numbers(piece[at], mark, locate)
+                matrix[:, column], kind = convert.numbers(
+                    values, field.keys, mark, locate, facts.applied
+                )
+            facts.kind = max(facts.kind, kind)
         yield matrix
 
 
-def _encode(labels: pd.Series, known: dict[str, int], locate: cells.Locate) -> np.ndarray:
-    local, names = pd.factorize(labels)
+def _encode(
+    values: pd.Series, field: Field, known: dict[str, int], locate: cells.Locate
+) -> np.ndarray:
+    rows, names = cells.labels(values, locate)
+    if field.keys and (new := [name for name in names if name not in known]):
+        order = cells.spelled(pd.Series(field.keys["order"]))
+        if (stray := next((name for name in new if name not in order), None)) is not None:
+            raise InputError(
+                f"{locate(int(np.argmax(rows == names.index(stray))))}: {stray!r} is not in its "
+                f"`order` under `arguments`. {suggest(stray, order)} Correct it, or add it there."
+            )
     lookup = np.array([known.setdefault(name, len(known)) for name in names])
     if len(known) > limits.MAX_LEVELS:
+        remedy = convert.remedy(field.name, names[:100]) or "Use a coarser column."
         raise InputError(
-            f"{locate(len(labels) - 1)}: more than {limits.MAX_LEVELS:,} distinct values, which "
-            "is the limit for groups and categories. Use a coarser column."
+            f"{locate(len(rows) - 1)}: more than {limits.MAX_LEVELS:,} distinct values, which "
+            f"is the limit for groups and categories. {remedy}"
         )
-    return lookup[local]
+    return lookup[rows]
 
 
 def _locate(source: Source, rows: pd.Index, name: str, at: int) -> str:
