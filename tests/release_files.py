@@ -109,6 +109,18 @@ def write_pesummary(path, event, distance=None, labels=("C01:Mixed", "C01:IMRPhe
     )
 
 
+def write_release(path, event, recorded):
+    """As the catalogues have it: each label with its prior of distance, or None for no priors."""
+    described = {name: repr(one) for name, one in bilby_priors("euclidean").items()}
+    with h5py.File(path, "w") as file:
+        file.update({"history/creator": [b"x"], "version/pesummary": [b"1"]})
+        for label, distance in recorded.items():
+            file[f"{label}/posterior_samples"] = as_measured(event).to_records(index=False)
+            for name, text in (described | {"luminosity_distance": distance}).items():
+                if distance:
+                    file[f"{label}/priors/analytic/{name}"] = np.array([text.encode()])
+
+
 def write_bilby(path, event, distance, extension, priors=None):
     table = as_measured(event)
     chirp_mass = bilby.gw.conversion.component_masses_to_chirp_mass(table.mass_1, table.mass_2)

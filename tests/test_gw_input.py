@@ -97,13 +97,13 @@ FORMATS = {
     "bilby json": (
         lambda p, e: files.write_bilby(p, e, "euclidean", "json"),
         "euclidean",
-        {"sampling_prior": "comoving"},
+        {"sampling_prior": {"default": "comoving"}},
     ),
     "bilby hdf5": (lambda p, e: files.write_bilby(p, e, "comoving", "hdf5"), "comoving", {}),
     "overridden": (
         lambda p, e: files.write_bilby(p, e, "euclidean", "json"),
         "comoving",
-        {"sampling_prior": {"GW20*": "comoving"}},
+        {"sampling_prior": {"GW20*": "comoving"}, "override_prior": "GW*"},
     ),
     "gwtc1": (files.write_gwtc1, "euclidean", {"sampling_prior": "euclidean"}),
     "dat": (lalinference, "euclidean", {"sampling_prior": "euclidean"}),
@@ -259,7 +259,7 @@ def test_files_named_as_reweighted_and_events_under_two_names_are_not_taken_on_t
     plan_for, tmp_path
 ):
     path = tmp_path / f"IGWN-GWTC3p0-v2-{FIRST}_PEDataRelease_mixed_cosmo.h5"
-    files.write_pesummary(path, EVENTS[FIRST], "euclidean", ["A"])
+    files.write_bilby(path, EVENTS[FIRST], "euclidean", "json")
     write_tables(
         tmp_path,
         {FIRST[:8]: EVENTS[FIRST][:100], SECOND[:8]: EVENTS[THIRD], SECOND: EVENTS[SECOND]},

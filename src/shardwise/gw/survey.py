@@ -55,6 +55,13 @@ def survey(config: Config, stores: Sequence[Path]) -> Json:
         trial.check_finite(density, catalogue, points, source)
     if catalogue.years is None:
         notes.append("There is no merger rate, because `gw.analysis_time` is not known.")
+    if settings.spline_nodes and settings.mass != "power_law_spline":
+        notes.append("`gw.spline_nodes` applies to nothing: it is for `mass: power_law_spline`.")
+    if config.start_from and not settings.simulate:
+        notes.append(
+            "If you have added events, the injections need replacing too: they must cover all the "
+            "time that was searched, with the same threshold."
+        )
 
     code = [file for part in custom for file in loading.files_of(part.reference)]
     data = [

@@ -67,7 +67,9 @@ class GravitationalWaves(Section):
     labels: Names = []
     """Which analysis to read from a file that holds several: the first of these that it has."""
     sampling_prior: SamplingPrior | dict[str, SamplingPrior] | None = None
-    """The prior of events whose file records none: `euclidean`, `comoving`, `comoving_volume` or `column`. A mapping from name patterns to those overrides the files, and may have a `default`."""  # noqa: E501
+    """The prior of events whose file does not say: `euclidean`, `comoving`, `comoving_volume` or `column`. Or a mapping from name patterns to those, which must agree with the files, and may have a `default`."""  # noqa: E501
+    override_prior: Names = []
+    """Names or patterns of events for which `sampling_prior` holds though their file, or its name, says otherwise."""  # noqa: E501
     cosmology: str = "Planck15"
     """Converts distances, and sets the comoving volume: `Planck15_LAL`, or any of Astropy's."""
     max_samples: Count | None = Field(None, ge=2)
@@ -78,10 +80,12 @@ class GravitationalWaves(Section):
     """Names or patterns of events to leave out."""
     injections: str | None = None
     """The injections: an LVK sensitivity release, or a plain table."""
-    far_threshold: float = Field(1.0, gt=0, allow_inf_nan=False)
-    """An injection is found if any search gave it a lower false-alarm rate, per year."""
-    snr_threshold: float = Field(10.0, ge=0, allow_inf_nan=False)
-    """Where no search was run, as in O1 and O2, it is found above this network SNR."""
+    far_threshold: float | None = Field(None, gt=0, allow_inf_nan=False)
+    """An injection is found if any search gave it a lower false-alarm rate, per year. By default 1."""  # noqa: E501
+    snr_threshold: float | None = Field(None, ge=0, allow_inf_nan=False)
+    """Where no search was run, as in O1 and O2, it is found above this network SNR. By default 10. A plain table's optimal SNR is cut only if this is set."""  # noqa: E501
+    accept_other_runs: bool = False
+    """Accept events from observing runs that the injections do not cover."""
     total_generated: Count | None = Field(None, ge=1)
     """How many injections were drawn, found or not. By default read from their file."""
     analysis_time: float | None = Field(None, gt=0, allow_inf_nan=False)
@@ -94,8 +98,8 @@ class GravitationalWaves(Section):
     """The spin model, likewise, or a list of its factors."""
     redshift: str = "power_law"
     """The redshift model, likewise."""
-    spline_nodes: Count = Field(10, ge=4, le=50)
-    """Nodes of `power_law_spline`."""
+    spline_nodes: Count | None = Field(None, ge=4, le=50)
+    """Nodes of `power_law_spline`. By default 10."""
     prior_file: str | None = None
     """A bilby prior file. `priors` overrides it."""
     z_max: float = Field(2.3, gt=0, le=100)

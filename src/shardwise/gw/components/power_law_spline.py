@@ -22,7 +22,7 @@ class PowerLawSpline(TaperedMass):
 
     def __init__(self, settings: GravitationalWaves) -> None:
         super().__init__(settings)
-        self.heights = [f"fmass{index}" for index in range(settings.spline_nodes)]
+        self.heights = [f"fmass{index}" for index in range(settings.spline_nodes or 10)]
         self.priors = {
             "alpha": (-4, 12),
             "beta": (-2, 7),

@@ -12,7 +12,7 @@ import numpy as np
 
 from shardwise.errors import InputError, suggest
 from shardwise.gw import columns, simulate
-from shardwise.gw.reading import event_formats, events, injections
+from shardwise.gw.reading import detection, event_formats, events, injections, runs, stated_prior
 from shardwise.gw.reading.store import Item, Store, event_item, injection_items
 from shardwise.settings import GravitationalWaves
 from shardwise.storage import Json
@@ -38,6 +38,7 @@ class Catalogue:
 def read_catalogue(settings: GravitationalWaves, needs: Sequence[str], store: Store) -> Catalogue:
     catalogue = Catalogue()
     _add_events(catalogue, settings, store)
+    listed_events = catalogue.events
     _select(catalogue, settings)
     for event in catalogue.events:
         if "problem" in event:
@@ -49,7 +50,12 @@ def read_catalogue(settings: GravitationalWaves, needs: Sequence[str], store: St
         if counts.keys() - {"the `prior` column"}:
             listed = "; ".join(f"{one} for {count} event(s)" for one, count in counts.items())
             catalogue.notes.append(f"{what}: {listed}.")
+    catalogue.notes += stated_prior.unused_entries(listed_events, catalogue.events, settings)
+    catalogue.notes += _unused_keys(catalogue.events, settings)
     _add_injections(catalogue, settings, store, needs)
+    catalogue.notes += runs.check(
+        catalogue.events, catalogue.injections, str(settings.injections), settings.accept_other_runs
+    )
     return catalogue
 
 
@@ -59,7 +65,9 @@ def _add_events(catalogue: Catalogue, settings: GravitationalWaves, store: Store
         simulated = lambda: (event_item(*event) for event in simulate.events(settings))  # noqa: E731
         items = store.entry(None, {"events": options}, simulated)["items"]
         catalogue.events = [item | {"file": "`gw.simulate`"} for item in items]
-    options = settings.model_dump(include={"labels", "sampling_prior", "cosmology"})
+    options = settings.model_dump(
+        include={"labels", "sampling_prior", "override_prior", "cosmology"}
+    )
     for file in settings.events or []:
         try:
             index = store.entry(Path(file), options, partial(_event_items, Path(file), settings))
@@ -78,11 +86,21 @@ def _event_items(path: Path, settings: GravitationalWaves) -> Iterator[Item]:
     for release in event_formats.read(path, settings.labels):
         name = release.name or events.name_from_path(path)
         try:
-            samples, prior = events.convert(release, name, path, settings)
+            samples, facts = events.convert(release, name, path, settings)
         except InputError as error:  # it matters only if the event is selected
             yield None, {"name": name, "problem": str(error)}
         else:
-            yield event_item(name, samples, analysis=release.analysis, prior=prior)
+            yield event_item(name, samples, analysis=release.analysis, **facts)
+
+
+def _unused_keys(chosen: list[Json], settings: GravitationalWaves) -> list[str]:
+    read = {event.get("analysis") for event in chosen}
+    notes = []
+    if unread := [label for label in settings.labels if label not in read]:
+        notes.append(f"`gw.labels`: no event was read from {', '.join(unread)}.")
+    if settings.max_samples and settings.max_samples > max(event["size"] for event in chosen):
+        notes.append("`gw.max_samples` applies to no event, as each has fewer samples.")
+    return notes
 
 
 def _matches(name: str, patterns: Sequence[str]) -> bool:
@@ -161,6 +179,11 @@ def _add_injections(
             f"{where}: `total_generated` must say how many injections were drawn, at least "
             f"the {catalogue.found} found. Add it to the file, or set `gw.total_generated`."
         )
+    for key, own in (("total_generated", last["generated"]), ("analysis_time", last["years"])):
+        if own and (given := getattr(settings, key)) and abs(given / own - 1) > 1e-3:
+            catalogue.notes.append(f"`gw.{key}`, {given:g}, replaces the injections' own {own:g}.")
+    applied = {key for piece in catalogue.injections for key in piece["thresholds"]}
+    catalogue.notes += detection.notes(applied, catalogue.found, settings)
 
 
 def _require(where: str, present: Sequence[str], needs: Sequence[str]) -> None:

@@ -4,6 +4,7 @@ import gzip
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from io import BufferedIOBase
 from pathlib import Path
 
 import h5py
@@ -12,7 +13,21 @@ import numpy as np
 from shardwise.errors import InputError
 from shardwise.gw.reading import names
 from shardwise.storage import Arrays
-from shardwise.tables.formats import open_netcdf, opening
+from shardwise.tables.formats import open_netcdf
+
+MAX_JSON_BYTES = 2**30
+_GZIP = b"\x1f\x8b"
+
+
+@dataclass(frozen=True)
+class Record:
+    """What a file says of one analysis."""
+
+    priors: dict[str, str] = field(default_factory=dict)
+    """Its own description of each parameter's prior."""
+    reweighted: str = ""
+    """What PESummary did to the samples after that prior was used."""
+    cosmology: str = ""
 
 
 @dataclass(frozen=True)
@@ -25,26 +40,34 @@ class Release:
     name: str | None = None
     """Set by catalogues. Other files are named by their path."""
     analysis: str = ""
-    priors: dict[str, str] = field(default_factory=dict)
-    """The file's own description of each parameter's prior."""
-    reweighted: str = ""
-    """What PESummary did to the samples after that prior was used."""
-    cosmology: str = ""
+    record: Record = field(default_factory=Record)
+    others: dict[str, Record] = field(default_factory=dict)
+    """The records of the file's other analyses, by label."""
+    is_pesummary: bool = False
 
 
 type Reader = Callable[[Path, Sequence[str]], Iterator[Release]]
 
 
 def read(path: Path, preferred: Sequence[str]) -> Iterator[Release]:
-    with opening(path, "event samples"):
+    with names.reading(path, "event samples"):
         yield from _reader(path)(path, preferred)
 
 
-def _reader(path: Path) -> Reader:
+def _unpacked(path: Path) -> BufferedIOBase:
     with path.open("rb") as file:
-        start = file.read(64)
-    if start.startswith(b"\x1f\x8b") or start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
+        packed = file.read(2) == _GZIP
+    return gzip.open(path) if packed else path.open("rb")
+
+
+def _reader(path: Path) -> Reader:
+    with _unpacked(path) as stream:
+        start = stream.read(512)
+        packed = isinstance(stream, gzip.GzipFile)
+    if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
         return _bilby_json
+    if start[257:262] == b"ustar" or (packed and start.startswith((b"\x89HDF", b"CDF"))):
+        raise InputError(f"{path}: this is an archive. Unpack it, and name the files inside.")
     if start.startswith(b"CDF"):
         with open_netcdf(path) as data:
             return _catalogue if "param" in data.coords else _table
@@ -76,20 +99,20 @@ def _pesummary(path: Path, preferred: Sequence[str]) -> Iterator[Release]:
         else:
             labels = list(samples.dtype.names)
             columns = names.pick(samples.fields(list(names.known(labels).values()))[()], labels)
+        others = {label: _record(file[label]) for label in _analyses(file)}
+        own = others.pop(analysis)
+        yield Release(columns, labels, None, analysis, own, others, is_pesummary=True)
 
-        def texts(place: str) -> dict[str, str]:
-            items = group[place].items() if isinstance(group.get(place), h5py.Group) else ()
-            return {k: names.text(v[()]) for k, v in items if isinstance(v, h5py.Dataset)}
 
-        facts = texts("meta_data/meta_data")
-        yield Release(
-            columns,
-            labels,
-            analysis=analysis,
-            priors=texts("priors/analytic"),
-            reweighted=facts.get("reweighting", ""),
-            cosmology=facts.get("cosmology", ""),
-        )
+def _record(analysis: h5py.Group) -> Record:
+    def texts(place: str) -> dict[str, str]:
+        items = analysis[place].items() if isinstance(analysis.get(place), h5py.Group) else ()
+        return {k: names.text(v[()]) for k, v in items if isinstance(v, h5py.Dataset)}
+
+    facts = texts("meta_data/meta_data")
+    return Record(
+        texts("priors/analytic"), facts.get("reweighting", ""), facts.get("cosmology", "")
+    )
 
 
 def _gwtc1(path: Path, preferred: Sequence[str]) -> Iterator[Release]:
@@ -108,12 +131,19 @@ def _bilby_hdf5(path: Path, preferred: Sequence[str]) -> Iterator[Release]:
         labels = list(file["posterior"])
         priors = names.text(file["priors"][()]) if "priors" in file else ""
         described = _bilby_priors(json.loads(priors) if priors.startswith("{") else None)
-        yield Release(names.pick(file["posterior"], labels), labels, priors=described)
+        yield Release(names.pick(file["posterior"], labels), labels, record=Record(described))
 
 
 def _bilby_json(path: Path, preferred: Sequence[str]) -> Iterator[Release]:
-    content = path.read_bytes()
-    result = json.loads(gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content)
+    with _unpacked(path) as stream:
+        stream.seek(MAX_JSON_BYTES)
+        if stream.read(1):
+            raise InputError(
+                f"{path}: it holds more than {MAX_JSON_BYTES / 2**30:g} GiB of JSON, which is the "
+                "limit. Save the result as HDF5."
+            )
+        stream.seek(0)
+        result = json.load(stream)
     posterior = result.get("posterior")
     if not isinstance(posterior, dict) or not isinstance(posterior.get("content"), dict):
         raise InputError(f"{path}: this JSON is not a bilby result, as it has no `posterior`.")
@@ -121,7 +151,7 @@ def _bilby_json(path: Path, preferred: Sequence[str]) -> Iterator[Release]:
     columns = {
         n: np.array(posterior["content"][label], float) for n, label in names.known(labels).items()
     }
-    yield Release(columns, labels, priors=_bilby_priors(result.get("priors")))
+    yield Release(columns, labels, record=Record(_bilby_priors(result.get("priors"))))
 
 
 def _catalogue(path: Path, preferred: Sequence[str]) -> Iterator[Release]:

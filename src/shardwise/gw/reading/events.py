@@ -8,11 +8,11 @@ import numpy as np
 from shardwise.errors import InputError
 from shardwise.gw import columns as checks
 from shardwise.gw.cosmology import Cosmology, cosmology
-from shardwise.gw.reading import sampling_prior
+from shardwise.gw.reading import runs, stated_prior
 from shardwise.gw.reading.event_formats import Release
 from shardwise.gw.reading.names import spherical_spins
 from shardwise.settings import GravitationalWaves
-from shardwise.storage import Arrays
+from shardwise.storage import Arrays, Json
 
 _GENERIC_NAMES = ("posterior", "posterior_samples", "samples", "result", "metafile")
 
@@ -27,8 +27,8 @@ def name_from_path(path: Path) -> str:
 
 def convert(
     release: Release, name: str, path: Path, settings: GravitationalWaves
-) -> tuple[Arrays, str]:
-    """The samples, and a phrase that says what was taken as their prior."""
+) -> tuple[Arrays, Json]:
+    """The samples, with what was taken as their prior, and the event's time."""
     where, columns = f"{path}, event {name}", release.columns
     if not any(key.startswith(("mass_1", "chirp_mass")) for key in columns):
         raise checks.missing(where, "mass_1", ", ".join(release.labels[:30]))
@@ -36,7 +36,7 @@ def convert(
         map(np.size, columns.values())
     ):
         raise InputError(f"{where}: every column must hold one value per sample. Correct the file.")
-    prior = sampling_prior.choose(where, name, path, release, settings)
+    prior, entry = stated_prior.choose(where, name, path, release, settings)
     spins = spherical_spins(columns)
     if prior is None:
         found = columns | {"mass_1": columns.get("mass_1_source", columns.get("mass_1"))}
@@ -52,9 +52,10 @@ def convert(
         checks.check(where, samples)
         density = prior.density(samples, universe) / (4 if spins else 1)
         samples = samples | spins | {"prior": density}
-        phrase = f"a {prior.distance.replace('_', ' ')} prior from the {prior.origin}{frame}"
+        phrase = prior.phrase + frame
     checks.check(where, samples)
-    return _with_weights(where, samples, columns), phrase
+    facts = {"prior": phrase, "kind": prior and prior.kind, "entry": entry}
+    return _with_weights(where, samples, columns), facts | {"time": runs.event_time(name, columns)}
 
 
 def _require(
@@ -106,7 +107,7 @@ def _source_frame(where: str, release: Release, universe: Cosmology) -> tuple[Ar
 
 def _are_precessing(release: Release, spins: Arrays) -> bool:
     """Converters add magnitudes and tilts to aligned-spin runs too, where they have no density."""
-    if len(spins) < len(checks.SPINS) or release.priors.keys() & {"chi_1", "chi_2"}:
+    if len(spins) < len(checks.SPINS) or release.record.priors.keys() & {"chi_1", "chi_2"}:
         return False
     return all(np.ptp(np.abs(values)) != 0 for values in spins.values())
 

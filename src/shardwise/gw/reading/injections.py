@@ -1,8 +1,7 @@
 """Read injections a piece at a time, keep the found ones, and convert their draw density."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +10,13 @@ import numpy as np
 
 from shardwise.errors import InputError
 from shardwise.gw import columns as checks
-from shardwise.gw.reading import names
+from shardwise.gw.reading import detection, names, runs
 from shardwise.settings import GravitationalWaves
 from shardwise.storage import Arrays
-from shardwise.tables.formats import opening
 from shardwise.text import fold
 
 ROWS_PER_PIECE = 250_000
 _YEAR = 365.25 * 86400
-_SIMULATED_SNR = "semianalytic_observed_phase_maximized_snr_net"
-_OTHER_SNRS = ("observed_phase_maximized_snr_net", "observed_snr_net")
 _MASSES = "lnpdraw_mass1_source_mass2_source_redshift"
 _CARTESIAN = f"{_MASSES}_spin1x_spin1y_spin1z_spin2x_spin2y_spin2z"
 _POLAR = _MASSES + "".join(
@@ -33,8 +29,7 @@ _FACTORS = [
     *(f"lnpdraw_spin{i}_{part}" for i in "12" for part in ("magnitude", "polar_angle")),
 ]
 _FACTS = ("total_generated", "analysis_time", "analysis_time_s", "total_analysis_time")
-_OTHERS = {"sampling_pdf", "name", "optimal_snr_net", _SIMULATED_SNR, _CARTESIAN, _POLAR}
-_OTHERS |= {*_OTHER_SNRS, *_FACTORS}
+_DENSITIES = {"sampling_pdf", _CARTESIAN, _POLAR, *_FACTORS}
 
 
 @dataclass(frozen=True)
@@ -44,36 +39,45 @@ class Piece:
     """The range of each column over all injections in the piece, found or not."""
     generated: float | None
     years: float | None
+    runs: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """The times that the piece covers, if the file says."""
+    thresholds: tuple[str, ...] = ()
+    """The keys of those that applied."""
 
 
 def read(path: Path, settings: GravitationalWaves) -> Iterator[Piece]:
     start = 0
-    with opening(path, "injections"):
-        for columns, labels, facts in _hdf5(path) if h5py.is_hdf5(path) else _table(path):
+    with names.reading(path, "injections"):
+        for columns, labels, facts in (_hdf5 if h5py.is_hdf5(path) else _table)(path, settings):
             if len({values.shape for values in columns.values()}) > 1:
                 raise InputError(f"{path}: every column must hold one value per injection.")
             with np.errstate(all="ignore"):
                 samples = _convert(str(path), columns, ", ".join(labels[:30]))
-                found = np.flatnonzero(_found(columns, settings, len(samples["prior"])))
+                passed = detection.passes(columns, settings)
+            if not passed:
+                detection.refuse_unread(str(path), labels, settings)
+            is_found = np.any(list(passed.values()) or [np.ones_like(samples["prior"])], axis=0)
+            found = np.flatnonzero(is_found & (columns.get("weight", 1.0) != 0))
             kept = checks.check(str(path), {n: v[found] for n, v in samples.items()}, start + found)
             extent = {n: (np.fmin.reduce(v), np.fmax.reduce(v)) for n, v in samples.items()}
-            yield Piece(kept, extent, facts.get("total_generated"), facts.get("years"))
+            times = runs.covered(columns, columns.get(detection.SEMIANALYTIC_SNR, 0.0) > 0)
+            generated, years = facts.get("total_generated"), facts.get("years")
+            yield Piece(kept, extent, generated, years, times, tuple(passed))
             start += len(samples["prior"])
 
 
-def _wanted(labels: Iterable[str]) -> dict[str, str]:
+def _wanted(labels: Iterable[str], settings: GravitationalWaves) -> dict[str, str]:
     labels = list(labels)
     others = {fold(label): label for label in labels}
-    searches = {n for n in others if re.search(r"(^|_)i?far(_|$)", n)}
     return names.known(labels) | {
-        n: label for n, label in others.items() if n in _OTHERS | searches
+        n: label for n, label in others.items() if n in _DENSITIES or detection.reads(n, settings)
     }
 
 
 type _Raw = Iterator[tuple[Arrays, list[str], dict[str, float]]]
 
 
-def _hdf5(path: Path) -> _Raw:
+def _hdf5(path: Path, settings: GravitationalWaves) -> _Raw:
     with h5py.File(path, "r") as file:
         # O3 and its mixtures have a group of datasets, O4 one table, and plain files neither.
         source = file.get("injections", file.get("events", file))
@@ -81,7 +85,7 @@ def _hdf5(path: Path) -> _Raw:
         facts = _facts(path, {**file.attrs, **source.attrs, **scalars}, seconds=source != file)
         is_table = isinstance(source, h5py.Dataset)
         labels = list(source.dtype.names or ()) if is_table else list(source)
-        wanted = _wanted(labels)
+        wanted = _wanted(labels, settings)
         if not wanted:
             raise checks.missing(str(path), "mass_1", ", ".join(labels[:30]))
         size = len(source) if is_table else max(source[label].size for label in wanted.values())
@@ -97,10 +101,11 @@ def _hdf5(path: Path) -> _Raw:
             yield columns, labels, facts
 
 
-def _table(path: Path) -> _Raw:
+def _table(path: Path, settings: GravitationalWaves) -> _Raw:
     table = names.open_table(path)
     labels = table.first.names
-    wanted = _wanted(labels) | {fold(label): label for label in labels if fold(label) in _FACTS}
+    wanted = _wanted(labels, settings)
+    wanted |= {fold(label): label for label in labels if fold(label) in _FACTS}
     if wanted.pop("name", None) and "optimal_snr_net" in wanted:
         raise InputError(f"{path}: a mixture of observing runs must be given as released, in HDF5.")
     if not wanted:
@@ -137,7 +142,7 @@ def _convert(where: str, columns: Arrays, labels: str) -> Arrays:
     if "prior" in columns:
         mass_1 = column("mass_1_source" if "mass_1_source" in columns else "mass_1")
         ratio, density = column("mass_ratio"), columns["prior"]
-    elif columns.keys() & {"sampling_pdf", _CARTESIAN, _POLAR, *_FACTORS}:
+    elif columns.keys() & _DENSITIES:
         if len(spins) < len(checks.SPINS):
             raise InputError(
                 f"{where}: these injections have aligned spins, as those of O3a do, and cannot "
@@ -163,18 +168,3 @@ def _convert(where: str, columns: Arrays, labels: str) -> Arrays:
         raise checks.missing(where, "prior", labels)
     samples = {"mass_1": mass_1, "mass_ratio": ratio, "redshift": column("redshift"), **spins}
     return samples | {"prior": density / columns.get("weight", 1.0)}
-
-
-def _found(columns: Arrays, settings: GravitationalWaves, size: int) -> np.ndarray:
-    """By any search's false-alarm rate, or by the SNR where no search was run."""
-    limit, loud = settings.far_threshold, settings.snr_threshold
-    tests = [v > 1 / limit for n, v in columns.items() if "ifar" in n.split("_")]
-    tests = tests or [(v >= 0) & (v < limit) for n, v in columns.items() if "far" in n.split("_")]
-    tests = tests or [columns[name] > loud for name in _OTHER_SNRS if name in columns][:1]
-    if _SIMULATED_SNR in columns:
-        tests.append(columns[_SIMULATED_SNR] > loud)
-    if "name" in columns and "optimal_snr_net" in columns:
-        early = np.isin(np.char.lower(columns["name"]), [b"o1", b"o2"])
-        tests.append(early & (columns["optimal_snr_net"] > loud))
-    found = np.any(tests, axis=0) if tests else np.ones(size, dtype=bool)
-    return found & (columns["weight"] != 0) if "weight" in columns else found

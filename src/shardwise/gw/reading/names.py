@@ -1,12 +1,15 @@
 """The names that release files give to the same quantities."""
 
-from collections.abc import Iterable, Mapping
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from shardwise.storage import Arrays
+from shardwise.tables.formats import opening
 from shardwise.tables.table import Field, Table
 from shardwise.text import fold
 
@@ -27,6 +30,7 @@ _SPELLINGS = [
     "spin_#z spin#z",
     "weight weights mixture_weight",
     "log_weight log_w",
+    "geocent_time time_geocenter gps_time",
     "prior",
 ]
 _OURS = {
@@ -46,6 +50,16 @@ def known(labels: Iterable[str]) -> dict[str, str]:
 def pick(source: Mapping[str, Any] | Any, labels: Iterable[str]) -> Arrays:
     """The known columns of anything that can be indexed by label."""
     return {name: np.real(source[label][:]).astype(float) for name, label in known(labels).items()}
+
+
+@contextmanager
+def reading(path: Path, expected: str) -> Iterator[None]:
+    """As `opening`, with the ways in which gzip and h5py report a damaged file."""
+    with opening(path, expected):
+        try:
+            yield
+        except (EOFError, zlib.error, KeyError) as error:
+            raise OSError(*error.args) from error
 
 
 def open_table(path: Path) -> Table:

@@ -17,6 +17,7 @@ from shardwise.gw.columns import COLUMNS
 from shardwise.gw.reading.injections import Piece
 from shardwise.storage import Arrays, Json
 
+_INDEX_FORMAT = 2
 type Item = tuple[Arrays | None, Json]
 """Samples, and what the index says of them. An event that could not be converted has none."""
 
@@ -28,7 +29,7 @@ class Store:
 
     def entry(self, source: Path | None, options: Json, read: Callable[[], Iterable[Item]]) -> Json:
         """The index of `source`: its `hash`, and its `items`, each with its samples' `path`."""
-        key = storage.digest(version("shardwise"), options, _signature(source))
+        key = _key(source, options)
         for folder in self.folders:
             if index := _sound_index(folder / key):
                 return index
@@ -42,7 +43,7 @@ class Store:
                 facts |= {"columns": columns, "size": table.shape[1], "digest": content}
             items.append(facts)
         index = {"hash": storage.file_hash(source) if source else None, "items": items}
-        if key != storage.digest(version("shardwise"), options, _signature(source)):
+        if key != _key(source, options):
             raise InputError(f"{source} changed while it was read. Run the same command again.")
         storage.write_json(folder / "index.json", index)
         return _with_paths(folder, storage.plain(index))
@@ -53,7 +54,7 @@ def load(path: str) -> Arrays:
     return dict(zip(meta["columns"], arrays["table"], strict=True))
 
 
-def event_item(name: str, samples: Arrays, **facts: str) -> Item:
+def event_item(name: str, samples: Arrays, **facts: object) -> Item:
     mass, redshift = samples["mass_1"], samples["redshift"]
     ratios = np.sort(samples["mass_ratio"]).astype(np.float16)
     return samples, facts | {
@@ -69,10 +70,12 @@ def event_item(name: str, samples: Arrays, **facts: str) -> Item:
 
 def injection_items(pieces: Iterable[Piece]) -> Iterator[Item]:
     for piece in pieces:
-        yield (
-            piece.found,
-            {"extent": piece.extent, "generated": piece.generated, "years": piece.years},
-        )
+        facts = dict(vars(piece))
+        yield facts.pop("found"), facts
+
+
+def _key(source: Path | None, options: Json) -> str:
+    return storage.digest(version("shardwise"), _INDEX_FORMAT, options, _signature(source))
 
 
 def _signature(source: Path | None) -> list[object]:
