@@ -29,7 +29,7 @@ include: "workflow/rules/compare.smk"
 
 
 onstart:
-    work.started(on_cluster=workflow.non_local_exec)
+    work.started(workflow)
 onsuccess:
     work.succeeded()
 onerror:

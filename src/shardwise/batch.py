@@ -6,7 +6,7 @@ from typing import Self
 
 from filelock import BaseFileLock
 
-from shardwise import folder, storage
+from shardwise import folder, ownership, storage, unused
 from shardwise.plan import Plan, plan_file, receipt_file, work_folder
 
 
@@ -49,6 +49,21 @@ class Batch:
     def receipt_file(self) -> Path:
         return receipt_file(self.output)
 
+    @property
+    def inputs(self) -> list[str]:
+        return [name for plan in self.plans for name in plan.survey["files"]]
+
+    def notes(self, driver: str) -> str:
+        """Lines on the `cluster` settings that this way of running has no use for."""
+        found = (note for plan in self.plans for note in unused.by_driver(plan.config, driver))
+        return "".join(f"Note: {note}\n" for note in dict.fromkeys(found))
+
+    def require_room(self) -> None:
+        """Refuse a run that would replace a file of the user's."""
+        places = {plan.output: plan.result_files for plan in self.plans}
+        for output, results in (places | {self.output: self.result_files}).items():
+            ownership.require_room(output, results, self.inputs)
+
     def adopt(self) -> list[BaseFileLock]:
         """The caller holds the lock of `output`. Returns those of the analyses, to be kept."""
         locks = [folder.lock(plan.output) for plan in self.plans if self.is_compared]
@@ -57,9 +72,10 @@ class Batch:
         if not self.is_compared:
             _index_file(self.output).unlink(missing_ok=True)
             return locks
+        folder.tidy(self.output)
         finished = all(plan.receipt_file.exists() for plan in self.plans)
         if not (finished and folder.results_are_current(self.output, self.key, self.result_files)):
-            folder.set_results_aside(self.output, [])
+            folder.set_results_aside(self.output, self.inputs)
         storage.write_json(
             _index_file(self.output), {"analyses": [p.output.name for p in self.plans]}
         )

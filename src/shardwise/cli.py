@@ -8,7 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from shardwise import bundle, runtime
-from shardwise.errors import InputError, ShardwiseError, suggest
+from shardwise.errors import InputError, ShardwiseError, exit_refused, suggest
 from shardwise.job import explain
 
 
@@ -19,8 +19,9 @@ def main(argv: list[str] | None = None) -> int:
         parser.error(f"unrecognised arguments: {' '.join(rest)}")
     arguments.snakemake_flags = rest
     try:
-        return int(arguments.command(arguments))
-    except (ShardwiseError, OSError) as error:
+        with exit_refused():
+            return int(arguments.command(arguments))
+    except (ShardwiseError, OSError, MemoryError) as error:
         status, cause = explain(error)
         print(f"error: {cause}", file=sys.stderr)
         return status
@@ -65,13 +66,26 @@ def _run(arguments: argparse.Namespace) -> int:
         return code
     command = [sys.executable, "-m", "snakemake", "--snakefile", bundle.snakefile()]
     command += ["--workflow-profile", str(bundle.root() / "profiles" / "default")]
-    command += ["--profile", _profile(arguments.profile or "local"), *arguments.snakemake_flags]
-    if not bundle.survives_shells(Path.cwd()):
-        cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "shardwise")
-        command += ["--directory", str(cache)]
+    command += ["--profile", _profile(arguments.profile or "local")]
+    command += [*_working_folder(arguments.snakemake_flags), *arguments.snakemake_flags]
     os.environ[bundle.CONFIG_VARIABLE] = str(arguments.config.absolute())
     # Snakemake takes this process's place, so that signals and the exit status are its own.
     os.execv(sys.executable, command)
+
+
+def _working_folder(flags: list[str]) -> list[str]:
+    """Flags that move Snakemake's own records to the cache, if it cannot keep them here."""
+    from shardwise import storage
+
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    advice = "Snakemake keeps records there. Set XDG_CACHE_HOME to another folder."
+    storage.require_writable(cache / "snakemake", advice)
+    is_given = any(flag == "-d" or flag.startswith("--directory") for flag in flags)
+    here = Path.cwd()
+    if is_given or (bundle.survives_shells(here) and storage.is_writable(here / ".snakemake")):
+        return []
+    storage.require_writable(cache / "shardwise", advice)
+    return ["--directory", str(cache / "shardwise")]
 
 
 def _check(arguments: argparse.Namespace) -> int:
@@ -82,16 +96,21 @@ def _check(arguments: argparse.Namespace) -> int:
     from shardwise.stages.prepare import make_plans_apart
 
     config = load_config(arguments.config)
-    print(status.outline(Batch(Path(config.output), make_plans_apart(config, keep=False))))
+    batch = Batch(Path(config.output), make_plans_apart(config, keep=False))
+    print(status.outline(batch))
+    if config.cluster.dask_scheduler:  # otherwise the way of running is not known yet
+        print(batch.notes("dask"), end="")
     return 0
 
 
 def _loglike(arguments: argparse.Namespace) -> int:
     """Add the full log-likelihood to a table of parameter values."""
     runtime.claim(cores=1)
+    from shardwise import ownership
     from shardwise.config import load_config
     from shardwise.loglike import write_log_likelihood
     from shardwise.plan import store_folder
+    from shardwise.results import names
     from shardwise.stages.prepare import make_plan
 
     config = load_config(arguments.config)
@@ -99,6 +118,10 @@ def _loglike(arguments: argparse.Namespace) -> int:
         raise InputError(f"{arguments.config}: `loglike` takes one model. Remove `analyses`.")
     with tempfile.TemporaryDirectory() as scratch:
         plan = make_plan(config, stores=[Path(scratch), store_folder(Path(config.output))])
+        names.require_distinct_columns(plan.survey)
+        inputs = [arguments.config, arguments.points, *plan.survey["files"]]
+        header = b"log_likelihood(,variance,selection)?"
+        ownership.require_replaceable(arguments.out, header, list(map(str, inputs)))
         write_log_likelihood(plan, arguments.points, arguments.out)
     return 0
 

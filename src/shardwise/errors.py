@@ -1,7 +1,9 @@
 """The failures that shardwise explains in one message, and the exit statuses."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from traceback import extract_tb
 
 EXIT_TRUSTED = 0
 EXIT_FAILED = 1
@@ -25,6 +27,25 @@ class InputError(ShardwiseError, ValueError):
 
 class DamagedFileError(ShardwiseError):
     """A file that shardwise wrote cannot be read back."""
+
+
+@contextmanager
+def exit_refused() -> Iterator[None]:
+    """Around whatever runs the user's code, whose `sys.exit(0)` would pass for success."""
+    try:
+        yield
+    except SystemExit as error:
+        frames = [one for one in extract_tb(error.__traceback__) if one.filename[0] != "<"]
+        raise InputError(
+            f"{frames[-1].filename}, line {frames[-1].lineno}: {exit_problem(error)}"
+        ) from None
+
+
+def exit_problem(error: SystemExit) -> str:
+    return (
+        f"the code exits, with {error.code!r:.300}. Remove the exit, or move a script's own steps "
+        'under `if __name__ == "__main__":`.'
+    )
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

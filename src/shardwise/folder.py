@@ -1,21 +1,20 @@
 """Take charge of an output folder: lock it, and clear whatever must not be reused."""
 
 import shutil
-from contextlib import suppress
+from collections.abc import Iterable
 from pathlib import Path
 
 import filelock
 
-from shardwise import storage
+from shardwise import ownership, storage
 from shardwise.errors import DamagedFileError, InputError
 from shardwise.plan import Plan, receipt_file, work_folder
-from shardwise.stages import STAGES, steps
-
-_RESULT_NAMES = ("posterior.nc", "summary.json", "report.html", "diagnostics.csv", "comparison.csv")
+from shardwise.stages import steps
 
 
 def lock(output: Path) -> filelock.BaseFileLock:
     """An operating-system lock, which ends with its process however that ends."""
+    ownership.require_own_work(output)
     held = _lock_of(output)
     try:
         work_folder(output).mkdir(parents=True, exist_ok=True)
@@ -41,26 +40,27 @@ def is_locked(output: Path) -> bool:
 
 def adopt(plan: Plan) -> None:
     """Make `plan` the folder's own. The caller holds the lock."""
-    for path in [*plan.output.glob(".*"), *plan.work.rglob(".*")]:
-        if path.name.endswith(storage.PARTIAL_SUFFIX):
-            _remove(path)
-    for log, _ in unfinished_logs(plan.output):
-        log.replace(log.with_suffix(".earlier"))
-    for path in plan.output.glob("logs/*.progress"):
-        path.unlink()
+    tidy(plan.output)
     if not (
         _repair(plan) and results_are_current(plan.output, plan.keys["results"], plan.result_files)
     ):
-        set_results_aside(plan.output, [path.name for path in plan.result_files])
+        set_results_aside(plan.output, plan.survey["files"])
     plan.save()
+
+
+def tidy(output: Path) -> None:
+    """Clear away what the jobs of an earlier run left unfinished."""
+    for path in [*ownership.scratch_files(output), *ownership.job_files(output, ".progress")]:
+        _remove(path)
+    for log, _ in unfinished_logs(output):
+        log.replace(log.with_suffix(".earlier"))
 
 
 def unfinished_logs(output: Path) -> list[tuple[Path, str]]:
     """Each log of a job that is running, failed or was killed, with its last line."""
     last_lines = {
         log: (log.read_text("utf-8", "replace").strip().splitlines() or [""])[-1]
-        for log in sorted(output.glob("logs/*.log"))
-        if log.stem.partition("-")[0] in (*STAGES, "compare")
+        for log in ownership.job_files(output, ".log")
     }
     return [(log, line) for log, line in last_lines.items() if line != "done"]
 
@@ -124,13 +124,9 @@ def write_receipt(output: Path, key: str, files: list[Path]) -> None:
     storage.write_json(receipt_file(output), {"key": key, "files": hashes})
 
 
-def set_results_aside(output: Path, expected: list[str]) -> None:
+def set_results_aside(output: Path, inputs: Iterable[str]) -> None:
     """Old results must not pass for this run's, and are not deleted either."""
-    names = {*_RESULT_NAMES, *expected}
-    with suppress(FileNotFoundError, DamagedFileError):
-        names |= {Path(name).name for name in storage.read_json(receipt_file(output))["files"]}
-    receipt_file(output).unlink(missing_ok=True)
-    old = [path for name in names if (path := output / name).exists()]
+    old = [path for path in ownership.results(output) if not ownership.is_among(path, inputs)]
     if old:
         previous = output / "previous"
         taken = [int(path.name) for path in previous.glob("*") if path.name.isdecimal()]
@@ -138,6 +134,7 @@ def set_results_aside(output: Path, expected: list[str]) -> None:
         target.mkdir(parents=True)
         for path in old:
             path.replace(target / path.name)
+    receipt_file(output).unlink(missing_ok=True)
 
 
 def _remove(path: Path) -> None:

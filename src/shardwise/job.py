@@ -13,7 +13,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from shardwise import processes, runtime
-from shardwise.errors import CAUSES, EXIT_FAILED, ShardwiseError
+from shardwise.errors import CAUSES, EXIT_FAILED, ShardwiseError, exit_refused
 
 
 def explain(error: BaseException) -> tuple[int, str]:
@@ -22,6 +22,8 @@ def explain(error: BaseException) -> tuple[int, str]:
         return error.exit_status, " ".join(str(error).split("\n"))
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return EXIT_FAILED, "the disk is full. Free some space and run the same command again."
+    if isinstance(error, OSError) and error.errno in (errno.EACCES, errno.EROFS):
+        return EXIT_FAILED, f"{error.filename}: {error.strerror}. Change its permissions."
     if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
         return EXIT_FAILED, "out of memory. Raise `cluster.memory_mb` or `shards`."
     first_line = str(error).strip().partition("\n")[0]
@@ -50,7 +52,7 @@ def main() -> int:
         else:
             runtime.claim(arguments.cores, arguments.gpus)
             _share_compilation(arguments.output)
-            with processes.joined(arguments.gpus) if together else nullcontext():
+            with processes.joined(arguments.gpus) if together else nullcontext(), exit_refused():
                 _run(arguments)
             if together:
                 return 0

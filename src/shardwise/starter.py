@@ -1,5 +1,6 @@
 """The files that `shardwise init` writes."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -52,8 +53,9 @@ def write_starter(folder: Path) -> Path:
     rows = "".join(f"{a:.5f},{b:.5f}\n" for a, b in zip(x, rng.normal(1 + 2 * x, 0.5), strict=True))
     files = {"config.yaml": _CONFIG, "model.py": _MODEL, "rows.csv": f"x,y\n{rows}"}
     for name in files:
-        if (folder / name).exists():
+        if os.path.lexists(folder / name):
             raise InputError(f"{folder / name} exists. Name a new folder: shardwise init FOLDER")
+    storage.require_writable(folder.absolute(), "Name another folder: shardwise init FOLDER")
     for name, text in files.items():
         storage.write_text(folder / name, text)
     return folder / "config.yaml"

@@ -15,11 +15,12 @@ from typing import Any
 
 import numpy as np
 
-from shardwise.errors import DamagedFileError, ShardwiseError
+from shardwise.errors import DamagedFileError, InputError, ShardwiseError
 
 FORMAT_VERSION = 1
 PARTIAL_SUFFIX = ".partial"
 _META = "meta.json"
+_DAMAGE = (zipfile.BadZipFile, KeyError, TypeError, ValueError, EOFError, NotImplementedError)
 
 type Arrays = dict[str, np.ndarray]
 type Json = dict[str, Any]
@@ -45,6 +46,22 @@ def atomic(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def scratch_pattern(names: str) -> str:
+    """A regular expression for the scratch files of the files that `names` matches."""
+    return rf"\.({names})\.[0-9a-f]{{8}}\{PARTIAL_SUFFIX}"
+
+
+def is_writable(folder: Path) -> bool:
+    """Whether files can be made in `folder`, which need not exist yet."""
+    existing = next(place for place in (folder, *folder.parents) if os.path.lexists(place))
+    return os.path.isdir(existing) and os.access(existing, os.W_OK | os.X_OK)  # noqa: PTH112
+
+
+def require_writable(folder: Path, advice: str) -> None:
+    if not is_writable(folder):
+        raise InputError(f"Cannot write to {folder}: it is read-only, or not a folder. {advice}")
 
 
 def write_text(path: Path, text: str) -> None:
@@ -113,7 +130,7 @@ def digest(*parts: Any) -> str:
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (zipfile.BadZipFile, KeyError, ValueError, EOFError, NotImplementedError) as error:
+    except _DAMAGE as error:
         raise DamagedFileError(
             f"{path} is damaged ({error}). Run the analysis again to rebuild it."
         ) from error

@@ -67,9 +67,9 @@ class _Loader(yaml.SafeLoader):
 
 
 for _name in ("bool", "int", "float"):
-    _Loader.add_constructor(_TAG + _name, _Loader.construct_unquoted)
+    _Loader.yaml_constructors[_TAG + _name] = _Loader.construct_unquoted
 for _name in ("timestamp", "value"):  # no key takes a date, and `value` is a lone =
-    _Loader.add_constructor(_TAG + _name, _Loader.construct_scalar)
+    _Loader.yaml_constructors[_TAG + _name] = _Loader.construct_scalar
 # Numbers that YAML 1.1 leaves as text: 08, and 1e-3.
 _Loader.add_implicit_resolver(_TAG + "int", re.compile(r"[-+]?[0-9]+$"), list("-+0"))
 _Loader.add_implicit_resolver(

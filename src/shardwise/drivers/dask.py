@@ -6,7 +6,7 @@ import traceback
 from typing import Any
 
 from shardwise import runtime, storage
-from shardwise.errors import CAUSES, InputError, ShardwiseError
+from shardwise.errors import CAUSES, InputError, ShardwiseError, exit_refused
 from shardwise.job import explain
 from shardwise.plan import Plan
 from shardwise.stages import run_stage
@@ -80,7 +80,8 @@ def run_on_worker(plan: Plan, job: Job) -> None:
         log, start = plan.log_file(job.stage, *job.indices), f"on {get_worker().address}\n"
         storage.write_text(log, start)
         try:
-            run_stage(plan, job.stage, *job.indices)
+            with exit_refused():
+                run_stage(plan, job.stage, *job.indices)
         except Exception as error:
             status, cause = explain(error)
             storage.write_text(log, f"{start}{traceback.format_exc()}\n{CAUSES[status]}{cause}\n")

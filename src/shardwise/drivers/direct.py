@@ -1,9 +1,11 @@
 """Run the stages without Snakemake, in this process or through any other `Runner`."""
 
+import sys
 from collections.abc import Callable
 
 from shardwise import folder, runtime, status
 from shardwise.batch import Batch
+from shardwise.errors import exit_refused
 from shardwise.plan import Plan
 from shardwise.stages import reuse, run_stage, steps
 
@@ -14,13 +16,15 @@ type Runner = Callable[[Plan, list[steps.Job]], None]
 def run_here(plan: Plan, jobs: list[steps.Job]) -> None:
     for job in jobs:
         runtime.restart_clock()
-        run_stage(plan, job.stage, *job.indices)
+        with exit_refused():
+            run_stage(plan, job.stage, *job.indices)
 
 
 def drive(batch: Batch, runner: Runner, *, progress: bool) -> None:
     locks, watcher = [folder.lock(batch.output)], status.Watcher(batch)
     try:
         locks += batch.adopt()
+        print(batch.notes("python" if runner is run_here else "dask"), end="", file=sys.stderr)
         if progress:
             watcher.start()
         for plan in batch.plans:

@@ -56,13 +56,14 @@ class Run:
     def with_stage(self, stage: str) -> list[Analysis]:
         return [analysis for analysis in self.analyses if stage in analysis.queued]
 
-    def started(self, on_cluster: bool) -> None:
+    def started(self, workflow: Any) -> None:
         with _explained():
-            if on_cluster and not bundle.survives_shells(Path.cwd()):
+            if workflow.non_local_exec and not bundle.survives_shells(Path.cwd()):
                 raise InputError(
                     f"Snakemake cannot submit jobs from {Path.cwd()}, because of a quote or $ in "
                     "its name. Start from another folder, or use `shardwise run`."
                 )
+        print(self.batch.notes(workflow.executor_plugin.name), end="", file=sys.stderr)
         self.watcher.start()
 
     def succeeded(self) -> None:
@@ -155,7 +156,7 @@ def _explained() -> Iterator[None]:
     """Snakemake would print a traceback, and exit with its own status."""
     try:
         yield
-    except (ShardwiseError, OSError) as error:
+    except (ShardwiseError, OSError, MemoryError) as error:
         code, cause = explain(error)
         print(f"error: {cause}", file=sys.stderr, flush=True)
         os._exit(code)

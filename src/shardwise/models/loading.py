@@ -12,7 +12,7 @@ from typing import Any
 
 from shardwise import storage
 from shardwise.config import IN_MEMORY
-from shardwise.errors import InputError, ShardwiseError, suggest
+from shardwise.errors import InputError, ShardwiseError, exit_problem, suggest
 from shardwise.plan import Functions
 from shardwise.settings import Config
 
@@ -70,10 +70,12 @@ def users_code(file: str, advice: str = "Correct the model.") -> Iterator[None]:
         yield
     except (ShardwiseError, MemoryError):
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == file]
         where = f"{file}, line {lines[-1]}" if lines else file
+        if isinstance(error, SystemExit):
+            raise InputError(f"{where}: {exit_problem(error)}") from None
         detail = str(error).strip().partition("\n")[0][:300].rstrip(".")
         raise InputError(f"{where}: {type(error).__name__}: {detail}. {advice}") from error
 

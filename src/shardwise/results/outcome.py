@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
+from shardwise.results.names import stored_name
 from shardwise.storage import FORMAT_VERSION, Arrays, Json
 from shardwise.text import spreadsheet_safe
 
@@ -66,7 +67,7 @@ def dataset(values: Arrays, leading: tuple[str, ...]) -> xr.Dataset:
     """Variables with ArviZ's dimension names: `leading`, then `NAME_dim_0` and so on."""
     variables = {}
     for site, array in values.items():
-        name = site.replace("/", ".")  # NumPyro's scopes use a slash, which netCDF reserves
+        name = stored_name(site)
         own = [f"{name}_dim_{axis}" for axis in range(array.ndim - len(leading))]
         variables[name] = ([*leading, *own], array)
     result = xr.Dataset(variables)

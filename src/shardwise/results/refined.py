@@ -29,6 +29,8 @@ def _of_rounds(plan: Plan, final: Final) -> Outcome:
         outcome.reasons += _unseen_modes(plan, len(rounds), final.points, final.weights)
         outcome.reasons += _funnel(plan, final)
         _report_nan(outcome, final, rounds)
+    if final.broken is None or not (len(final.chosen) and final.broken.any()):
+        outcome.warnings += filter(None, (stopping.first_nan(plan, r) for r in range(len(rounds))))
     return outcome
 
 

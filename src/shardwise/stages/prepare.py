@@ -2,22 +2,28 @@
 
 import json
 import platform
+import signal
 import subprocess
 import sys
 import tempfile
+import traceback
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from shardwise import limits, runtime, storage
-from shardwise.errors import EXIT_BAD_INPUT, InputError, ShardwiseError
+from shardwise import limits, runtime, storage, unused
+from shardwise.batch import Batch
+from shardwise.errors import EXIT_BAD_INPUT, InputError, ShardwiseError, exit_refused
+from shardwise.job import explain
 from shardwise.models import kind_of, problem_class
 from shardwise.plan import Functions, Plan, store_folder, work_folder
+from shardwise.results import names
 from shardwise.settings import Config
 from shardwise.stages import earlier
 from shardwise.storage import Json
 
 _PACKAGES = ("shardwise", "jax", "jaxlib", "numpyro", "flowjax", "numpy", "scipy", "snakemake")
+_READ_ONLY = "{} is read-only. Name another folder as `output`, or change its permissions."
 
 
 def make_plan(
@@ -25,9 +31,11 @@ def make_plan(
 ) -> Plan:
     """`stores` are the folders of converted input. By default the output folder has one."""
     kind = kind_of(config)
-    with runtime.double_precision():
+    with runtime.double_precision(), exit_refused():
         stores = stores or [store_folder(Path(config.output))]
         survey = problem_class(kind).survey(config, functions or {}, stores)
+    names.require_storable(config, survey)
+    survey["notes"] = [*survey["notes"], *unused.by_analysis(config)]
     if config.start_from:
         source = str(earlier.check(config, survey))
         survey["files"].append(source)
@@ -52,9 +60,12 @@ def make_plan(
 
 def make_plans(config: Config, functions: Functions, *, keep: bool = True) -> list[Plan]:
     """The plan of each analysis of a batch, or of the only one. `keep=False` writes nothing."""
-    plans = []
+    plans, output = [], Path(config.output)
+    read_only = [one for one in (output, work_folder(output), output / "logs") if _is_shut(one)]
+    if keep and read_only:
+        raise InputError(f"`output`: {_READ_ONLY.format(read_only[0])}")
     with tempfile.TemporaryDirectory() as scratch:
-        stores = [Path(scratch)] * (not keep) + [store_folder(Path(config.output))]
+        stores = [Path(scratch)] * (not keep) + [store_folder(output)]
         for name, member in (config.members() or {"": config}).items():
             try:
                 plans.append(make_plan(member, functions, stores))
@@ -62,7 +73,13 @@ def make_plans(config: Config, functions: Functions, *, keep: bool = True) -> li
                 if not name:
                     raise
                 raise InputError(f"In the analysis '{name}': {error}") from None
+    Batch(output, plans).require_room()
+    plans[0].survey["notes"] += [f"A run will stop: {_READ_ONLY.format(p)}" for p in read_only[:1]]
     return plans
+
+
+def _is_shut(folder: Path) -> bool:
+    return not folder.is_file() and not storage.is_writable(folder)
 
 
 def make_plans_apart(config: Config, *, keep: bool) -> list[Plan]:
@@ -71,14 +88,28 @@ def make_plans_apart(config: Config, *, keep: bool) -> list[Plan]:
         answer = Path(scratch, "plans.json")
         command = [sys.executable, "-m", __name__, str(answer), *(["keep"] if keep else [])]
         content = config.model_dump_json(exclude_none=True, exclude_unset=True)
-        result = subprocess.run(command, input=content, text=True, capture_output=True)
-        if result.returncode == EXIT_BAD_INPUT and answer.exists():
-            raise InputError(answer.read_text("utf-8"))
-        if result.returncode != 0 or not answer.exists():
-            raise ShardwiseError(
-                f"Checking the input failed (status {result.returncode}):\n{result.stderr[-3000:]}"
-            )
-        return [Plan.from_json(plan) for plan in storage.read_json(answer)["plans"]]
+        result = subprocess.run(command, input=content.encode(), capture_output=True)
+        if not answer.exists():
+            raise _no_answer(config, result)
+        found = storage.read_json(answer)
+    if "plans" not in found:
+        raise (InputError if found["status"] == EXIT_BAD_INPUT else ShardwiseError)(found["cause"])
+    return [Plan.from_json(plan) for plan in found["plans"]]
+
+
+def _no_answer(config: Config, result: subprocess.CompletedProcess[bytes]) -> ShardwiseError:
+    last = result.stderr.decode(errors="replace").strip().rpartition("\n")[2][:300]
+    said = f" Its last words were: {last}" if last else ""
+    if result.returncode < 0:
+        return ShardwiseError(
+            f"The check of the input was ended by a signal ({signal.strsignal(-result.returncode)})"
+            f". It may have run out of memory, or the model's code may have crashed.{said}"
+        )
+    code = " or ".join(filter(None, [config.model, config.population])) or "a model under `gw`"
+    return InputError(
+        f"The check of the input exited early, with status {result.returncode}. Remove any exit "
+        f"from {code}.{said}"
+    )
 
 
 def _keys(config: Config, survey: Json, hashes: dict[str, str]) -> dict[str, str]:
@@ -100,21 +131,23 @@ def _keys(config: Config, survey: Json, hashes: dict[str, str]) -> dict[str, str
     return keys
 
 
-def _main(answer: Path, keep: bool) -> int:
-    config = Config.model_validate(json.load(sys.stdin))
+def _main(answer: Path, keep: bool) -> None:
+    config = Config.model_validate(json.load(sys.stdin.buffer))
     runtime.collect_rarely()
     runtime.claim(cores=1, gpus=0)
     # Bad input must leave nothing behind, so no folder is made for this.
-    if keep and (work := work_folder(Path(config.output))).is_dir():
+    if keep and (work := work_folder(Path(config.output))).is_dir() and storage.is_writable(work):
         runtime.cache_compilation(work)
     try:
         plans = make_plans(config, {}, keep=keep)
         storage.write_json(answer, {"plans": [plan.to_json() for plan in plans]})
-    except InputError as error:
-        storage.write_text(answer, str(error))
-        return EXIT_BAD_INPUT
-    return 0
+    except Exception as error:
+        status, cause = explain(error)
+        if not isinstance(error, ShardwiseError | OSError | MemoryError):
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            cause = f"Checking the input failed at {place.filename}, line {place.lineno}: {cause}"
+        storage.write_json(answer, {"status": status, "cause": cause})
 
 
 if __name__ == "__main__":
-    sys.exit(_main(Path(sys.argv[1]), "keep" in sys.argv[2:]))
+    _main(Path(sys.argv[1]), "keep" in sys.argv[2:])

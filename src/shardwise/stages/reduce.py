@@ -52,7 +52,7 @@ def run(plan: Plan, round_: int) -> None:
         "log_evidence": weights.log_mean(current.log_weights)[0],
         "proposal": asked["shares"],
     }
-    meta = asdict(assessment) | {"own": own, "nan": nan} | runtime.usage()
+    meta = asdict(assessment) | {"own": own, "nan": nan, "broken": broken.sum()} | runtime.usage()
     storage.save(plan.weights_file(round_), arrays | records.pack_scouts(scouts), meta)
 
 
