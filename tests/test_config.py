@@ -66,6 +66,16 @@ def load(folder, text, encoding="utf-8"):
         pytest.param(
             f"a: &a {'x' * 10_000}\nb: [{'*a,' * 200}]", "aliases written out", id="long by aliases"
         ),
+        (GOOD.replace(": out", ":\xa0out"), "line 1: a no-break space"),
+        (GOOD + "cluster:\n\xa0\xa0gpus: 1", r"unknown key '.xa0.xa0gpus'"),
+        (GOOD.replace("out\n", '"a\\0"\n'), "`output`: .*null"),
+        pytest.param(GOOD.replace("rows", "x" * 300), "`data`: .*too long", id="long path"),
+        pytest.param(
+            "output: out\ngw: {simulate: {}}\nanalyses:"
+            + "".join(f"\n a{n}:" for n in range(1001)),
+            "more than 1,000 `analyses`",
+            id="many analyses",
+        ),
         ("- a list", "expected `key: value` lines"),
     ],
 )

@@ -176,7 +176,17 @@ class _Paths:
             return os.environ[name]
 
         expanded = re.sub(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", value, text)
-        return os.path.expanduser(expanded)  # noqa: PTH111
+        try:
+            expanded = os.path.expanduser(expanded)  # noqa: PTH111
+            (self.base / expanded).stat()
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except UnicodeError:
+            raise self._error(key, f"this locale cannot spell {text!a}. Use a UTF-8 one.") from None
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", error)
+            raise self._error(key, f"{_SHORT.repr(text)}: {cause}. Name another path.") from None
+        return expanded
 
     def _error(self, key: str, problem: str) -> InputError:
         return InputError(f"{self.source}: `{key}`: {problem}")

@@ -9,7 +9,7 @@ import yaml
 from shardwise import limits
 from shardwise.errors import InputError
 from shardwise.settings.base import Unquoted
-from shardwise.text import detect_encoding
+from shardwise.text import read_text
 
 _TAG = "tag:yaml.org,2002:"
 
@@ -104,16 +104,23 @@ def parse_yaml(text: str, source: str) -> Any:
     try:
         return yaml.load(text, _Loader)
     except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f"{source}, line {mark.line + 1}" if mark else source
-        problem = getattr(error, "problem", None) or "it is not text"
-        if not isinstance(error, _RefusedError):
-            problem = f"not valid YAML: {problem}. Indent with spaces, and quote odd values"
-        raise InputError(f"{where}: {problem}.") from None
+        raise InputError(_explain(error, text, source)) from None
     except (ValueError, OverflowError):  # PyYAML does not check an escape such as "\UFFFFFFFF"
         raise InputError(
             f"{source}: not valid YAML: a \\ in double quotes. Use single quotes."
         ) from None
+
+
+def _explain(error: yaml.YAMLError, text: str, source: str) -> str:
+    mark = getattr(error, "problem_mark", None)
+    problem = getattr(error, "problem", None) or "it is not text"
+    if not isinstance(error, _RefusedError):
+        problem = f"not valid YAML: {problem}. Indent with spaces, and quote odd values"
+        # Pasted from a web page, it looks like a space, and YAML often stumbles only lines later.
+        if pasted := re.search(r"(?m)^[^#\n]*:\xa0|^[ -]*\xa0", text):
+            line = text.count("\n", 0, pasted.start()) + 1
+            return f"{source}, line {line}: a no-break space. Type a plain space in its place."
+    return f"{source}, line {mark.line + 1}: {problem}." if mark else f"{source}: {problem}."
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -122,7 +129,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if path.stat().st_size > limits.MAX_CONFIG_BYTES:
         raise InputError(f"{path}: too large for a config. Give the YAML file, not the data.")
     try:
-        text = path.read_text(detect_encoding(path), errors="replace")
+        text = read_text(path)
     except PermissionError:
         raise InputError(f"{path} cannot be read. Change its permissions.") from None
     content = parse_yaml(text, str(path))

@@ -68,7 +68,9 @@ class Section(BaseModel):
             return values
         for key in values:
             if key not in cls.model_fields:
-                raise ValueError(f"unknown key '{key}'. {suggest(str(key), cls.model_fields)}")
+                raise ValueError(
+                    f"unknown key {key!r:.100}. {suggest(str(key)[:100], cls.model_fields)}"
+                )
         # A key left empty in YAML means its default.
         return {
             key: _interpreted(value) if _takes_numbers(cls.model_fields[key].annotation) else value

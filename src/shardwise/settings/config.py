@@ -123,6 +123,8 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if len(self.analyses) > limits.MAX_ANALYSES:
+            raise ValueError(f"more than {limits.MAX_ANALYSES:,} `analyses`. Split the batch")
         table_keys = ["model", "data", "arguments", "group_by", "stratify_by", "population"]
         if self.gw:
             for key in table_keys:
