@@ -157,9 +157,12 @@ def _as_files(data: Any, output: Path) -> Any:
         return data
     import pandas as pd
 
-    columns: storage.Arrays = {}
+    columns: dict[str, Any] = {}
     for name, given in data.items():
-        values = np.asarray(given)
+        # pandas' own arrays know the order of their categories, and their time zone.
+        values = given.array if isinstance(given, pd.Series | pd.Index) else given
+        if not isinstance(getattr(values, "dtype", None), pd.CategoricalDtype | pd.DatetimeTZDtype):
+            values = np.asarray(given)
         if values.ndim not in (1, 2):
             raise InputError(
                 f"`data`: '{name}' must have one entry or one vector per row. Pass a constant as "
@@ -175,7 +178,13 @@ def _as_files(data: Any, output: Path) -> Any:
         raise InputError("`data`: every array must have the same number of rows.")
     frame = pd.DataFrame(columns)
     mixed = {name: "str" for name, dtype in frame.dtypes.items() if dtype == np.dtype(object)}
-    name = storage.digest(list(frame), int(pd.util.hash_pandas_object(frame).sum()))
+    # Parquet keeps the order of categories only if they are text.
+    for name, column in frame.select_dtypes("category").items():
+        frame[name] = column.cat.rename_categories(str)
+    types = [[str(one), str(getattr(one, "ordered", ""))] for one in frame.dtypes]
+    orders = [list(one.categories) for one in frame.dtypes if hasattr(one, "categories")]
+    content = int(pd.util.hash_pandas_object(frame).sum())
+    name = storage.digest(list(frame), types, orders, content)
     path = work_folder(output.absolute()) / f"data-{name}.parquet"
     if not path.exists():
         with storage.atomic(path) as scratch:

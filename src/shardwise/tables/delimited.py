@@ -1,22 +1,25 @@
-"""CSV, TSV and their relatives, as spreadsheets and people save them."""
+"""CSV, TSV and their relatives, as spreadsheets, R, pandas and people save them."""
 
-import csv
-import re
+import io
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
-from itertools import islice
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from shardwise import limits
 from shardwise.errors import InputError
-from shardwise.tables.source import Source, rows_per_piece
-from shardwise.text import detect_encoding, fold
+from shardwise.tables import cells, lines
+from shardwise.tables.header import LINES_SEARCHED, Header, find_header, is_number
+from shardwise.tables.records import BLANK, Records, is_comment
+from shardwise.tables.source import Source, opening
 
-_SEPARATORS = (",", ";", "\t", "|", " ")
-_HEAD_LINES = 200
-_LONGEST_LINE = 2**20
+_BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN = 2**20, 2**11
+_HEAD_BYTES, _HEAD_LINES = 2**22, 10_000
+_LAST_ROWS = 200
 
 
 class Delimited(Source):
@@ -24,104 +27,124 @@ class Delimited(Source):
 
     def __init__(self, path: Path, expected: Sequence[str]) -> None:
         super().__init__(path, expected)
-        self._encoding = detect_encoding(path).replace("utf_8", "utf_8_sig")
-        with path.open(encoding=self._encoding, errors="replace", newline="") as file:
-            head = list(islice(iter(lambda: file.readline(_LONGEST_LINE), ""), _HEAD_LINES))
-        if any("\0" in line or len(line) == _LONGEST_LINE for line in head):
-            raise InputError(f"{path}: not a text table. Save it as CSV, TSV, Parquet or netCDF.")
-        if not any(line.strip() for line in head):
+        header = self._find_header(expected)
+        if header is None:
             raise InputError(f"{path}: the file is empty. It needs a header and rows.")
-        patterns = [fold(pattern) for pattern in expected]
-        candidates = [_best_header(head, separator, patterns) for separator in _SEPARATORS]
-        best = max(range(len(candidates)), key=lambda index: candidates[index][0])
-        _, self._header_lines, self.names = candidates[best]
-        self._separator = _SEPARATORS[best]
-        if len(self.names) == 1:  # no separator at all, so a comma belongs to a number
-            self._separator = ";"
-        self.decimal_commas = self._separator != ","
+        if header.wanted and header.stray_line:
+            raise self.refusal(
+                header.stray_line,
+                f"this looks like a row, but the header is on {self.row_word} {header.line}. Put "
+                "the header first, and keep one table in the file.",
+            )
+        self._header, self.names = header, header.names
+        self.decimal_commas = header.separator != ","
 
     def pieces(self, positions: Sequence[int]) -> Iterator[pd.DataFrame]:
-        rows = self._rows(positions)
-        while piece := dict(islice(rows, rows_per_piece(2 * len(positions)))):
-            yield pd.DataFrame(list(piece.values()), list(piece), list(positions), dtype="str")
+        previous, self.ending = self._header.line, None
+        for numbers, table in Records(self._header, self.refusal).read(self._body()):
+            table = pa.table(
+                [pc.utf8_trim(one, BLANK) for one in table.columns], table.column_names
+            )
+            if (blank := _rows_of(table, [""] * len(self.names))).any():
+                numbers, table = numbers[~blank], table.filter(~blank)
+            if len(table) == 0:
+                continue
+            self._refuse_second_table(table, numbers, previous)
+            previous = numbers[-1]
+            recent = pa.concat_tables([self.ending, table]) if self.ending else table
+            self.ending = recent.slice(max(len(recent) - _LAST_ROWS, 0))
+            yield pd.DataFrame({at: table[at].to_pandas() for at in positions}).set_axis(numbers)
 
     def whole(self, positions: Sequence[int]) -> pd.DataFrame:
-        frame = pd.read_csv(
-            self.path,
-            sep=r"\s+" if self._separator == " " else self._separator,
-            encoding=self._encoding,
-            skiprows=self._header_lines,
-            names=range(len(self.names)),
-            usecols=range(len(self.names)),
-            dtype="str",
-            na_filter=False,
-            skipinitialspace=True,
-        )
-        return frame[(frame != "").any(axis=1)][list(positions)]
-
-    def _rows(self, positions: Sequence[int]) -> Iterator[tuple[int, list[str]]]:
-        # The csv module, not pandas, because messages need each row's true line number.
-        width = len(self.names)
-        with self.path.open(encoding=self._encoding, errors="replace", newline="") as file:
-            reader = _reader(islice(file, self._header_lines, None), self._separator)
-            try:
-                for row in reader:
-                    if not "".join(row).strip(" \t\xa0\x1a"):
-                        continue
-                    line = self._header_lines + reader.line_num
-                    if len(row) != width:
-                        if row[0].startswith("#"):
-                            continue
-                        row = self._fit(row, line)
-                    yield line, [row[position] for position in positions]
-            except csv.Error as error:
-                line = self._header_lines + reader.line_num
-                raise InputError(f"{self.path}, line {line}: {error}. Check its quotes.") from None
-
-    def _fit(self, row: list[str], line: int) -> list[str]:
-        width = len(self.names)
-        if "".join(row[width:]).strip():
-            raise InputError(
-                f"{self.path}, line {line}: {len(row)} values under a header of {width}. Put "
-                f"quotes around values that contain {self._separator!r}, or name every column."
+        header, text = self._header, "".join(self._body())
+        spaced = header.separator == " "
+        top = header.separator.join(f"c{at}" for at in range(len(self.names)))
+        with opening(self.path, "a table by pandas"):
+            frame = pd.read_csv(
+                io.StringIO(f"{top}\n{text}"),
+                sep=r"\s+" if spaced else header.separator,
+                usecols=range(len(self.names)),
+                index_col=False,
+                dtype="str",
+                na_filter=False,
+                skipinitialspace=True,
             )
-        return row + [""] * (width - len(row))
+        frame = frame.set_axis(range(len(self.names)), axis=1).fillna("")
+        frame = frame.apply(lambda column: column.str.strip(BLANK))
+        # pandas' own `comment` would cut every line at a `#`.
+        comments = {
+            line.split(None if spaced else header.separator)[0].strip(BLANK)
+            for line in (text.split("\n") if "#" in text else [])
+            if is_comment(line, header)
+        }
+        return frame[(frame != "").any(axis=1) & ~frame[0].isin(comments)][list(positions)]
+
+    def _blocks(self, size: int) -> Iterator[str]:
+        return lines.blocks(self.path, size)
+
+    def _find_header(self, expected: Sequence[str]) -> Header | None:
+        header = find_header(self._head(), ",;\t| ", expected)
+        # With no separator at all, a comma belongs to a number.
+        return replace(header, separator=";") if header and len(header.names) == 1 else header
+
+    def _head(self) -> list[str]:
+        head: list[str] = []
+        uncommented = size = 0
+        for line in (line for block in self._blocks(2**16) for line in io.StringIO(block)):
+            if "\0" in line:
+                raise InputError(
+                    f"{self.path}: not a text table. Save it as CSV, Parquet, Feather or .xlsx."
+                )
+            if (
+                not head
+                and (columns := max(map(line.count, ",;\t|")) + 1) > 10 * limits.MAX_COLUMNS
+            ):
+                raise too_wide(self.path, columns)
+            head.append(line.removesuffix("\n"))
+            uncommented, size = uncommented + (line.lstrip()[:1] not in "#"), size + len(line)
+            if uncommented > LINES_SEARCHED or size > _HEAD_BYTES or len(head) > _HEAD_LINES:
+                break
+        return head
+
+    def _body(self) -> Iterator[str]:
+        above = self._header.line
+        for block in self._blocks(_BLOCK_BYTES + _BLOCK_BYTES_PER_COLUMN * len(self.names)):
+            *skipped, rest = block.split("\n", above)
+            above -= len(skipped)
+            if rest:
+                yield rest
+
+    def _refuse_second_table(self, table: pa.Table, numbers: np.ndarray, previous: int) -> None:
+        """Its header repeats the first, or is a row of words after a gap in rows of numbers."""
+        suspect = _rows_of(table, self.names)
+        after_gap = np.flatnonzero(np.diff(numbers, prepend=previous) > 1)
+        if self.ending is None:  # a gap may follow the header
+            after_gap = after_gap[after_gap > 0]
+        if any(map(is_number, self._header.first_row)):
+            for column in table.columns:
+                if len(after_gap):
+                    after_gap = after_gap[~cells.is_number(column.take(after_gap).to_pandas())]
+            suspect[after_gap] = True
+        if suspect.any():
+            row = table.slice(int(np.argmax(suspect)), 1).to_pylist()[0]
+            raise self.refusal(
+                numbers[np.argmax(suspect)],
+                f"{next(filter(None, row.values()))[:80]!r} seems to start a note or a second "
+                "table. Keep one table in the file, under one header.",
+            )
 
 
-def _reader(lines: Iterator[str], separator: str) -> Any:
-    if separator == " ":
-        lines = (line.strip().replace("\t", " ") for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+def too_wide(path: Path, columns: int) -> InputError:
+    return InputError(
+        f"{path}: {columns:,} columns are above the limit of {limits.MAX_COLUMNS:,}. Keep only "
+        "those that the model uses."
+    )
 
 
-def _best_header(
-    head: list[str], separator: str, patterns: list[str]
-) -> tuple[tuple[int, ...], int, list[str]]:
-    """The likeliest header under one separator: its score, its last line and its names."""
-    reader = _reader(iter(head), separator)
-    try:
-        rows = [(reader.line_num, row) for row in reader if "".join(row).strip()]
-    except csv.Error:
-        rows = []
-    best: tuple[tuple[int, ...], int, list[str]] = ((-1,), 0, [])
-    for index, (line, row) in enumerate(rows[: _HEAD_LINES // 2]):
-        names = [name.strip() for name in row]
-        if names[0].startswith("#") and names[0] != "#":  # NumPy comments out its header
-            names[0] = names[0].lstrip("# ")
-        elif names[0] == "#" and separator == " ":
-            names = names[1:]
-        while len(names) > 1 and not names[-1]:
-            names.pop()
-        folded = [fold(name) for name in names]
-        found = sum(any(n == p or fnmatchcase(n, p) for n in folded) for p in patterns)
-        below = [cells for _, cells in rows[index + 1 : index + 6]]
-        even = all(len(cells) == len(row) or len(cells) == len(names) for cells in below)
-        # Spaces separate the words of a title too, so they count only above rows to match.
-        if separator == " " and not even:
-            continue
-        worded = not any(re.fullmatch(r"[-+]?[\d.,]+([eE][-+]?\d+)?", name) for name in names)
-        above_numbers = bool(below) and any(re.match(r"\s*[-+.]?\d", cell) for cell in below[0])
-        width = 0 if separator == " " and found else len(names)
-        score = (found, even, worded, above_numbers, width, -index)
-        best = max(best, (score, line, names), key=lambda candidate: candidate[0])
-    return best
+def _rows_of(table: pa.Table, values: Sequence[str]) -> np.ndarray:
+    """Which rows hold just these values."""
+    same = np.ones(len(table), bool)
+    for column, value in zip(table.columns, values, strict=True):
+        if same.any():
+            same &= pc.equal(column, value).to_numpy()
+    return same

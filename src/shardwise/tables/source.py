@@ -1,12 +1,22 @@
 """What a file format provides. To add one, subclass `Source` and name it in `formats.py`."""
 
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
+from zipfile import BadZipFile
 
 import pandas as pd
 
+from shardwise.errors import InputError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 _CELLS_PER_PIECE = 500_000
+_DAMAGE = (OSError, ValueError, TypeError, LookupError, RuntimeError, EOFError, SyntaxError)
 
 
 class Source(ABC):
@@ -18,6 +28,8 @@ class Source(ABC):
     """Whether a comma in a number may be its decimal mark."""
     grouped_digits = True
     """Whether a mark in a number may group its thousands."""
+    ending: "pa.Table | None" = None
+    """In formats that people edit, the last rows that `pieces` gave, with all their columns."""
 
     def __init__(self, path: Path, expected: Sequence[str]) -> None:
         """`expected` holds patterns for the wanted names, which help to find a header."""
@@ -31,6 +43,28 @@ class Source(ABC):
     def whole(self, positions: Sequence[int]) -> pd.DataFrame:
         """The same columns at once, by pandas' or xarray's own reader, to check `pieces` by."""
 
+    def refusal(self, row: int, problem: str) -> InputError:
+        return InputError(f"{self.path}, {self.row_word} {row}: {problem}")
+
 
 def rows_per_piece(columns: int) -> int:
     return max(100, _CELLS_PER_PIECE // max(columns, 1))
+
+
+def signature(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(8)
+
+
+@contextmanager
+def opening(path: Path, expected: str) -> Iterator[None]:
+    """Turn a library's failure to read a file into one message."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (*_DAMAGE, BadZipFile, zlib.error) as error:
+        raise InputError(
+            f"{path}: cannot be read as {expected} ({str(error).partition(chr(10))[0][:200]}). "
+            "Check that it is that kind of file, and that it is complete."
+        ) from None

@@ -13,8 +13,10 @@ from shardwise import limits
 from shardwise.errors import InputError, suggest
 from shardwise.storage import Json
 from shardwise.tables import cells, convert
+from shardwise.tables.delimited import too_wide
 from shardwise.tables.formats import files_in, open_source
 from shardwise.tables.source import Source, rows_per_piece
+from shardwise.tables.totals import Totals
 from shardwise.text import fold
 
 
@@ -46,10 +48,7 @@ class Table:
         self._expected = expected
         self.first = open_source(self.files[0], expected)
         if len(self.first.names) > limits.MAX_COLUMNS:
-            raise InputError(
-                f"{self.files[0]}: {len(self.first.names):,} columns are above the limit of "
-                f"{limits.MAX_COLUMNS:,}. Keep only those that the model uses."
-            )
+            raise too_wide(self.files[0], len(self.first.names))
 
     def sources(self) -> Iterator[Source]:
         yield self.first
@@ -124,6 +123,8 @@ def _matrices(
     source: Source, fields: Sequence[Field], codes: dict[str, dict[str, int]], seen: Sequence[Seen]
 ) -> Iterator[np.ndarray]:
     positions = [position(source, field.name) for field in fields]
+    numeric = [column for column, field in enumerate(fields) if not field.coded]
+    totals = Totals(len(numeric))
     mark: str | None = None
     for number, piece in enumerate(source.pieces(sorted(set(positions)))):
         if number == 0:
@@ -142,7 +143,10 @@ def _matrices(
                     values, field.keys, mark, locate, facts.applied
                 )
             facts.kind = max(facts.kind, kind)
+        if source.ending is not None:
+            totals.add(matrix[:, numeric], piece.index.to_numpy())
         yield matrix
+    totals.check(source)
 
 
 def _encode(
