@@ -1,0 +1,1 @@
+"""Read facts from a traced JAX program (a jaxpr), without running it."""
