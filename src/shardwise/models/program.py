@@ -11,7 +11,7 @@ import numpy as np
 import numpyro.distributions as dist
 from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
-from numpyro.infer.util import compute_log_probs
+from numpyro.infer.util import compute_log_probs, potential_energy
 from numpyro.primitives import Messenger
 
 from shardwise.models.base import Parameters
@@ -118,13 +118,17 @@ class Program:
         trace = self.trace(x, arguments)
         return {name: jnp.asarray(trace[name]["value"]) for name in names}
 
-    def log_prior(self, x: jax.Array, arguments: dict[str, Any]) -> jax.Array:
+    def site_log_priors(self, x: jax.Array, arguments: dict[str, Any]) -> dict[str, jax.Array]:
+        """Each prior site's log-density. A latent site's includes the Jacobian of its support."""
         trace = self.trace(x, arguments)
-        total = sum(site_log_prob(trace[name]).sum() for name in self.layout.prior)
+        terms = {name: site_log_prob(trace[name]).sum() for name in self.layout.prior}
         for name, free in self.layout.unpack(x).items():
             transform = biject_to(trace[name]["fn"].support)
-            total += transform.log_abs_det_jacobian(free, trace[name]["value"]).sum()
-        return jnp.asarray(total)
+            terms[name] += transform.log_abs_det_jacobian(free, trace[name]["value"]).sum()
+        return terms
+
+    def log_prior(self, x: jax.Array, arguments: dict[str, Any]) -> jax.Array:
+        return jnp.asarray(sum(self.site_log_priors(x, arguments).values()))
 
     def site_log_likelihoods(
         self, parameters: Parameters, arguments: dict[str, Any]
@@ -136,14 +140,22 @@ class Program:
             terms, _ = compute_log_probs(model, (), arguments, parameters)
             return {name: term for name, term in terms.items() if name not in layout.prior}
 
-        from numpyro.contrib.funsor import config_enumerate, enum, log_density
+        from numpyro.contrib.funsor import log_density
 
-        enumerated = config_enumerate(_Without(self.function, layout.prior))
-        model = enum(enumerated, first_available_dim=-layout.plate_depth - 1)
+        model = self._enumerated(_Without(self.function, layout.prior))
         return {layout.discrete[0]: log_density(model, (), arguments, parameters)[0]}
 
-    def log_likelihood(self, parameters: Parameters, arguments: dict[str, Any]) -> jax.Array:
-        return jnp.asarray(sum(self.site_log_likelihoods(parameters, arguments).values()))
+    def log_joint(self, x: jax.Array, arguments: dict[str, Any]) -> jax.Array:
+        """What NumPyro's own samplers explore. Nothing in it depends on which sites are prior."""
+        summed_out = bool(self.layout.discrete)
+        model = handlers.seed(self.function, 0)
+        model = self._enumerated(model) if summed_out else model
+        return -potential_energy(model, (), arguments, self.layout.unpack(x), enum=summed_out)
+
+    def _enumerated(self, function: Callable[..., Any]) -> Any:
+        from numpyro.contrib.funsor import config_enumerate, enum
+
+        return enum(config_enumerate(function), first_available_dim=-self.layout.plate_depth - 1)
 
     def sample_prior(self, key: jax.Array, arguments: dict[str, Any]) -> jax.Array:
         """One unconstrained draw. Sites that cannot be sampled are uniform on (−2, 2)."""

@@ -105,17 +105,18 @@ def survey(config: Config, functions: Functions, fits: Json) -> Json:
     function = loading.load_function(config, "population", functions)
     file = loading.file_of(function)
     with loading.users_code(file, "A population model takes no arguments."):
-        found = structure.discover(function, lambda _: {}, None)
+        traced = structure.discover(function, lambda _: {}, {})
+        found = traced.structure
         linked = [name for name in found.layout.free if name in fits["parameters"]]
         _check_links(file, found, linked, fits["parameters"])
         free = {name: shape for name, shape in found.layout.free.items() if name not in linked}
         layout = replace(found.layout, free=free, prior=[*free, *found.observed])
         structure.check_size(file, layout)
         whole = Program(function, found.layout)
-        derived = _check_order(file, whole, found, linked)
+        derived = _check_order(file, function, linked)
         fingerprint = whole.log_prior(jnp.linspace(0.1, 0.4, found.layout.dimension), {})
         program = Program(function, replace(layout, derived=derived))
-        prior = structure.prior_summary(program, {}, found.improper)
+        prior = structure.prior_summary(structure.prior_draws(program, {}), layout, found.improper)
 
     sources = loading.source_files(config, "population")
     note = "The log-evidence is a log Bayes factor: the population against the independent fits."
@@ -124,7 +125,7 @@ def survey(config: Config, functions: Functions, fits: Json) -> Json:
     samples_depend = {
         "files": sources,
         "model": [getattr(function, "__name__", ""), loading.source_text(function)],
-        "fingerprint": f"{fingerprint:.7g}",
+        "fingerprint": [f"{fingerprint:.7g}", traced.digests],
     }
     return (
         fits
@@ -133,6 +134,7 @@ def survey(config: Config, functions: Functions, fits: Json) -> Json:
             "dimension": layout.dimension,
             "axes": layout.axes,
             "parameters": {name: found.shapes[name] for name in free},
+            "derived": [*fits["derived"], *derived],
             "improper": [*found.improper, *(name for name in fits["improper"] if name in linked)],
             "sampling": {"chains": 4, "warmup": 150, "draws": 100, "max_tree_depth": 6},
             "gradients": False,
@@ -164,29 +166,16 @@ def _check_links(
             )
 
 
-def _check_order(
-    file: str, whole: Program, found: structure.Structure, linked: list[str]
-) -> list[str]:
+def _check_order(file: str, function: Callable[..., Any], linked: list[str]) -> list[str]:
     """Refuse hyperpriors that depend on linked sites. Returns the derived sites that do not."""
-    rng = np.random.default_rng(0)
-    layout = whole.layout
-    moves = np.isin(layout.axes, linked)
-    x = 0.3 * rng.standard_normal(layout.dimension)
-
-    @jax.jit
-    def sites(x: jax.Array) -> Parameters:
-        return {
-            name: site_log_prob(site) if site["type"] == "sample" else site["value"]
-            for name, site in whole.trace(x, {}).items()
-            if site["type"] in ("sample", "deterministic") and name not in linked
-        }
-
-    before, after = sites(x), sites(x + moves * 0.3 * rng.standard_normal(len(x)))
-    steady = [name for name in before if np.allclose(before[name], after[name], equal_nan=True)]
-    for name in [*layout.free, *found.observed]:
-        if name not in linked and name not in steady:
+    names = [f"latent {name}" for name in linked]
+    traced = structure.discover(function, lambda _: {}, dict.fromkeys(names, np.float64(0)))
+    found, as_one_row = traced.structure, dict.fromkeys(names, np.array(1))
+    reached = {name for (name, _), mark in traced.marks(as_one_row).items() if mark & 1}
+    for name in [*found.layout.free, *found.observed]:
+        if name in reached and name not in linked:
             raise InputError(
                 f"{file}: site '{name}' depends on a per-dataset parameter. Give the per-dataset "
                 "parameters their distribution with `numpyro.sample` alone, after the others."
             )
-    return [name for name in found.shapes if name in steady and name not in layout.free]
+    return [name for name in found.shapes if name not in reached and name not in found.layout.free]

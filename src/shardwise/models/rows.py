@@ -68,11 +68,16 @@ class RowDensity(Density):
         return {"log_likelihood": jax.vmap(self.seed_log_likelihood, (0, None))(parameters, shard)}
 
     def seed_log_likelihood(self, parameters: Parameters, shard: Any) -> jax.Array:
-        total = self.program.log_likelihood(parameters, self.arguments(shard))
-        if "extra" not in shard:
-            return total
-        extra = self.program.log_likelihood(parameters, self.binding.arguments(shard["extra"]))
-        return total - shard["copies"] * jnp.where(jnp.isfinite(extra), extra, 0.0)
+        return jnp.asarray(sum(self.site_log_likelihoods(parameters, shard).values()), float)
+
+    def site_log_likelihoods(self, parameters: Parameters, shard: Any) -> dict[str, jax.Array]:
+        terms = self.program.site_log_likelihoods(parameters, self.arguments(shard))
+        if "extra" in shard:
+            arguments = self.binding.arguments(shard["extra"])
+            for name, extra in self.program.site_log_likelihoods(parameters, arguments).items():
+                repeated = shard["copies"] * jnp.where(jnp.isfinite(extra), extra, 0.0)
+                terms[name] = terms.get(name, 0.0) - repeated
+        return terms
 
     def chunk(self, shard: Any) -> int:
         rows = len(next(iter(shard["data"].values())))
@@ -90,8 +95,11 @@ class RowDensity(Density):
     @property
     def template_arguments(self) -> dict[str, Any]:
         data = self.binding.data(self.template)
-        traced = self.style in ("padded", "plain")
-        return self.binding.arguments(jax.tree.map(jnp.asarray, data) if traced else data)
+        return self.binding.arguments(data if self.is_concrete else jax.tree.map(jnp.asarray, data))
+
+    @property
+    def is_concrete(self) -> bool:
+        return self.style in ("anchored", "concrete")
 
 
 @jax.tree_util.register_static

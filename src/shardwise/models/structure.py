@@ -1,23 +1,26 @@
 """Find out what a NumPyro model's sites are, by tracing it."""
 
 import math
-import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
 
 from shardwise import limits
 from shardwise.errors import InputError
 from shardwise.models import program
 from shardwise.models.loading import file_of
 from shardwise.models.program import Layout, Program
+from shardwise.models.tracing import digests, flow, marks
+from shardwise.models.tracing.marks import Marks
 from shardwise.storage import Json
 
-_PRIOR_DRAWS = 1000
+_PRIOR_DRAWS = 1024
 
 
 @dataclass(frozen=True)
@@ -28,22 +31,65 @@ class Structure:
     """Of the latent and deterministic sites."""
     observed: list[str]
     improper: list[str]
+    ordinal: list[str]
+    """Observed sites whose outcomes have an order."""
+
+
+@dataclass(frozen=True)
+class Traced:
+    """A model as a program from its parameters and columns to each site's density and value."""
+
+    structure: Structure
+    jaxpr: Any
+    columns: list[str]
+    outputs: list[tuple[str, str]]
+    """Each is a site's name, and "density" or "value"."""
+
+    def marks(
+        self, columns: Mapping[str, Marks], constants: Sequence[Marks] = ()
+    ) -> dict[tuple[str, str], int]:
+        """What reaches each output, given the marks of some columns."""
+        key = marks.VARIES | marks.DISCRETE * bool(self.structure.layout.discrete)
+        given = [marks.VARIES, key, *(columns.get(n, 0) | marks.VARIES for n in self.columns)]
+        found = flow.follow(self.jaxpr, list(map(np.asarray, given)), constants)
+        return dict(zip(self.outputs, found, strict=True))
+
+    @cached_property
+    def digests(self) -> dict[str, str]:
+        """For each site, what changes if its operations or their constants do."""
+        by_site: dict[str, str] = {}
+        for (name, _), digest in zip(self.outputs, digests.of_outputs(self.jaxpr), strict=True):
+            by_site[name] = by_site.get(name, "") + digest
+        return by_site
 
 
 def discover(
-    function: Callable[..., Any], arguments: Callable[[Any], dict[str, Any]], traced: Any
-) -> Structure:
-    """Trace `function(**arguments(traced))` without computing anything."""
+    function: Callable[..., Any],
+    arguments: Callable[[Any], dict[str, Any]],
+    columns: dict[str, Any],
+) -> Traced:
+    """Trace `function(**arguments(columns))` without computing anything.
+
+    A latent site takes its value from a scalar in `columns` named `latent NAME`, if there is one.
+    """
     found: list[Structure] = []
+    outputs: dict[tuple[str, str], Any] = {}
 
-    def run(data: Any) -> None:
-        trace = program.trace_with(
-            function, arguments(data), lambda site: jnp.zeros(program.free_shape(site))
-        )
+    def run(x: jax.Array, key: jax.Array, data: dict[str, Any]) -> list[Any]:
+        def free_value(site: program.Site) -> jax.Array:
+            return jnp.full(program.free_shape(site), data.get(f"latent {site['name']}", x))
+
+        trace = program.trace_with(function, arguments(data), free_value, key)
         found.append(_read(file_of(function), trace))
+        for name, site in trace.items():
+            if site["type"] == "sample":
+                outputs[name, "density"] = jnp.sum(program.site_log_prob(site))
+            if name in found[0].shapes or name in found[0].ordinal:
+                outputs[name, "value"] = jnp.asarray(site["value"])
+        return list(outputs.values())
 
-    jax.eval_shape(run, traced)
-    return found[0]
+    jaxpr = jax.make_jaxpr(run)(np.float64(0), jax.eval_shape(jax.random.key, 0), columns)
+    return Traced(found[0], jaxpr, sorted(columns), list(outputs))
 
 
 def check_size(file: str, layout: Layout) -> None:
@@ -59,12 +105,18 @@ def check_size(file: str, layout: Layout) -> None:
         )
 
 
-def prior_summary(model: Program, arguments: dict[str, Any], improper: Collection[str]) -> Json:
+def prior_draws(model: Program, arguments: dict[str, Any]) -> np.ndarray:
+    def draw() -> jax.Array:
+        keys = jax.random.split(jax.random.key(0), _PRIOR_DRAWS)
+        return jax.vmap(lambda key: model.sample_prior(key, arguments))(keys)
+
+    return np.array(jax.jit(draw)())
+
+
+def prior_summary(draws: np.ndarray, layout: Layout, improper: Collection[str]) -> Json:
     """The prior's centre and precision along each unconstrained axis, from its quantiles."""
-    keys = jax.random.split(jax.random.key(0), _PRIOR_DRAWS)
-    draws = np.array(jax.jit(jax.vmap(lambda key: model.sample_prior(key, arguments)))(keys))
     low, middle, high = np.percentile(np.nan_to_num(draws).clip(-1e30, 1e30), [16, 50, 84], axis=0)
-    flat = np.isin(model.layout.axes, list(improper))
+    flat = np.isin(layout.axes, list(improper))
     precision = np.where(flat, 0.0, 1 / np.maximum((high - low) / 2, 1e-30) ** 2)
     return {"prior_mean": np.where(flat, 0.0, middle), "prior_precision": precision}
 
@@ -93,12 +145,17 @@ def _read(file: str, trace: program.Trace) -> Structure:
         elif site["type"] == "sample":
             observed.append(name)
         if name in free or site["type"] == "deterministic":
-            if name in ("chain", "draw", "dataset") or not re.match(r"\w", name):
-                raise InputError(f"{file}: netCDF cannot hold a site named '{name}'. Rename it.")
             shapes[name] = list(jnp.shape(site["value"]))
     if discrete:
         _check_plates(file, trace)
-    return Structure(Layout(free, list(free), [], discrete, depth), shapes, observed, improper)
+    ordinal = [name for name in observed if _is_ordinal(trace[name]["fn"])]
+    layout = Layout(free, list(free), [], discrete, depth)
+    return Structure(layout, shapes, observed, improper, ordinal)
+
+
+def _is_ordinal(distribution: Any) -> bool:
+    inner = getattr(distribution, "base_dist", None)
+    return isinstance(distribution, dist.OrderedLogistic) or bool(inner and _is_ordinal(inner))
 
 
 def _check_plates(file: str, trace: program.Trace) -> None:

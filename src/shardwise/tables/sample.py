@@ -11,8 +11,8 @@ class RowSample:
     With `group`, the column of that index, its groups are drawn whole.
     """
 
-    def __init__(self, width: int, group: int | None) -> None:
-        self._size = int(np.clip(_MOST_CELLS // width, _FEWEST_ROWS, _MOST_ROWS))
+    def __init__(self, width: int, group: int | None, most: int = _MOST_ROWS) -> None:
+        self._size = max(min(_MOST_CELLS // width, most), _FEWEST_ROWS)
         self._group, self._rng, self._seen = group, np.random.default_rng(0), 0
         # A last column numbers the rows. Those with the lowest lots stay.
         self._drawn = self._extremes = np.zeros((0, width + 1))
@@ -22,8 +22,8 @@ class RowSample:
         def numbered(at: np.ndarray) -> np.ndarray:
             return np.column_stack([rows[at], self._seen + at])
 
-        ends = np.concatenate([self._extremes, numbered(_extremes(rows))])
-        self._extremes = ends[_extremes(ends[:, :-1])]
+        ends = np.concatenate([self._extremes, numbered(extremes(rows))])
+        self._extremes = ends[extremes(ends[:, :-1])]
         lots = self._draw_lots(rows)
         entering = np.flatnonzero(lots < self._bar)
         self._drawn = np.concatenate([self._drawn, numbered(entering)])
@@ -47,5 +47,5 @@ class RowSample:
         return self._group_lots[groups]
 
 
-def _extremes(rows: np.ndarray) -> np.ndarray:
+def extremes(rows: np.ndarray) -> np.ndarray:
     return np.unique([rows.argmin(axis=0), rows.argmax(axis=0)])

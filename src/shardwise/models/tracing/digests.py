@@ -2,37 +2,42 @@
 
 import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from jax.extend.core import Literal, jaxprs_in_params
 
+from shardwise.models.tracing.flow import called
+
 # Of a column that holds one value, these give the same whatever its length.
 _PICKS = {"slice", "dynamic_slice", "gather", "reduce_max", "reduce_min"}
 
 
-def of_outputs(jaxpr: Any) -> list[str]:
+def of_outputs(jaxpr: Any, inputs: Sequence[str] = ()) -> list[str]:
     """For each output, a digest of the operations and constants that lead to it."""
-    known = {var: str(at) for at, var in enumerate(jaxpr.invars)}
+    known = {var: inputs[at] if inputs else str(at) for at, var in enumerate(jaxpr.invars)}
     known.update(zip(jaxpr.constvars, map(of_array, jaxpr.consts), strict=True))
 
     def read(var: Any) -> str:
         return of_array(var.val) if isinstance(var, Literal) else known[var]
 
     for eqn in jaxpr.eqns:
-        name = eqn.primitive.name
+        name, operands = eqn.primitive.name, [read(var) for var in eqn.invars]
+        if (body := called(eqn)) is not None:
+            known.update(zip(eqn.outvars, of_outputs(body, operands), strict=True))
+            continue
         shaped = eqn.outvars if name in _PICKS else [*eqn.invars, *eqn.outvars]
         digest = _digest(
             name,
-            [read(var) for var in eqn.invars],
+            operands,
             [getattr(var.aval, "shape", ()) for var in shaped],
             [value for value in eqn.params.values() if _is_plain(value)],
             [of_outputs(inner) for inner in jaxprs_in_params(eqn.params)],
         )
         known.update((var, f"{digest}.{at}") for at, var in enumerate(eqn.outvars))
-    return [_digest(read(var)) for var in jaxpr.outvars]
+    return [read(var) for var in jaxpr.outvars]
 
 
 def of_array(value: Any) -> str:

@@ -12,7 +12,7 @@ from shardwise.models.tracing import marks as m
 from shardwise.models.tracing.arrays import Marked
 from shardwise.models.tracing.marks import Marks
 
-_CALLS = {"jit", "pjit", "closed_call", "remat2", "checkpoint", "custom_jvp_call", "custom_vjp_call"}
+_CALLS = {"jit", "closed_call", "remat2", "custom_jvp_call", "custom_vjp_call"}
 _COPIES = {"copy", "stage", "stop_gradient", "device_put", "optimization_barrier", "name"}
 _MOVES = {"broadcast_in_dim", "broadcast_to", "reshape", "squeeze", "transpose", "rev", "slice"}
 _MOVES |= {"concatenate", "pad", "stack", "unstack", "split", "tile"}
@@ -30,6 +30,13 @@ def follow(jaxpr: Any, inputs: Sequence[Marks], constants: Sequence[Marks] = ())
     return [int(m.along(one.full)) for one in _run(jaxpr, given, constants)]
 
 
+def called(eqn: Any) -> Any:
+    """The program that an equation merely calls, if any."""
+    if eqn.primitive.name not in _CALLS:
+        return None
+    return eqn.params["jaxpr" if "jaxpr" in eqn.params else "call_jaxpr"]
+
+
 def _run(jaxpr: Any, inputs: Sequence[Marked], constants: Sequence[Marks] = ()) -> list[Marked]:
     known = dict(zip(jaxpr.invars, inputs, strict=True))
     for at, (var, value) in enumerate(zip(jaxpr.constvars, jaxpr.consts, strict=True)):
@@ -45,10 +52,9 @@ def _run(jaxpr: Any, inputs: Sequence[Marked], constants: Sequence[Marks] = ()) 
 
 def _apply(eqn: Any, operands: list[Marked]) -> list[Marked]:
     name = eqn.primitive.name
-    if name in _CALLS:
-        body = eqn.params.get("jaxpr") or eqn.params["call_jaxpr"]
+    if (body := called(eqn)) is not None:
         # x log y tests x for zero only to define 0 log 0, and is linear in it.
-        if eqn.params.get("name", body.debug_info.func_name) in ("xlogy", "xlog1py"):
+        if name == "custom_jvp_call" and body.debug_info.func_name in ("xlogy", "xlog1py"):
             x, y = (one.marks for one in operands)
             return [_marked(eqn.outvars[0], m.elementwise("mul", [x, m.computed(y)]))]
         return _run(body, operands)

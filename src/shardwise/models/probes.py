@@ -1,0 +1,116 @@
+"""Evaluate a model on some rows, for what its trace cannot tell: values, and sums of values."""
+
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+from jax.experimental import checkify
+
+from shardwise.errors import InputError
+from shardwise.models import terms
+from shardwise.models.bound import BoundModel
+from shardwise.models.program import Program, site_log_prob
+from shardwise.models.rows import RowDensity
+from shardwise.storage import Arrays
+from shardwise.tables.sample import extremes
+
+_POINTS_PER_CALL = 16
+_DRAWS_FOR_NAN = 256
+
+
+class Probe:
+    """Holds the first choice of rows on which the density is finite at some points, and those."""
+
+    def __init__(
+        self, model: BoundModel, program: Program, choices: list[np.ndarray], draws: np.ndarray
+    ) -> None:
+        """`draws` are from the prior."""
+        self.model, self.program, self.draws = model, program, draws
+        for self.rows in choices:
+            self._evaluate = terms.unsharded(model, program, model.binding.data(self.rows))
+            for points in self._candidates():
+                found = self._evaluate(points)
+                finite = np.isfinite(list(found.values())).all(axis=0)
+                if finite.any():
+                    self.points = points[finite]
+                    self.whole: Arrays = {name: values[finite] for name, values in found.items()}
+                    return
+        worst = min(found, key=lambda name: np.isfinite(found[name]).sum())
+        raise InputError(
+            f"{model.file}: the model's density is zero or NaN at all of 2,000 points tried, "
+            f"because of site '{worst}'. Check that the data lie in the support of its "
+            "distribution, and that its parameters are valid."
+        )
+
+    def not_adding(self, density: RowDensity, group: int | None) -> list[str]:
+        """The sites that `density` gets wrong on uneven shards of these rows."""
+        parts = self._parts(group, alone={"padded": 8, "plain": 2}.get(density.style, 0))
+        most = max(map(len, parts)) + 1
+        shards = (density.load({"rows": rows}, {"most_rows": most}) for rows in parts)
+        found = terms.sharded(density, shards, self.points)
+        size = terms.total({name: np.abs(one) for name, one in part.items()} for part in found)
+        rounding = 1e-10 + 1e-13 * most  # padding multiplies one row's error
+        return terms.differing(
+            terms.total(found), self.whole, lambda name: 1e-8 + rounding * size.get(name, 0.0)
+        )
+
+    def check_indices(self) -> None:
+        """JAX clamps an index that is out of range, which would give a wrong answer silently."""
+        arguments = self.model.arguments(self.rows)
+
+        def densities(x: jax.Array) -> list[jax.Array]:
+            sites = self.program.trace(x, arguments).values()
+            return [site_log_prob(site).sum() for site in sites if site["type"] == "sample"]
+
+        checked = jax.jit(checkify.checkify(densities, errors=checkify.index_checks))
+        try:
+            message = checked(self.points[0])[0].get()
+        except (ValueError, TypeError, NotImplementedError):  # not every operation can be checked
+            return
+        if message:
+            raise InputError(
+                f"{self.model.file}: {message.strip()} An index column must count from 0. Pass it "
+                "as `{codes: NAME}` under `arguments`, and its size as `{levels: NAME}`."
+            )
+
+    def nan_warnings(self) -> list[str]:
+        draws, layout = self.draws[:_DRAWS_FOR_NAN], self.program.layout
+        calls = [self._evaluate(points) for points in self._in_calls(draws)]
+        found = {name: np.concatenate([call[name] for call in calls]) for name in calls[0]}
+        possible = np.isfinite([found[name] for name in layout.free]).all(axis=0)
+        warnings = []
+        for name, values in found.items():
+            if (broken := np.isnan(values) & possible).any():
+                arguments = self.model.arguments(self.rows)
+                at = jax.jit(lambda x: self.program.values(x, arguments, layout.free))  # noqa: B023
+                shown = ", ".join(
+                    f"{site} = {np.array2string(np.asarray(value), precision=4, threshold=8)}"
+                    for site, value in at(draws[broken.argmax()]).items()
+                )
+                warnings.append(
+                    f"Site '{name}' is NaN at {broken.sum()} of {len(draws)} draws from the prior, "
+                    f"such as {shown}. Narrow the prior, or correct the model there."
+                )
+        return warnings
+
+    def fingerprint(self) -> list[str]:
+        return [f"{value:.7g}" for value in np.sum(list(self.whole.values()), axis=0)[:4]]
+
+    def _candidates(self) -> Iterator[np.ndarray]:
+        spreads = np.tile([0.3, 1.0, 3.0, 10.0], 16)[:, None]
+        near = spreads * np.random.default_rng(0).standard_normal((64, self.draws.shape[1]))
+        far = self.draws * np.linspace(1, 32, len(self.draws))[:, None]  # flat priors reach far
+        return self._in_calls(np.concatenate([near, self.draws, far]))
+
+    @staticmethod
+    def _in_calls(points: np.ndarray) -> Iterator[np.ndarray]:
+        return iter(points.reshape(-1, _POINTS_PER_CALL, points.shape[1]))
+
+    def _parts(self, group: int | None, alone: int) -> list[np.ndarray]:
+        """Two large parts, and up to `alone` rows or groups from the columns' ends on their own."""
+        units = np.arange(len(self.rows)) if group is None else self.rows[:, group]
+        distinct, unit = np.unique(units, return_inverse=True)
+        part = (np.random.default_rng(0).permutation(len(distinct)) < 0.35 * len(distinct)) * 1
+        ends = np.unique(unit[extremes(self.rows)])[:alone]
+        part[ends] = 2 + np.arange(len(ends))
+        return [self.rows[part[unit] == one] for one in np.unique(part)]

@@ -1,0 +1,64 @@
+"""Each site's log-density at a few points: from shards, as a run has it, and from all rows."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import jax
+import numpy as np
+
+from shardwise.models.bound import BoundModel
+from shardwise.models.program import Program
+from shardwise.models.rows import RowDensity
+from shardwise.storage import Arrays
+
+
+def on_rows(
+    model: BoundModel, function: Callable[[jax.Array, dict[str, Any]], Any], data: Arrays
+) -> Callable[[np.ndarray], Any]:
+    """Compile `function(x, arguments)` for rows of points, which it takes one at a time."""
+
+    @jax.jit
+    def compiled(points: jax.Array, traced: Any) -> Any:
+        arguments = model.binding.arguments(data if model.concrete else traced)
+        return jax.lax.map(lambda x: function(x, arguments), points)
+
+    return lambda points: jax.tree.map(np.array, compiled(points, None if model.concrete else data))
+
+
+def unsharded(model: BoundModel, program: Program, data: Arrays) -> Callable[[np.ndarray], Arrays]:
+    def terms(x: jax.Array, arguments: dict[str, Any]) -> Any:
+        parameters = program.values(x, arguments, program.layout.free)
+        likelihood = program.site_log_likelihoods(parameters, arguments)
+        return program.site_log_priors(x, arguments) | likelihood
+
+    return on_rows(model, terms, data)
+
+
+def sharded(density: RowDensity, shards: Iterable[Any], points: np.ndarray) -> list[Arrays]:
+    """The prior's terms, and then each shard's. `shards` are as `density.load` gives them."""
+
+    @jax.jit
+    def compiled(points: jax.Array, shard: Any) -> Any:
+        def terms(x: jax.Array) -> Any:
+            prior = density.program.site_log_priors(x, density.template_arguments)
+            return prior, density.site_log_likelihoods(density.constrain(x), shard)
+
+        return jax.lax.map(terms, points)
+
+    found = [jax.tree.map(np.array, compiled(points, shard)) for shard in shards]
+    return [found[0][0], *(likelihood for _, likelihood in found)]
+
+
+def total(parts: Iterable[Arrays]) -> Arrays:
+    summed: Arrays = {}
+    for part in parts:
+        with np.errstate(invalid="ignore"):
+            summed |= {name: summed.get(name, 0.0) + values for name, values in part.items()}
+    return summed
+
+
+def differing(one: Arrays, other: Arrays, tolerance: Callable[[str], Any]) -> list[str]:
+    """The sites that differ at some point. A site that is missing counts as zero."""
+    with np.errstate(invalid="ignore"):
+        gaps = {name: np.abs(one.get(name, 0.0) - other.get(name, 0.0)) for name in one | other}
+    return [name for name, gap in gaps.items() if not np.all(np.isfinite(gap) & (gap <= tolerance(name)))]
