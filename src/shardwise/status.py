@@ -29,6 +29,7 @@ def outline(batch: Batch) -> str:
     lines = []
     for plan, description in zip(batch.plans, describe(batch).splitlines(), strict=False):
         lines.append(f"The input is in order: {description}.")
+        lines += _input_lines(plan)
         for stage in resources.queued_stages(plan):
             asked = resources.request(plan, stage)
             jobs = (
@@ -44,6 +45,14 @@ def outline(batch: Batch) -> str:
         lines += [f"  {line}" for line in cost.describe(plan)]
         lines += [f"  Note: {note}" for note in plan.survey["notes"]]
     return "\n".join(lines)
+
+
+def _input_lines(plan: Plan) -> list[str]:
+    """What the model is given, so that a misread column shows before any time is spent."""
+    return [
+        *(f"  {name}: {line}" for name, line in plan.survey.get("arguments", {}).items()),
+        *(f"  Warning: {warning}" for warning in plan.survey.get("warnings", [])),
+    ]
 
 
 def stages_so_far(plan: Plan) -> tuple[list[str], str]:
@@ -74,7 +83,9 @@ class Watcher:
         self._thread = threading.Thread(target=self._watch, daemon=True)
 
     def start(self) -> None:
-        print(describe(self._batch), file=sys.stderr)
+        for plan, line in zip(self._batch.plans, describe(self._batch).splitlines(), strict=False):
+            notes = (f"  Note: {note}" for note in plan.survey["notes"])
+            print(line, *_input_lines(plan), *notes, sep="\n", file=sys.stderr)
         self._thread.start()
 
     def stop(self) -> None:

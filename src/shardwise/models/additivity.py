@@ -25,7 +25,7 @@ from shardwise.models.structure import Structure, Traced
 from shardwise.models.tracing import digests
 from shardwise.models.tracing.marks import ROWS
 from shardwise.storage import Json
-from shardwise.tables.binding import Binding
+from shardwise.tables.binding import Binding, unwrapped
 from shardwise.tables.sample import RowSample
 from shardwise.tables.scan import Scan
 
@@ -65,8 +65,7 @@ def examine(
     `pieces` are all the rows. They are read only if the model calls NumPy on a large table.
     """
     trial = _trial_rows(scan, group, most=0)
-    cast = [at for at in binding.columns.values() if _can_be_integer(at, binding, scan)]
-    model, traced = bind_types(function, binding, cast, trial)
+    model, traced = bind_types(function, binding, scan.integral, trial)
     few, small = _trace_on_few(model, scan, trial, may_link=each or group is not None)
     _check_latents(model, traced, small, trial)
     warnings = labels.check_use(model, traced, trial)
@@ -75,8 +74,8 @@ def examine(
     others = [small.digests, *_digests_elsewhere(model, scan, pieces, traced, at_once)]
     by_row = None
     if not model.concrete and len(few) == ROWS:
-        spans = model.binding.data((np.ptp(scan.sample, axis=0) > 0)[None])
-        by_row = roles.row_marks(small, {name: one[0] != 0 for name, one in spans.items()})
+        varies = np.ptp(scan.sample, axis=0) > 0
+        by_row = roles.row_marks(small, {name: varies[at] for name, at in binding.columns.items()})
     found = roles.assign(model.file, traced, by_row, others)
 
     program = Program(function, found.layout)
@@ -85,7 +84,7 @@ def examine(
     # With `each`, impossible rows fail their own dataset only, so a few good rows will do here.
     good = [np.resize(part, few.shape) for part in np.array_split(trial, 5)] if each else []
     probe = Probe(model, program, [rows, *good], draws)
-    if any(at in model.binding.integers for at in binding.columns.values()):
+    if model.binding.integers:
         probe.check_indices()
     return Examined(
         _choose_density(probe, found, scan, few, group=group, each=each),
@@ -105,7 +104,9 @@ def _choose_density(
         by_rows = RowDensity(probe.program, model.binding, scan.anchors, "anchored")
     else:
         by_rows = RowDensity(probe.program, model.binding, few, "padded")
-    as_given = RowDensity(probe.program, model.binding, few, "concrete" if model.concrete else "plain")
+    as_given = RowDensity(
+        probe.program, model.binding, few, "concrete" if model.concrete else "plain"
+    )
     if each and model.concrete and not _needs_every_level(model, layout.free, few):
         return as_given
     wrong = found.priors_from_data or found.linked or probe.not_adding(by_rows, None)
@@ -127,7 +128,9 @@ def _choose_density(
             f"sum over its parts.{plate * (wrong[0] in layout.discrete)} {_REMEDIES}"
         )
     if probe.whole.keys() <= set(layout.prior):
-        raise InputError(f"{model.file}: no observed site changes with the rows. Check each `obs=`.")
+        raise InputError(
+            f"{model.file}: no observed site changes with the rows. Check each `obs=`."
+        )
     return by_rows
 
 
@@ -139,10 +142,6 @@ def _trial_rows(scan: Scan, group: int | None, most: int) -> np.ndarray:
     if len(rows) < scan.file_rows.sum():
         rows = np.concatenate([rows, scan.anchors])
     return np.resize(rows, (max(len(rows), ROWS + 2), rows.shape[1]))
-
-
-def _can_be_integer(at: int | list[int], binding: Binding, scan: Scan) -> bool:
-    return isinstance(at, int) and bool(scan.integral[at]) and at not in binding.integers
 
 
 def _trace_on_few(

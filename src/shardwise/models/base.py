@@ -99,6 +99,8 @@ class Problem(ABC):
 
         These are optional:
 
+        - `warnings`: like `notes`; `arguments`: a line on what each of the model's receives
+        - `derived`: the names of other values that are stored with the draws
         - `hashes` of any `files`, which then are not read again; `round_draws`, the least per round
         - `products`: the names of further result files, which also turns the `inspect` stage on
         - `separation`: for very short chains, how many sd apart they count as in separate regions
@@ -136,6 +138,12 @@ class Problem(ABC):
     def inspect(self, shard: int, final: "Final") -> tuple[Arrays, Json]:
         """Whatever `review` needs from one shard at the posterior's draws."""
         return {}, {}
+
+    def audit(self, final: "Final | None") -> "Outcome":
+        """Reasons to doubt that the density which was sampled is that of the user's model."""
+        from shardwise.results.outcome import Outcome
+
+        return Outcome()
 
     def review(self, final: "Final", draws: Arrays) -> "Outcome":
         """The model's own reasons for distrust, warnings and products, given the posterior."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import jax
@@ -46,19 +47,18 @@ class BoundModel:
 
 
 def bind_types(
-    function: Callable[..., Any], binding: Binding, whole_numbers: list[int], rows: np.ndarray
+    function: Callable[..., Any], binding: Binding, whole_floats: list[int], rows: np.ndarray
 ) -> tuple[BoundModel, Traced]:
     """The first form in which the model runs on `rows`, and its trace there.
 
-    Columns have their true types if the model takes those. Otherwise as few as will do of
-    `whole_numbers`, the columns of booleans and of floats such as 2.0, become integers.
+    Arguments have their columns' types if the model takes those. Otherwise as few as will do are
+    cast: booleans and `whole_floats`, such as 2.0, to integers, and a matrix to floats.
     """
     failures: list[Exception] = []
 
-    def attempt(cast: list[int]) -> tuple[BoundModel, Traced] | None:
-        typed = replace(binding, integers=sorted({*binding.integers, *cast}))
+    def attempt(cast: list[str]) -> tuple[BoundModel, Traced] | None:
         for concrete in (False, True):
-            model = BoundModel(function, typed, concrete)
+            model = BoundModel(function, reduce(_cast, cast, binding), concrete)
             try:
                 return model, model.trace(rows)
             except (InputError, MemoryError):
@@ -67,19 +67,37 @@ def bind_types(
                 failures.append(error)
         return None
 
-    for cast in _casts(whole_numbers):
+    castable = [
+        name
+        for name, at in binding.columns.items()
+        if at in [*whole_floats, *binding.booleans]
+        or (isinstance(at, list) and binding.dtype(at) is not float)
+    ]
+    for cast in _choices(castable):
         if found := attempt(cast):
-            for at in cast if len(cast) > 1 else []:
-                if fewer := attempt(others := [other for other in cast if other != at]):
+            for name in cast if len(cast) > 1 else []:
+                if fewer := attempt(others := [other for other in cast if other != name]):
                     found, cast = fewer, others
             return found
     raise failures[1]  # with true types and NumPy arrays, as the user would call it
 
 
-def _casts(columns: list[int]) -> Iterator[list[int]]:
+def _cast(binding: Binding, argument: str) -> Binding:
+    at = binding.columns[argument]
+    if isinstance(at, int):
+        return replace(binding, integers=sorted({*binding.integers, at}))
+    only_here = {place for place in at if place not in binding.columns.values()}
+    integers, booleans = (
+        sorted({*one} - only_here) for one in (binding.integers, binding.booleans)
+    )
+    return replace(binding, integers=integers, booleans=booleans)
+
+
+def _choices(names: list[str]) -> Iterator[list[str]]:
     yield []
-    if columns:
-        yield columns
-    if len(columns) > 1:  # one of them must stay as it is, as a mask must
-        yield from ([at] for at in columns)
-        yield from ([other for other in columns if other != at] for at in columns)
+    if names:
+        yield names
+    if len(names) > 1:  # one may have to stay as it is, as a mask must
+        yield from ([other for other in names if other != name] for name in names)
+    if len(names) > 2:
+        yield from ([name] for name in names)

@@ -10,6 +10,7 @@ from shardwise.models.bound import BoundModel
 from shardwise.models.structure import Traced
 from shardwise.models.tracing import digests
 from shardwise.models.tracing.marks import INVERTED, LABEL
+from shardwise.tables.cells import label_order
 
 
 def check_use(model: BoundModel, traced: Traced, rows: np.ndarray) -> list[str]:
@@ -17,7 +18,7 @@ def check_use(model: BoundModel, traced: Traced, rows: np.ndarray) -> list[str]:
     binding, warnings = model.binding, []
     single = {name: at for name, at in binding.columns.items() if isinstance(at, int)}
     for argument, at in single.items():
-        column, coded = binding.fields[at]
+        column, coded, keys = binding.fields[at]
         levels = binding.levels[column] if coded else []
         if not coded or (len(levels) < 3 and column not in binding.measures):
             continue
@@ -32,7 +33,7 @@ def check_use(model: BoundModel, traced: Traced, rows: np.ndarray) -> list[str]:
                 f"Site '{sums[0]}' computes with the codes of column '{column}', which count from "
                 f"0 in the order {order}. If they are not meant as numbers, use them as an index."
             )
-        elif ranks and column not in binding.ordered:
+        elif ranks and "order" not in keys and levels == label_order(levels):
             warnings.append(
                 f"Site '{ranks[0]}' takes the levels of column '{column}' as ranks, and they are "
                 f"only sorted: {order}. State their order with `arguments.{argument}.order`."

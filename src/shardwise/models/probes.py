@@ -47,7 +47,8 @@ class Probe:
         parts = self._parts(group, alone={"padded": 8, "plain": 2}.get(density.style, 0))
         most = max(map(len, parts)) + 1
         shards = (density.load({"rows": rows}, {"most_rows": most}) for rows in parts)
-        found = terms.sharded(density, shards, self.points)
+        each = terms.sharded(density, shards, self.points)
+        found = [each[0].prior, *(shard.likelihood for shard in each)]
         size = terms.total({name: np.abs(one) for name, one in part.items()} for part in found)
         rounding = 1e-10 + 1e-13 * most  # padding multiplies one row's error
         return terms.differing(
@@ -78,11 +79,10 @@ class Probe:
         calls = [self._evaluate(points) for points in self._in_calls(draws)]
         found = {name: np.concatenate([call[name] for call in calls]) for name in calls[0]}
         possible = np.isfinite([found[name] for name in layout.free]).all(axis=0)
-        warnings = []
+        arguments, warnings = self.model.arguments(self.rows), []
+        at = jax.jit(lambda x: self.program.values(x, arguments, layout.free))
         for name, values in found.items():
             if (broken := np.isnan(values) & possible).any():
-                arguments = self.model.arguments(self.rows)
-                at = jax.jit(lambda x: self.program.values(x, arguments, layout.free))  # noqa: B023
                 shown = ", ".join(
                     f"{site} = {np.array2string(np.asarray(value), precision=4, threshold=8)}"
                     for site, value in at(draws[broken.argmax()]).items()

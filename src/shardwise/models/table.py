@@ -17,6 +17,8 @@ from shardwise.tables.binding import Binding
 
 if TYPE_CHECKING:
     from shardwise.models.rows import RowDensity
+    from shardwise.results.outcome import Outcome
+    from shardwise.stages.final import Final
 
 # Imports inside methods keep JAX and pandas out of the jobs that do not need them.
 
@@ -40,6 +42,12 @@ class TableProblem(Problem):
 
     def density(self, *, exact: bool = False) -> Density:
         return self.row_density()
+
+    def audit(self, final: "Final | None") -> "Outcome":
+        from shardwise.models.audit import audit
+
+        with runtime.double_precision():
+            return audit(self.plan, self.row_density(), None if self.plan.has_fits else final)
 
     def row_density(self) -> "RowDensity":
         from shardwise.models.rows import RowDensity

@@ -8,14 +8,16 @@ import numpy as np
 
 from shardwise import limits
 from shardwise.errors import InputError
-from shardwise.models import loading, structure
+from shardwise.models import loading
 from shardwise.models.additivity import Examined, examine
 from shardwise.models.base import resolve_shards
 from shardwise.plan import Functions
 from shardwise.settings import Config
 from shardwise.storage import Json
+from shardwise.tables import deal
 from shardwise.tables.binding import Binding, bind, expected_names
 from shardwise.tables.cells import near_twins
+from shardwise.tables.describe import describe
 from shardwise.tables.scan import scan
 from shardwise.tables.table import Table
 
@@ -42,9 +44,9 @@ def survey(config: Config, functions: Functions) -> Json:
 
     with loading.users_code(loading.file_of(function)):
         group = binding.dealt_by if config.group_by else None
-        examined = examine(function, binding, found, group=group, each=each)
-        density, improper = examined.density, examined.structure.improper
-        prior = structure.prior_summary(density.program, density.template_arguments, improper)
+        pieces = (rows for _, rows in deal.pieces(table, binding))
+        examined = examine(function, binding, found, pieces, group=group, each=each)
+    density, prior, binding = examined.density, examined.prior, examined.density.binding
 
     if config.refinement.method == "flow" and not each and density.style != "padded":
         raise InputError(
@@ -60,7 +62,8 @@ def survey(config: Config, functions: Functions) -> Json:
         "dimension": layout.dimension,
         "parameters": {name: examined.structure.shapes[name] for name in layout.free},
         "axes": layout.axes,
-        "improper": improper,
+        "derived": layout.derived,
+        "improper": examined.structure.improper,
         "sampling": default_sampling(shards),
         "starts_per_chain": 1,
         "gradients": True,
@@ -68,6 +71,8 @@ def survey(config: Config, functions: Functions) -> Json:
         "shard_bytes": 8 * largest * len(binding.fields),
         "description": f"{rows:,} rows" + (f" in {units:,} {word}" if word != "rows" else ""),
         "notes": _notes(examined),
+        "warnings": examined.warnings,
+        "arguments": describe(binding, found),
         "files": [*files, *sources],
         "datasets": datasets,
         "levels": {
@@ -78,6 +83,8 @@ def survey(config: Config, functions: Functions) -> Json:
         "table": {
             "binding": binding.to_json(),
             "expected": expected,
+            "rows": rows,
+            "rows_at_once": examined.rows_at_once,
             "unit_rows": unit_rows,
             "layout": asdict(layout),
             "template": density.template,

@@ -1,7 +1,7 @@
 """Each site's log-density at a few points: from shards, as a run has it, and from all rows."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -34,19 +34,33 @@ def unsharded(model: BoundModel, program: Program, data: Arrays) -> Callable[[np
     return on_rows(model, terms, data)
 
 
-def sharded(density: RowDensity, shards: Iterable[Any], points: np.ndarray) -> list[Arrays]:
-    """The prior's terms, and then each shard's. `shards` are as `density.load` gives them."""
+class ShardTerms(NamedTuple):
+    prior: Arrays
+    """As a joint fit has it, from the template's rows."""
+    own_prior: Arrays
+    likelihood: Arrays
+
+
+def sharded(density: RowDensity, shards: Iterable[Any], points: np.ndarray) -> list[ShardTerms]:
+    """`shards` are as `density.load` gives them."""
 
     @jax.jit
     def compiled(points: jax.Array, shard: Any) -> Any:
         def terms(x: jax.Array) -> Any:
-            prior = density.program.site_log_priors(x, density.template_arguments)
-            return prior, density.site_log_likelihoods(density.constrain(x), shard)
+            return (
+                density.program.site_log_priors(x, density.template_arguments),
+                density.program.site_log_priors(x, density.arguments(shard)),
+                density.site_log_likelihoods(density.constrain(x), shard),
+            )
 
         return jax.lax.map(terms, points)
 
-    found = [jax.tree.map(np.array, compiled(points, shard)) for shard in shards]
-    return [found[0][0], *(likelihood for _, likelihood in found)]
+    found = []
+    for shard in shards:
+        found.append(ShardTerms(*jax.tree.map(np.array, compiled(points, shard))))
+        if density.is_concrete:  # the program holds the shard
+            compiled.clear_cache()
+    return found
 
 
 def total(parts: Iterable[Arrays]) -> Arrays:
@@ -61,4 +75,8 @@ def differing(one: Arrays, other: Arrays, tolerance: Callable[[str], Any]) -> li
     """The sites that differ at some point. A site that is missing counts as zero."""
     with np.errstate(invalid="ignore"):
         gaps = {name: np.abs(one.get(name, 0.0) - other.get(name, 0.0)) for name in one | other}
-    return [name for name, gap in gaps.items() if not np.all(np.isfinite(gap) & (gap <= tolerance(name)))]
+    return [
+        name
+        for name, gap in gaps.items()
+        if not np.all(np.isfinite(gap) & (gap <= tolerance(name)))
+    ]

@@ -118,7 +118,10 @@ class _Fitter:
 
         fitted = by_dataset(np.isfinite(values)).all(axis=1)
         draws = by_dataset(chains.draws)
+        last = np.array(chains.draws[:, -1])
         result = jax.tree.map(by_dataset, self._describe(chains.draws, own)) | {
+            "last_points": by_dataset(last),  # for the audit
+            "last_log_density": by_dataset(self._at_points(last, own, None)),
             "r_hat": np.array([chain_checks.worst_r_hat(one) for one in draws]),
             "ess": np.array([chain_checks.least_ess(one) for one in draws]),
             "divergent_fraction": by_dataset(chains.diverging).mean(axis=(1, 2)),

@@ -17,7 +17,7 @@ from shardwise.stages.final import load_final
 from shardwise.stages.shard import require_same_model
 from shardwise.storage import Json
 
-_FROM_SURVEY = ("truth", "levels", "priors", "constraints", "data_identity")
+_FROM_SURVEY = ("truth", "levels", "priors", "constraints", "data_identity", "arguments")
 _NO_ROUNDS = dict.fromkeys(["pareto_k", "log_evidence", "log_evidence_error"]) | {
     "rounds": 0,
     "likelihood_evaluations": 0,
@@ -27,8 +27,10 @@ _NO_ROUNDS = dict.fromkeys(["pareto_k", "log_evidence", "log_evidence_error"]) |
 def run(plan: Plan) -> None:
     require_same_model(plan)
     outcome = independent_outcome(plan) if plan.has_fits else Outcome()
-    if plan.has_rounds:
-        final = load_final(plan)
+    outcome.warnings += plan.survey.get("warnings", [])
+    final = load_final(plan) if plan.has_rounds else None
+    outcome.extend(problem_of(plan).audit(final))
+    if final is not None:
         outcome.extend(refined_outcome(plan, final))
         outcome.extend(posterior_outcome(plan, final))
         draws = scalar_columns(outcome.groups["posterior"])
