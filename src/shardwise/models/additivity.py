@@ -9,7 +9,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -113,7 +113,8 @@ def _choose_density(
     if each:
         return as_given if wrong else by_rows
     if wrong and group is not None and not (found.priors_from_data or model.concrete):
-        if not (wrong := probe.not_adding(as_given, group)):
+        wrong = probe.not_adding(as_given, group)
+        if not wrong:
             return as_given
     if priors := [name for name in wrong if name in layout.free]:
         raise InputError(

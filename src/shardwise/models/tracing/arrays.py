@@ -71,7 +71,7 @@ def dot(eqn: Any, left: Marked, right: Marked) -> Marks:
 
 def gather(eqn: Any, operand: Marked, indices: Marked) -> Marks:
     numbers = eqn.params["dimension_numbers"]
-    index = np.expand_dims(_per_index(indices), numbers.offset_dims)
+    index = _per_index(indices, numbers.offset_dims)
     marks, unknown = operand.marks, _unknown_axes(indices, numbers.start_index_map)
     if not operand.is_uniform:
         spread = np.broadcast_to(m.along(operand.full, unknown, keepdims=True), operand.shape)
@@ -83,7 +83,7 @@ def gather(eqn: Any, operand: Marked, indices: Marked) -> Marks:
 def scatter(eqn: Any, operand: Marked, indices: Marked, updates: Marked) -> Marks:
     numbers = eqn.params["dimension_numbers"]
     unknown = _unknown_axes(indices, numbers.scatter_dims_to_operand_dims)
-    index = np.expand_dims(_per_index(indices), numbers.update_window_dims)
+    index = _per_index(indices, numbers.update_window_dims)
     terms = updates.full | index
     terms = np.where(m.has_rows(index), m.computed(terms, smooth=False), terms)
     landed = m.along(terms)
@@ -114,12 +114,12 @@ def dynamic_update_slice(eqn: Any, operand: Marked, update: Marked, *starts: Mar
     return marks
 
 
-def _per_index(indices: Marked) -> Marks:
-    return m.as_index(m.along(indices.full, [-1]))
+def _per_index(indices: Marked, window: Sequence[int]) -> Marks:
+    return np.expand_dims(m.as_index(m.along(indices.full, [-1])), tuple(window))
 
 
 def _unknown_axes(indices: Marked, axes: Sequence[int]) -> list[int]:
-    """In `logits[arange(n), y]` the first index is known, and any place on the second may be hit."""
+    """In `logits[arange(n), y]` the first index is known, and the second may be any."""
     return [axis for at, axis in enumerate(axes) if indices.full[..., at].any()]
 
 

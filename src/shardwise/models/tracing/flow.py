@@ -79,7 +79,8 @@ def _marks(eqn: Any, operands: list[Marked]) -> list[Marks]:
     if name in m.ELEMENTWISE:
         return [m.elementwise(name, marks, integers=_kind(eqn.invars[0]) in "iu")]
     if name == "select_n":
-        return [m.selected(marks[0], marks[1:])]
+        which = marks[0] if _kind(eqn.invars[0]) == "b" else m.as_index(marks[0])
+        return [m.selected(which, marks[1:])]
     if name == "convert_element_type":
         before, after = _kind(eqn.invars[0]), _kind(eqn.outvars[0])
         rounds = before != after and after + before in ("bf", "bi", "bu", "if", "uf")
