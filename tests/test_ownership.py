@@ -90,6 +90,16 @@ def test_a_users_file_under_one_of_our_names_stops_the_run(name, place):
     assert contents(place) == before
 
 
+def test_a_used_folder_tells_a_job_that_never_started_from_the_users_log(place):
+    start(place)
+    write(place, {"logs/shard.log": "bash: /opt/env/bin/python: No such file or directory"})
+    start(place)
+    assert names_in(place / "logs") == {"shard.earlier"}
+    write(place, {"logs/results.log": "my notes"})
+    with pytest.raises(InputError, match=r"needs the name .*results\.log"):
+        start(place)
+
+
 def test_an_input_is_not_written_over_even_if_it_is_an_old_result(place):
     shutil.copy(STORED / "each/result/diagnostics.csv", place)
     (place / "link.csv").symlink_to("diagnostics.csv")

@@ -158,8 +158,10 @@ def _named_like_jobs(output: Path) -> list[Path]:
 def _is_job_file(path: Path) -> bool:
     if path.suffix == ".progress":
         return not path.exists() or _holds(path, _JSON)  # a running job may just have removed it
-    # A job that could not start wrote no first line. Its name was free when the plan was stored.
-    return _holds(path, _LOG) or _holds(plan_file(path.parents[1]), _JSON)
+    # If Python could not start, the log of a job has only the complaint.
+    return _holds(path, _LOG) or (
+        _holds(plan_file(path.parents[1]), _JSON) and _holds(path, rb"[Pp]ython")
+    )
 
 
 def _holds(path: Path, pattern: bytes) -> bool:
