@@ -12,7 +12,7 @@ from shardwise.models.tracing import marks as m
 from shardwise.models.tracing.arrays import Marked
 from shardwise.models.tracing.marks import Marks
 
-_CALLS = {"jit", "closed_call", "remat2", "custom_jvp_call", "custom_vjp_call"}
+_CALLS = {"jit", "remat2", "custom_jvp_call", "custom_vjp_call"}
 _COPIES = {"copy", "stage", "stop_gradient", "device_put", "optimization_barrier", "name"}
 _MOVES = {"broadcast_in_dim", "broadcast_to", "reshape", "squeeze", "transpose", "rev", "slice"}
 _MOVES |= {"concatenate", "pad", "stack", "unstack", "split", "tile"}
@@ -76,7 +76,8 @@ def _marks(eqn: Any, operands: list[Marked]) -> list[Marks]:
     name, marks = eqn.primitive.name, [one.marks for one in operands]
     if not any(np.any(one) for one in marks):
         return [m.NONE] * len(eqn.outvars)
-    if name in m.ELEMENTWISE:
+    keeps_width = name == "bitcast_convert_type" and eqn.outvars[0].aval.shape == operands[0].shape
+    if name in m.ELEMENTWISE or keeps_width:
         return [m.elementwise(name, marks, integers=_kind(eqn.invars[0]) in "iu")]
     if name == "select_n":
         which = marks[0] if _kind(eqn.invars[0]) == "b" else m.as_index(marks[0])

@@ -43,11 +43,12 @@ _SMOOTH = _words(
     "add add_any sub neg mul div pow integer_pow square sqrt rsqrt cbrt exp exp2 expm1 log log1p "
     "logistic sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf erfc erf_inv "
     "lgamma digamma polygamma zeta igamma igammac regularized_incomplete_beta bessel_i0e "
-    "bessel_i1e real imag complex conj"
+    "bessel_i1e real imag complex conj polynomial sinpi cospi tanpi asinpi acospi atanpi atan2pi "
+    "log2 log2p1 exp2m1 one_minus_square fma fmuladd igamma_grad_a"
 )
 ELEMENTWISE = (_SMOOTH | _COMPARISONS) | _words(
     "eq ne max min and or xor not abs sign floor ceil round rem clamp is_finite nextafter "
-    "shift_left shift_right_logical shift_right_arithmetic eq_to lt_to le_to"
+    "shift_left shift_right_logical shift_right_arithmetic eq_to lt_to le_to reduce_precision"
 )
 FOLDS = {
     **dict.fromkeys(["add", "add_any", "sub", "sum"], NOT_SUM),
