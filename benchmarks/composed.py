@@ -88,7 +88,10 @@ def draw_model(rng):
         likelihoods.append(more)
     kinds = {parts.PRIORS[prior][0], parts.COVARIATES[covariate][0]}
     kinds |= {parts.LIKELIHOODS[name][0] for name in likelihoods}
-    return (prior, covariate, effect, likelihoods, part(parts.DECORATORS)), kinds
+    decorator = part(parts.DECORATORS)
+    if decorator == "scope" and "enumerated" in likelihoods:  # which NumPyro cannot evaluate
+        decorator = "none"
+    return (prior, covariate, effect, likelihoods, decorator), kinds
 
 
 def numpyros_density(model, table, layout):

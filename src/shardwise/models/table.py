@@ -61,8 +61,8 @@ class TableProblem(Problem):
         from shardwise.tables.table import Table
 
         plan, config, facts = self.plan, self.plan.config, self.plan.survey["table"]
-        binding = Binding(**facts["binding"])
-        pieces = deal.pieces(Table(config.data or [], facts["expected"]), binding)
+        binding, files = Binding(**facts["binding"]), plan.survey["depends"]["shards"]["files"]
+        pieces = deal.pieces(Table(files, facts["expected"]), binding)
         rng, sizes, column = plan.rng("shard"), np.array(facts["unit_rows"]), binding.dealt_by
         if plan.has_fits:
             assigned = balance(rng, sizes, plan.shards)

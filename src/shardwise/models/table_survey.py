@@ -24,9 +24,9 @@ from shardwise.tables.table import Table
 
 def survey(config: Config, functions: Functions) -> Json:
     function = loading.load_function(config, "model", functions)
-    files = config.data or []
     expected = expected_names(function, config)
-    table = Table(files, expected)
+    table = Table(config.data or [], expected)
+    files = [str(path) for path in table.files]
     binding = bind(function, config, table)
     found = scan(table, binding, whole_groups=bool(config.group_by))
     binding = binding.completed(found)
@@ -40,7 +40,7 @@ def survey(config: Config, functions: Functions) -> Json:
         units, word = rows, "rows"
     shards = resolve_shards(config, units, word, files[0], 8 * rows * len(binding.fields))
     largest = max(-(-rows // shards), unit_rows.max() if word != "rows" else 0)
-    datasets = _dataset_names(config, binding) if each else []
+    datasets = _dataset_names(config, table.files, binding) if each else []
 
     with loading.users_code(loading.file_of(function)):
         group = binding.dealt_by if config.group_by else None
@@ -109,10 +109,9 @@ def default_sampling(shards: int) -> Json:
     return {"chains": chains, "warmup": 300, "draws": 200, "max_tree_depth": 7}
 
 
-def _dataset_names(config: Config, binding: Binding) -> list[str]:
+def _dataset_names(config: Config, paths: list[Path], binding: Binding) -> list[str]:
     if config.group_by:
         return binding.levels[config.group_by]
-    paths = [Path(file) for file in config.data or []]
     if len(paths) > limits.MAX_DATASETS:
         raise InputError(f"`data`: more than {limits.MAX_DATASETS:,} files. Split the analysis.")
     stems = [path.stem for path in paths]
