@@ -14,7 +14,7 @@ from numpyro.infer.util import potential_energy
 
 from benchmarks import composed_models as parts
 from benchmarks.common import print_header, print_row
-from shardwise import InputError, storage
+from shardwise import InputError, runtime, storage
 from shardwise.config import IN_MEMORY, parse_config
 from shardwise.models import problem_of
 from shardwise.stages.prepare import make_plan
@@ -84,7 +84,10 @@ def draw_model(rng):
 
     prior, covariate, effect = map(part, (parts.PRIORS, parts.COVARIATES, parts.EFFECTS))
     likelihoods = [part(parts.LIKELIHOODS)]
-    if (more := pick(rng, ["enumerated", "subset", "tail", None, None])) not in [None, *likelihoods]:
+    if (more := pick(rng, ["enumerated", "subset", "tail", None, None])) not in [
+        None,
+        *likelihoods,
+    ]:
         likelihoods.append(more)
     kinds = {parts.PRIORS[prior][0], parts.COVARIATES[covariate][0]}
     kinds |= {parts.LIKELIHOODS[name][0] for name in likelihoods}
@@ -140,7 +143,7 @@ def main():
     parser.add_argument("--first", type=int, default=1000, help="the first seed")
     parser.add_argument("--cases", type=int, default=1000)
     options = parser.parse_args()
-    jax.config.update("jax_enable_compilation_cache", False)
+    runtime.collect_rarely()
     jax.config.update("jax_disable_most_optimizations", True)
     outcomes = Counter()
     for seed in range(options.first, options.first + options.cases):

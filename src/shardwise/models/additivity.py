@@ -30,6 +30,7 @@ from shardwise.tables.sample import RowSample
 from shardwise.tables.scan import Scan
 
 _LARGEST_ARRAY = 2**23
+_INDEXING = ("gather", "scatter", "dynamic_")
 _REMEDIES = (
     "Sharding needs rows that are independent given the parameters. If the model centres or "
     "scales a column, do that in the table or pass the whole table's figures as constants "
@@ -84,7 +85,7 @@ def examine(
     # With `each`, impossible rows fail their own dataset only, so a few good rows will do here.
     good = [np.resize(part, few.shape) for part in np.array_split(trial, 5)] if each else []
     probe = Probe(model, program, [rows, *good], draws)
-    if model.binding.integers:
+    if any(eqn.primitive.name.startswith(_INDEXING) for eqn in digests.equations(traced.jaxpr)):
         probe.check_indices()
     return Examined(
         _choose_density(probe, found, scan, few, group=group, each=each),
