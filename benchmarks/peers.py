@@ -56,7 +56,7 @@ def nuts(scratch, seconds):
 
     density, log_likelihood, shard = own_kernel()
     priors = density.population.priors
-    low, high = np.transpose([priors.each[name].bounds for name in priors.free])
+    low, high = np.transpose([priors.bounds[name] for name in priors.free])
     points = norm.ppf((reference()[priors.free].to_numpy() - low) / (high - low))
 
     def potential(shard):
@@ -119,7 +119,7 @@ def nessai(scratch, _):
             return value
 
     kinds = bilby.core.prior
-    priors = {name: kinds.Uniform(*density.population.priors.each[name].bounds) for name in free}
+    priors = {name: kinds.Uniform(*density.population.priors.bounds[name]) for name in free}
     priors |= dict.fromkeys(["alpha_chi", "beta_chi"], kinds.Constraint(1, np.inf))
     priors = kinds.PriorDict(priors, conversion_function=lambda p: dict(p) | beta_shapes(p))
     began = time.process_time()

@@ -37,7 +37,7 @@ def config_for(folder, gw=(), **settings):
 @pytest.fixture
 def plan_for(tmp_path, monkeypatch):
     """Without the trials of the prior and likelihood, which are slow and tested apart."""
-    monkeypatch.setattr(trial, "check_finite", lambda *_: None)
+    monkeypatch.setattr(trial, "check", lambda *_: [])
     monkeypatch.setattr(survey, "_explore_prior", lambda _: (1.0, np.eye(13)))
     return lambda **options: make_plan(config_for(tmp_path, **options))
 

@@ -23,6 +23,7 @@ _OPERATORS: dict[type, Any] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
+_EXTREMES = {"min": "minimum", "minimum": "minimum", "max": "maximum", "maximum": "maximum"}
 
 
 def beta_shapes(parameters: Mapping[str, Any]) -> dict[str, Any]:
@@ -49,15 +50,33 @@ def check(text: str, names: Iterable[str]) -> None:
         raise InputError(
             f"The constraint '{text}': the model has no parameter '{name}'. {suggest(name, names)}"
         ) from None
-    except (SyntaxError, ValueError, TypeError, RecursionError, OverflowError):
+    except (SyntaxError, ValueError, TypeError, RecursionError, OverflowError, MemoryError):
         raise InputError(
             f"The constraint '{text}' is not an inequality of parameters, numbers and + - * / **. "
             "Write it like `mmin + 5 < mmax`."
         ) from None
 
 
-def holds(text: str, values: Mapping[str, Any]) -> Any:
+def value_of(text: str, values: Mapping[str, Any]) -> Any:
     return evaluate(ast.parse(text.strip(), mode="eval").body, values)
+
+
+def names_in(text: str) -> set[str]:
+    """The parameters of an expression. Raises ValueError if it is none, or is an inequality."""
+
+    class Recorder(dict[str, Any]):
+        def __contains__(self, name: object) -> bool:
+            self[str(name)] = np.float64(1)
+            return True
+
+    seen = Recorder()
+    try:
+        with np.errstate(all="ignore"):
+            if np.asarray(value_of(text, seen)).dtype == bool:
+                raise ValueError(text)
+    except (SyntaxError, TypeError, RecursionError, OverflowError, MemoryError):
+        raise ValueError(text) from None
+    return set(seen)
 
 
 def evaluate(node: ast.expr, values: Mapping[str, Any]) -> Any:
@@ -73,6 +92,10 @@ def evaluate(node: ast.expr, values: Mapping[str, Any]) -> Any:
             return _OPERATORS[type(op)](evaluate(node.operand, values))
         case ast.BinOp(op=op) if type(op) in _OPERATORS:
             return _OPERATORS[type(op)](evaluate(node.left, values), evaluate(node.right, values))
+        case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name), args=[a, b], keywords=[]):
+            if name in _EXTREMES:
+                pair = evaluate(a, values), evaluate(b, values)
+                return getattr((pair[0] + pair[1]).__array_namespace__(), _EXTREMES[name])(*pair)
         case ast.Compare(ops=ops) if all(type(op) in _OPERATORS for op in ops):
             terms = [evaluate(term, values) for term in (node.left, *node.comparators)]
             tests = [_OPERATORS[type(op)](*terms[at : at + 2]) for at, op in enumerate(ops)]

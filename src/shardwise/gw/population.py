@@ -19,7 +19,7 @@ from shardwise.storage import Arrays
 
 class Population:
     def __init__(self, parts: list[Component], priors: Priors, volume: Volume) -> None:
-        domain = Domain({name: prior.bounds for name, prior in priors.each.items()}, volume)
+        domain = Domain(priors.bounds, volume)
         for part in parts:
             part.configure(domain)
         self.parts, self.priors, self.volume = parts, priors, volume

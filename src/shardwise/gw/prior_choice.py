@@ -1,9 +1,11 @@
 """Choose each parameter's prior from the defaults, the prior file and the config."""
 
 from collections.abc import Sequence
+from graphlib import CycleError
 from pathlib import Path
 
 import numpy as np
+from scipy.stats import qmc
 
 from shardwise.errors import InputError, suggest
 from shardwise.gw import constraints
@@ -18,23 +20,19 @@ def resolve(parts: Sequence[Component], config: Config) -> tuple[Priors, list[st
     assert config.gw is not None
     known = {name: bounds for part in parts for name, bounds in part.limits.items()}
     path = config.gw.prior_file
-    file = read_prior_file(Path(path), known) if path else PriorFile()
+    file = read_prior_file(Path(path), known, config.priors) if path else PriorFile()
     given = file.priors | config.priors
     defaults: dict[str, object] = {}
     for part in parts:
         own = part.defaults(set(given)) if isinstance(part, Custom) else part.priors
         defaults |= {name: one for name, one in own.items() if defaults.get(name) is None}
 
-    for name, prior in given.items():
-        where = f"`priors.{name}`" if name in config.priors else f"{path}, {name}"
+    places = {n: f"`priors.{n}`" if n in config.priors else f"{path}, {n}" for n in given}
+    for name, where in places.items():
         if name not in defaults:
             raise InputError(
                 f"{where}: the model has no parameter '{name}'. {suggest(name, defaults)}"
             )
-        for low, high in (part.limits[name] for part in parts if name in part.limits):
-            if prior.bounds[0] < low or prior.bounds[1] > high:
-                hint = " Use `truncated_normal`." if prior.normal else ""
-                raise InputError(f"{where}: keep it between {low} and {high}.{hint}")
     if missing := [name for name, one in defaults.items() if one is None and name not in given]:
         raise InputError(
             f"`priors`: give {', '.join(missing)} a prior each. The parameters of your own "
@@ -54,7 +52,12 @@ def resolve(parts: Sequence[Component], config: Config) -> tuple[Priors, list[st
     priors = Priors(each, list(dict.fromkeys([*rules, *file.constraints])))
     if not priors.free:
         raise InputError("`priors`: every parameter is fixed. Give at least one a range.")
-    notes = []
+    notes = _check_conditions(priors, places)
+    for name, where in places.items():
+        for low, high in (part.limits[name] for part in parts if name in part.limits):
+            if priors.bounds[name][0] < low or priors.bounds[name][1] > high:
+                hint = " Use `truncated_normal`." if given[name].normal else ""
+                raise InputError(f"{where}: keep it between {low} and {high}.{hint}")
     if file.unused:
         notes.append(f"The model has no {', '.join(file.unused)}, which the prior file lists.")
     if path and (unlisted := [name for name in priors.free if name not in given]):
@@ -62,6 +65,54 @@ def resolve(parts: Sequence[Component], config: Config) -> tuple[Priors, list[st
             f"The prior file lacks {', '.join(unlisted)}, which keep their default priors."
         )
     return priors, notes
+
+
+def _check_conditions(priors: Priors, places: dict[str, str]) -> list[str]:
+    """Each conditional prior must be a distribution at every value of its parents."""
+    for name, prior in priors.each.items():
+        for text in prior.expressions:
+            try:
+                parents = constraints.names_in(text)
+            except ValueError:
+                raise InputError(
+                    f"{places[name]}: '{text[:80]}' is neither a number nor an expression of "
+                    "parameters, numbers, + - * / **, min and max. Write it like `mmin + 5`."
+                ) from None
+            for parent in parents - priors.each.keys():
+                hint = suggest(parent, priors.each)
+                raise InputError(f"{places[name]}: the model has no parameter '{parent}'. {hint}")
+    try:
+        conditional = [name for name in priors.parents if priors.each[name].expressions]
+    except CycleError as error:
+        raise InputError(
+            f"`priors`: the conditions go round in a circle: {' → '.join(error.args[1])}. Give one "
+            "of these a prior of plain numbers."
+        ) from None
+    if not conditional:
+        return []
+    quantiles = qmc.Sobol(len(priors.free), rng=0).random_base2(14).clip(1e-9, 1 - 1e-9)
+    with np.errstate(all="ignore"):
+        values = priors.at_quantiles(dict(zip(priors.free, quantiles.T, strict=True)))
+        for name in conditional:
+            terms = priors.terms(name, values)
+            rules = {"its numbers must be finite": ~np.isfinite(sum(terms))}
+            for rule, broken in (rules | priors.each[name].faults(terms)).items():
+                if np.any(broken):
+                    at = ", ".join(
+                        f"{one} = {np.resize(values[one], len(quantiles))[np.argmax(broken)]:.4g}"
+                        for one in sorted(priors.parents[name])
+                    )
+                    raise InputError(
+                        f"{places[name]}: {rule}, which fails{f' at {at}' if at else ''}. Change "
+                        "the priors so that it holds everywhere."
+                    )
+    return [
+        f"The prior of `{name}` is conditional on {', '.join(sorted(priors.parents[name]))}: "
+        f"{next(iter(priors.each[name].model_fields_set))} "
+        f"({', '.join(map(str, priors.each[name].terms))})."
+        for name in conditional
+        if priors.parents[name]
+    ]
 
 
 def _as_prior(default: object) -> Prior:

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
+from shardwise import limits
 from shardwise.errors import InputError
+from shardwise.gw.condition_function import changed_arguments
 from shardwise.gw.constraints import evaluate
 from shardwise.settings import Prior
-from shardwise.text import detect_encoding
+from shardwise.text import read_text
 
 _CONSTANTS = {"pi": np.pi, "e": np.e, "inf": np.inf}
 # Each class's arguments in bilby's order, and the key of `priors` that takes them in that order.
@@ -38,10 +40,13 @@ class PriorFile:
     """Priors of parameters that the model lacks. One file often serves several models."""
 
 
-def read_prior_file(path: Path, wanted: Collection[str]) -> PriorFile:
+def read_prior_file(path: Path, wanted: Collection[str], replaced: Collection[str]) -> PriorFile:
+    """A conditional prior that the config has `replaced` need not be readable."""
+    if path.stat().st_size > limits.MAX_CONFIG_BYTES:
+        raise InputError(f"{path}: too large for a prior file, whose limit is 1 MiB.")
     found, seen = PriorFile(), set()
     simplexes: dict[str, dict[str, list[float]]] = {}
-    lines = path.read_text(detect_encoding(path), errors="replace").splitlines()
+    lines = read_text(path).splitlines()
     for number, line in enumerate(lines, 1):
         if not line.strip(" \t\xa0\x1a") or line.strip().startswith("#"):
             continue
@@ -55,7 +60,9 @@ def read_prior_file(path: Path, wanted: Collection[str]) -> PriorFile:
         if name not in wanted and "Constraint" not in text:
             found.unused.append(name)
             continue
-        kind, values = _parse(where, text)
+        if name in replaced and "condition_func" in text:
+            continue
+        kind, values = _parse(where, text, path.parent)
         if kind == "Constraint":
             low, high = np.clip(values, -1e300, 1e300).tolist()
             found.constraints.append(f"{low} < {name} < {high}")
@@ -81,30 +88,48 @@ def _simplex(path: Path, elements: dict[str, list[float]]) -> str:
     return f"{' + '.join(elements)} < 1"
 
 
-def _parse(where: str, text: str) -> tuple[str, list[float]]:
+def _parse(where: str, text: str, folder: Path) -> tuple[str, list[Any]]:
     try:
         node = ast.parse(text, mode="eval").body
         if not isinstance(node, ast.Call):
             return "DeltaFunction", [float(evaluate(node, _CONSTANTS))]
-        kind = ast.unparse(node.func).rpartition(".")[2]
-        if kind not in _CLASSES:
+        called = ast.unparse(node.func).rpartition(".")[2]
+        kind = called.removeprefix("Conditional")
+        if kind not in _CLASSES or (kind != called and _CLASSES[kind][1] in ("", "fixed")):
             raise InputError(
-                f"{where}: the prior {kind} is not supported. Use one of {', '.join(_CLASSES)}. "
-                "Write a conditional prior as a range, with an inequality under `constraints`."
+                f"{where}: the prior {called} is not supported. Use one of {', '.join(_CLASSES)}, "
+                "or the Conditional form of one that has a range."
             )
         names = _CLASSES[kind][0]
-        given = dict(zip(names, node.args, strict=False)) | {
+        positional = names if kind == called else ("condition_func",)
+        given = dict(zip(positional, node.args, strict=False)) | {
             str(k.arg): k.value for k in node.keywords
         }
-        return kind, [float(evaluate(given[name], _CONSTANTS)) for name in names]
+        numbers = {name: float(evaluate(given[name], _CONSTANTS)) for name in names}
+        if kind == called:
+            return kind, list(numbers.values())
+        changed = _condition(where, given["condition_func"], folder, numbers)
+        return kind, list((numbers | changed).values())
     except InputError:
         raise
     except KeyError as error:
         raise InputError(f"{where}: the argument {error} is missing. Add it.") from None
-    except (SyntaxError, ValueError, NameError, RecursionError, OverflowError):
+    except (SyntaxError, ValueError, NameError, RecursionError, OverflowError, MemoryError):
         raise InputError(
             f"{where}: cannot read `{text[:80]}`. Give a number, or a prior whose arguments are "
             "numbers."
+        ) from None
+
+
+def _condition(
+    where: str, function: ast.expr, folder: Path, numbers: dict[str, float]
+) -> dict[str, str]:
+    try:
+        return changed_arguments(ast.unparse(function).strip("'"), folder, numbers)
+    except (ValueError, SyntaxError) as error:
+        raise InputError(
+            f"{where}: cannot read the condition: {error}. Or write this prior under `priors`, "
+            "like `mlow_2: {uniform: [3, mlow_1]}`."
         ) from None
 
 

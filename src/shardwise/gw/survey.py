@@ -24,6 +24,7 @@ from shardwise.settings import Config, GravitationalWaves
 from shardwise.storage import Json
 
 _MODEL_KEYS = {"mass", "spin", "redshift", "z_max", "cosmology", "spline_nodes", "precision"}
+_MODEL_KEYS |= {"arguments", "mass_density"}
 _CUT_KEYS = {"max_variance", "min_event_ess", "min_injection_ess"}
 _SIMULATED_MODEL = [["power_law_peak"], ["default"], ["power_law"]]
 
@@ -52,7 +53,9 @@ def survey(config: Config, stores: Sequence[Path]) -> Json:
         )
     custom = [part for part in parts if isinstance(part, components.Custom)]
     with loading.users_code(custom[0].source) if custom else nullcontext():
-        trial.check_finite(density, catalogue, points, source)
+        given = prior.free if settings.prior_file else config.priors
+        notes += trial.check(density, catalogue, points, source, given)
+    notes += [note for part in custom for note in part.notes]
     if catalogue.years is None:
         notes.append("There is no merger rate, because `gw.analysis_time` is not known.")
     if settings.spline_nodes and settings.mass != "power_law_spline":

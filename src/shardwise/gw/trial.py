@@ -1,6 +1,6 @@
-"""Try the likelihood at points from the prior, to refuse a model that is zero everywhere."""
+"""Try the likelihood at points from the prior, to learn of a faulty model before it runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from shardwise.core.devices import Chunked
 from shardwise.errors import InputError
-from shardwise.gw import layout
+from shardwise.gw import dependence, layout
 from shardwise.gw.density import GWDensity
 from shardwise.gw.reading import store
 from shardwise.gw.reading.catalogue import Catalogue
@@ -23,8 +23,17 @@ _MOST_INJECTIONS = 100_000
 _MOST_POINTS = 1024
 
 
-def check_finite(density: GWDensity, catalogue: Catalogue, points: np.ndarray, source: str) -> None:
-    """A large catalogue is judged by a part, which includes its most extreme events."""
+def check(
+    density: GWDensity,
+    catalogue: Catalogue,
+    points: np.ndarray,
+    source: str,
+    given: Collection[str],
+) -> list[str]:
+    """Returns notes. `given` are the parameters whose prior the user chose.
+
+    A large catalogue is judged by a part, which includes its most extreme events.
+    """
     events = _some_events(catalogue.events)
     sets = [load_event(e, density.population, density.settings.max_samples) for e in events]
     arrays = layout.join([*sets, density.population.convert(_some_injections(catalogue))])
@@ -45,13 +54,20 @@ def check_finite(density: GWDensity, catalogue: Catalogue, points: np.ndarray, s
 
     shard = density.load(arrays, meta)
     evaluate = partial(Chunked(trial, density.chunk(shard)), shared=shard)
-    for size in (64, _MOST_POINTS):  # a few points nearly always settle it
+    # A formula most often fails at an end of a range, so those come first.
+    ends = np.unique([points.argmin(axis=0), points.argmax(axis=0)])
+    points = np.concatenate([points[ends], points[:_MOST_POINTS]])
+    for size in (len(ends) + 64, len(points)):  # a few points nearly always settle it
         sums, variance = evaluate(points[:size])
         if (sums > 0).all(axis=1).any():
             # Each of a user's densities may cost as much as a thousand of ours.
             if not density.population.has_custom:
                 _check_cut(lambda x: evaluate(x)[1], points[:size], variance, source, density)
-            return
+            tried = (lambda x: evaluate(x)[0]), points[:size], sums
+            prior = density.population.priors
+            inert = dependence.inert(*tried, density.dtype.name)
+            notes = [_inert_note(prior.free[axis], given) for axis in inert]
+            return notes + dependence.undefined(*tried, prior)
     labels = [*(f"event {event['name']}" for event in events), "the injection set"]
     worst = int((sums > 0).sum(axis=0).argmin())
     if not (sums[:, worst] >= 0).all():
@@ -64,6 +80,16 @@ def check_finite(density: GWDensity, catalogue: Catalogue, points: np.ndarray, s
         f"often because no sample of {labels[worst]} lies inside the population. Widen the priors "
         "of `mmin` and `mmax` or `gw.z_max`, or list the event in `gw.exclude`."
     )
+
+
+def _inert_note(name: str, given: Collection[str]) -> str:
+    problem = f"The likelihood does not depend on `{name}`, so its posterior would be its prior."
+    if name in given:
+        raise InputError(
+            f"{problem} A factor that is the same for all samples cancels, as a rate does, and the "
+            f"cosmology is that of `gw.cosmology`. Fix `{name}` at a number, or correct the model."
+        )
+    return f"{problem} Fix it under `priors`."
 
 
 def _some_events(events: list[Json]) -> list[Json]:

@@ -1,50 +1,85 @@
 """The keys of a gravitational-wave population model."""
 
-from typing import Literal, Self
+import math
+from collections.abc import Sequence
+from numbers import Real
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from shardwise.settings.base import Choice, Count, Finite, Names, Section, as_list
 
 SamplingPrior = Literal["euclidean", "comoving", "comoving_volume", "column"]
 
 
+def _as_term(value: Any) -> float | str:
+    """A number, or an expression of other parameters, which is checked with the model."""
+    if isinstance(value, bool) or not isinstance(value, Real | str):
+        raise ValueError("must be a number, or an expression of other parameters")
+    try:
+        number = float(value)
+    except ValueError:
+        return str(value).strip()
+    except OverflowError:
+        number = math.inf
+    if not math.isfinite(number):
+        raise ValueError("must be a finite number")
+    return number
+
+
+Term = Annotated[float | str, BeforeValidator(_as_term)]
+
+
 class Prior(Choice):
-    uniform: tuple[Finite, Finite] | None = None
-    """Uniform between two bounds."""
-    log_uniform: tuple[Finite, Finite] | None = None
+    uniform: tuple[Term, Term] | None = None
+    """Uniform between two bounds. In this and the next four, an expression of other parameters may stand for any number, which makes the prior conditional."""  # noqa: E501
+    log_uniform: tuple[Term, Term] | None = None
     """Uniform in the logarithm, between two positive bounds."""
-    power_law: tuple[Finite, Finite, Finite] | None = None
+    power_law: tuple[Term, Term, Term] | None = None
     """An exponent, and two positive bounds."""
-    normal: tuple[Finite, Finite] | None = None
+    normal: tuple[Term, Term] | None = None
     """A mean and a standard deviation. It is cut at six of those."""
-    truncated_normal: tuple[Finite, Finite, Finite, Finite] | None = None
+    truncated_normal: tuple[Term, Term, Term, Term] | None = None
     """A mean, a standard deviation and two bounds."""
     fixed: Finite | None = None
     """A fixed value. A bare number means the same."""
 
     @property
-    def bounds(self) -> tuple[float, float]:
-        if self.fixed is not None:
-            return self.fixed, self.fixed
+    def terms(self) -> tuple[float | str, ...]:
+        given = self.uniform or self.log_uniform or self.power_law or self.normal
+        return given or self.truncated_normal or (self.fixed or 0.0,)
+
+    @property
+    def expressions(self) -> list[str]:
+        return [term for term in self.terms if isinstance(term, str)]
+
+    def ends(self, terms: Sequence[Any]) -> tuple[Any, Any]:
+        """Of its range, where its terms have these values: numbers or arrays."""
         if self.normal:
-            return self.normal[0] - 6 * self.normal[1], self.normal[0] + 6 * self.normal[1]
-        given = self.uniform or self.log_uniform or self.power_law or self.truncated_normal
-        return (given[-2], given[-1]) if given else (0.0, 0.0)
+            return terms[0] - 6 * terms[1], terms[0] + 6 * terms[1]
+        return terms[-2:][0], terms[-1]
+
+    def faults(self, terms: Sequence[Any]) -> dict[str, Any]:
+        """Each rule for those values, with where they break it."""
+        low, high = self.ends(terms)
+        rules = {}
+        if self.normal or self.truncated_normal:
+            mean, width = terms[:2]
+            far = (low - mean > 30 * width) | (mean - high > 30 * width)
+            rules["the standard deviation must be positive"] = width <= 0
+            rules["the bounds must come within 30 standard deviations of the mean"] = far
+        if self.fixed is None:
+            rules["the lower bound must come first, and be below the upper one"] = low >= high
+        if self.log_uniform or self.power_law:
+            diverges = terms[0] <= -1 if self.power_law else True
+            rules["this prior needs positive bounds"] = (low < 0) | ((low == 0) & diverges)
+        return rules
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
-        low, high = self.bounds
-        if normal := self.normal or self.truncated_normal:
-            if normal[1] <= 0:
-                raise ValueError("the standard deviation must be positive")
-            if max(low - normal[0], normal[0] - high) > 30 * normal[1]:
-                raise ValueError("the bounds must come within 30 standard deviations of the mean")
-        if self.fixed is None and low >= high:
-            raise ValueError("the lower bound must come first, and be below the upper one")
-        from_zero = self.power_law and self.power_law[0] > -1 and low == 0
-        if (self.log_uniform or self.power_law) and low <= 0 and not from_zero:
-            raise ValueError("this prior needs positive bounds")
+        for rule, broken in ({} if self.expressions else self.faults(self.terms)).items():
+            if broken:
+                raise ValueError(rule)
         return self
 
 
@@ -98,6 +133,10 @@ class GravitationalWaves(Section):
     """The spin model, likewise, or a list of its factors."""
     redshift: str = "power_law"
     """The redshift model, likewise."""
+    arguments: dict[str, dict[str, Any]] = {}
+    """Constructor arguments of a model that is a class, under the class's name, or under `mass`, `spin` or `redshift`."""  # noqa: E501
+    mass_density: Literal["mass_ratio", "mass_2"] | None = None
+    """Whether your own mass model is a density in `mass_1` and `mass_ratio`, or in `mass_1` and `mass_2`. By default `mass_2` if it reads that and not `mass_ratio`."""  # noqa: E501
     spline_nodes: Count | None = Field(None, ge=4, le=50)
     """Nodes of `power_law_spline`. By default 10."""
     prior_file: str | None = None

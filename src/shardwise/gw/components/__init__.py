@@ -53,6 +53,13 @@ def chosen(settings: GravitationalWaves) -> list[Component]:
                     f"`gw.{key}`: there is no model '{name}'. {suggest(name, known)} Write your "
                     "own as `file.py:function`."
                 )
+    custom = [part for part in parts if isinstance(part, Custom)]
+    classes = [name for part in custom if part.kind for name in (part.key, part.kind.__name__)]
+    for name in settings.arguments.keys() - set(classes):
+        hint = suggest(name, classes) if classes else "Remove it."
+        raise InputError(f"`gw.arguments`: '{name}' names no model that is a class. {hint}")
+    if settings.mass_density and not any(part.key == "mass" for part in custom):
+        raise InputError("`gw.mass_density` is for a mass model of your own. Remove it.")
     return parts
 
 

@@ -5,14 +5,16 @@ import inspect
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from importlib import import_module
-from typing import Any, cast
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from shardwise.errors import InputError, suggest
+from shardwise.gw.components import classes
 from shardwise.gw.components.base import Component, Domain, Range
 from shardwise.gw.constraints import beta_shapes
 from shardwise.models import loading
@@ -41,8 +43,48 @@ class Custom(Component):
         self.key, self.reference = key, reference
         self.source = reference.rpartition(":")[0]
         with loading.users_code(self.source, _ADVICE):
-            self.function = _load(key, reference, settings)
+            self.function = _load(key, reference)
+            self.kind: Any = self.function if inspect.isclass(self.function) else None
+            self._build({})  # which names its parameters, whose priors then set its ranges
             self.arguments, self.priors = _signature(self.function)
+
+    def _build(self, bounds: dict[str, Range]) -> None:
+        if self.kind:
+            stated = self.settings.arguments
+            given = stated.get(self.key, {}) | stated.get(self.kind.__name__, {})
+            self.built_with = classes.arguments(self.kind, given, self.settings, bounds)
+            with loading.users_code(self.source, "Check `gw.arguments`."):
+                self.function = self.kind(**self.built_with)
+
+    @property
+    def heaviest(self) -> float:
+        """The end of its grid of masses, if it has one."""
+        return float(np.max(getattr(self.function, "m1s", 0)))
+
+    @property
+    def is_in_mass_2(self) -> bool:
+        reads = "mass_2" in self.columns and "mass_ratio" not in self.columns
+        stated = self.settings.mass_density
+        return self.key == "mass" and (stated == "mass_2" if stated else reads)
+
+    @property
+    def notes(self) -> list[str]:
+        """What was decided for it, which the user should see."""
+        name, notes = self.reference.rpartition(":")[2], []
+        if self.kind and self.built_with:
+            listed = ", ".join(f"{key}={value!r}" for key, value in self.built_with.items())
+            notes.append(f"{name} was built with {listed}.")
+        if self.key == "mass":
+            taken, other = ("mass_2", "mass_ratio")[:: 1 if self.is_in_mass_2 else -1]
+            why = (
+                "`gw.mass_density` says so."
+                if self.settings.mass_density
+                else f"it reads {', '.join(self.columns)}. If not, set `gw.mass_density: {other}`."
+            )
+            notes.append(f"{name} is taken as a density in `mass_1` and `{taken}`, as {why}")
+        if (end := getattr(self.function, "z_max", np.inf)) < self.settings.z_max:
+            notes.append(f"{name} ends at a redshift of {end:g}, before `gw.z_max`.")
+        return notes
 
     @property
     def limits(self) -> dict[str, Range]:
@@ -60,6 +102,10 @@ class Custom(Component):
     def configure(self, domain: Domain) -> None:
         super().configure(domain)
         self.names = list(self.defaults(set(domain.bounds)))
+        bounds = {name: domain.bounds[name] for name in self.names}
+        self.fixed = {name: low for name, (low, high) in bounds.items() if low == high}
+        self._build(bounds)
+        classes.check(self.function, self.reference, bounds)
         dataset = _Recorder()
         point = {name: jnp.array(np.mean(domain.bounds[name])) for name in self.names}
         with loading.users_code(self.source, _ADVICE):
@@ -71,7 +117,7 @@ class Custom(Component):
     def features(self, samples: Arrays) -> tuple[np.ndarray, Arrays]:
         own = {name: samples[name] for name in self.columns}
         constant = np.zeros(len(own[self.columns[0]]))
-        if self.key == "mass" and "mass_2" in own and "mass_ratio" not in own:
+        if self.is_in_mass_2:
             constant = np.log(samples["mass_1"])  # a density in m₂, where ours are in q
         if self.key == "redshift":
             constant = np.where(samples["redshift"] <= self.settings.z_max, 0.0, -np.inf)
@@ -89,11 +135,16 @@ class Custom(Component):
         return 0.0, densities.reshape(*shape[:-1], -1)
 
     def _call(self, dataset: Any, point: Parameters) -> jax.Array:
-        if not point.keys() >= _SHAPES & set(self.arguments):
-            point = point | beta_shapes(point)
         # gwpopulation's objects keep tables for the first samples that they see.
         function = copy.copy(self.function)
-        return jnp.asarray(function(dataset, **{name: point[name] for name in self.arguments}))
+        # A normalising grid of fixed parameters is then computed once, while tracing, and
+        # gwpopulation's splines cannot be traced at all otherwise.
+        has_tables = hasattr(function, "m1s") or hasattr(function, "xkeys")
+        with jax.ensure_compile_time_eval() if has_tables else nullcontext():
+            point = point | {name: jnp.asarray(value) for name, value in self.fixed.items()}
+            if not point.keys() >= _SHAPES & set(self.arguments):
+                point = point | beta_shapes(point)
+            return jnp.asarray(function(dataset, **{name: point[name] for name in self.arguments}))
 
 
 class _Recorder(dict[str, jax.Array]):
@@ -105,7 +156,7 @@ class _Recorder(dict[str, jax.Array]):
         return self.setdefault(name, jnp.full(3, _TYPICAL[name]))
 
 
-def _load(key: str, reference: str, settings: GravitationalWaves) -> Callable[..., Any]:
+def _load(key: str, reference: str) -> Callable[..., Any]:
     source, _, name = reference.rpartition(":")
     found: Any
     if source.endswith(".py"):
@@ -120,13 +171,7 @@ def _load(key: str, reference: str, settings: GravitationalWaves) -> Callable[..
         with ThreadPoolExecutor(1) as thread:
             as_it_is = thread.submit(lambda: jax.config.read("jax_enable_x64")).result()
         sys.modules["gwpopulation"].set_backend("jax", enable_x64=as_it_is)
-    if not inspect.isclass(found):
-        return found
-    offered = {"z_max": settings.z_max, "cosmo_model": settings.cosmology}
-    taken = inspect.signature(found).parameters
-    return cast(Any, found)(
-        **{option: value for option, value in offered.items() if option in taken}
-    )
+    return found
 
 
 def _signature(function: Callable[..., Any]) -> tuple[list[str], dict[str, float]]:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from shardwise.core.devices import Chunked
-from shardwise.gw.components import Component
+from shardwise.gw.components import Component, Custom
 from shardwise.gw.cosmology import volume_slope
 from shardwise.gw.population import Population, features, weigher
 from shardwise.storage import Arrays, Json
@@ -143,9 +143,10 @@ def _groups(parts: list[Component]) -> list[tuple[list[str], list[Component]]]:
 
 def _edges(population: Population, name: str, cells: int) -> np.ndarray:
     if name == "mass_1":
-        priors = population.priors.each
-        low = min([2.0, *(priors[key].bounds[0] for key in ("mmin", "mlow_1") if key in priors)])
-        high = max(100.0, priors["mmax"].bounds[1]) if "mmax" in priors else 100.0
+        bounds = population.priors.bounds
+        low = min([2.0, *(bounds[key][0] for key in ("mmin", "mlow_1") if key in bounds)])
+        grids = [part.heaviest for part in population.parts if isinstance(part, Custom)]
+        high = max(100.0, bounds.get("mmax", (0, 0))[1], *grids)
         return np.geomspace(max(low, 0.1), high, cells + 1)
     high = population.volume[0][-1] if name == "redshift" else 1
     return np.linspace(-1 if name.startswith(("cos", "chi_eff")) else 0, high, cells + 1)

@@ -18,6 +18,7 @@ from shardwise.storage import Arrays, Json
 
 _MOST_VALUES = 10_000_000
 _MOST_CATALOGUES = 512
+_FEWEST_DRAWS = 1000
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,9 @@ def inspected_draws(plan: Plan, final: Final) -> tuple[np.ndarray, np.ndarray]:
         return np.linspace(0, total - 1, min(total, most)).round().astype(int)
 
     catalogues = int(np.clip(_MOST_VALUES // 10 // events, 64, _MOST_CATALOGUES))
-    return spaced(max(1000, _MOST_VALUES // events)), spaced(catalogues)
+    is_costly = plan.survey["seconds_per_value"] is None  # a user's own component
+    most = _FEWEST_DRAWS if is_costly else max(_FEWEST_DRAWS, _MOST_VALUES // events)
+    return spaced(most), spaced(catalogues)
 
 
 def inspect(plan: Plan, density: GWDensity, shard: int, final: Final) -> tuple[Arrays, Json]:

@@ -1,0 +1,68 @@
+"""Small analyses whose right answers are known, from the folder `cases` beside the real data."""
+
+import shutil
+
+import pandas as pd
+import pytest
+import yaml
+
+import shardwise
+from shardwise import InputError, cli
+from shardwise.config import load_config
+from shardwise.stages.prepare import make_plan
+
+
+@pytest.fixture
+def case(real_data, tmp_path):
+    def copy(name):
+        if not (source := real_data.parent / "cases" / name).is_dir():
+            pytest.skip(f"{source} is absent")
+        return shutil.copytree(source, tmp_path / name, copy_function=shutil.copyfile)
+
+    return copy
+
+
+def loglike(folder, config):
+    paths = [folder / config, folder / "points.csv", folder.parent / "out.csv"]
+    assert cli.main(["loglike", *map(str, paths)]) == 0
+    return pd.read_csv(paths[2]).log_likelihood.tolist()
+
+
+def test_mixed_label(case):
+    folder = case("mixed_label")
+    assert loglike(folder, "config.yaml") == pytest.approx(loglike(folder, "sibling.yaml"))
+
+
+def test_unused_threshold(case):
+    folder = case("unused_threshold")
+    assert make_plan(load_config(folder / "config.yaml")).survey["catalogue"]["found"] == 731
+    assert loglike(folder, "config.yaml") == pytest.approx(loglike(folder, "already_cut.yaml"))
+
+
+def test_class_grid(case):
+    """gwpopulation's values on NumPy, with Astropy's Planck15. Its own lowers each by 0.004."""
+    right = [-24.0288, -22.7346, -22.6121, -22.8333]
+    assert loglike(case("class_grid"), "config.yaml") == pytest.approx(right, abs=1e-4)
+
+
+def test_class_stalls(case):
+    """It finishes, and inspects fewer points than its rounds evaluated."""
+    folder = case("class_stalls")
+    result = shardwise.run(folder / "config.yaml", progress=False)
+    assert result.trusted, result.reasons
+    sizes = result.draws["events"].sizes
+    assert sizes["draw"] + sizes["catalogue"] <= result.summary["likelihood_evaluations"] / 2
+    # By quadrature of gwpopulation's densities on NumPy.
+    assert result.summary["log_evidence"] == pytest.approx(-24.339, abs=0.05)
+    for name, (mean, sd) in {"alpha": (2.792, 0.474), "mmax": (152.1, 26.8)}.items():
+        assert float(result.posterior[name].mean()) == pytest.approx(mean, abs=0.1 * sd)
+
+
+def test_inert_parameter(case):
+    config = case("inert_parameter") / "config.yaml"
+    with pytest.raises(InputError, match=r"`priors\.H0`: the cosmology cannot be fitted"):
+        make_plan(load_config(config))
+    content = yaml.safe_load(config.read_text())
+    content["priors"] |= {"H0": 67.74, "lamb": {"uniform": [0, 4]}}
+    config.write_text(yaml.safe_dump(content))
+    assert make_plan(load_config(config)).survey["axes"] == ["lamb"]
