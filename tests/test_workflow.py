@@ -72,13 +72,8 @@ def test_the_results_have_the_promised_form(reference):
 def test_the_terminal_shows_stages_and_a_short_summary(reference):
     lines = (reference / "terminal.txt").read_text().splitlines()
     assert len(lines) < 15
-    assert [line.split()[0] for line in lines[2:7]] == [
-        "shard",
-        "sample",
-        "combine",
-        "round",
-        "round",
-    ]
+    words = [line.split()[0] for line in lines[2:9]]
+    assert words == ["X:", "y:", "shard", "sample", "combine", "round", "round"]
     assert lines[-2].startswith("Trusted: ESS")
 
 
