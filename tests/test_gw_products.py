@@ -115,6 +115,7 @@ def test_an_event_left_out_and_then_added_from_the_earlier_run(whole, folder):
     without = run(folder, "without", gw={"exclude": name, "min_event_ess": 5})
     again = run(folder, "again", gw={"min_event_ess": 5}, start_from=folder / "without")
     assert again.trusted
+    assert "the injections need replacing too" in " ".join(again.summary["notes"])
     assert "sample" not in again.summary["cpu_seconds_by_stage"]
     assert again.summary["likelihood_evaluations"] < whole.summary["likelihood_evaluations"]
     for parameter in FREE:

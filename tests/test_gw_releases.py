@@ -12,6 +12,7 @@ import pytest
 import release_files as files
 
 from shardwise import InputError
+from shardwise.config import load_config
 from shardwise.gw.reading import event_formats, runs, store
 from shardwise.gw.reading.catalogue import read_catalogue
 from shardwise.settings import GravitationalWaves
@@ -185,6 +186,27 @@ def test_a_key_that_applies_to_nothing_gets_a_note(gw, note, read, tmp_path):
     assert note in found
 
 
+def test_names_and_labels_stay_as_typed(read, tmp_path):
+    for name, event in zip(["007", "7", "1.10"], EVENTS.values(), strict=True):
+        files.write_release(tmp_path / f"{name}.h5", event, {"010": None, "8": SQUARED})
+    (tmp_path / "config.yaml").write_text(
+        "output: out\ngw: {events: '*.h5', injections: injections, labels: [010], exclude: 007,\n"
+        "  sampling_prior: {1.10: comoving, 7: euclidean}}"
+    )
+    settings = load_config(tmp_path / "config.yaml").gw
+    found = read_catalogue(settings, [], store.Store([tmp_path / "converted"])).events
+    assert [(event["name"], event["analysis"], event["kind"]) for event in found] == [
+        ("1.10", "010", "comoving"),
+        ("7", "010", "euclidean"),
+    ]
+
+
+def test_a_cell_that_is_no_number_gets_advice_that_applies(read, tmp_path):
+    EVENT.assign(redshift="0.1 or so").to_csv(tmp_path / "Some.csv")
+    with pytest.raises(InputError, match=r"line 2, column 'redshift'.*Correct it\.$"):
+        read()
+
+
 def packed(write):
     def pack(path, event):
         write(path, event)
@@ -195,6 +217,7 @@ def packed(write):
 
 WRITERS = {
     "json.gz": packed(lambda path, event: files.write_bilby(path, event, "euclidean", "json")),
+    "csv.gz": lambda path, event: event.to_csv(path),
     "h5": lambda path, event: files.write_release(path, event, {"A": SQUARED}),
     "nc": lambda p, event: files.write_catalogue(p, {"A": files.with_prior(event, "euclidean")}),
 }

@@ -11,7 +11,7 @@ type Sums = Callable[[np.ndarray], np.ndarray]
 
 # A relative change below this is rounding.
 _ROUNDING = {"float32": 1e-5, "float64": 1e-10}
-_PLACES = (-2.5, -0.7, 0.7, 2.5)
+_PLACES = (-0.7, 5.0, -5.0, 0.7, 2.0, -2.0)
 _MOST_STARTS = 16
 
 

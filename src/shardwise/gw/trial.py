@@ -86,8 +86,9 @@ def _inert_note(name: str, given: Collection[str]) -> str:
     problem = f"The likelihood does not depend on `{name}`, so its posterior would be its prior."
     if name in given:
         raise InputError(
-            f"{problem} A factor that is the same for all samples cancels, as a rate does, and the "
-            f"cosmology is that of `gw.cosmology`. Fix `{name}` at a number, or correct the model."
+            f"{problem} The model may not use it, it may act only where no sample lies, or it may "
+            f"scale all samples alike, as a rate does. Fix `{name}` at a number, or change the "
+            "model or its prior."
         )
     return f"{problem} Fix it under `priors`."
 

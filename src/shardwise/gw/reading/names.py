@@ -1,5 +1,6 @@
 """The names that release files give to the same quantities."""
 
+import re
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from shardwise.errors import InputError
 from shardwise.storage import Arrays
 from shardwise.tables.formats import opening
 from shardwise.tables.table import Field, Table
@@ -60,6 +62,8 @@ def reading(path: Path, expected: str) -> Iterator[None]:
             yield
         except (EOFError, zlib.error, KeyError) as error:
             raise OSError(*error.args) from error
+        except InputError as error:  # a table's `arguments` are not open to a GW analysis
+            raise InputError(re.sub(r", or under `arguments` .*", ".", str(error))) from None
 
 
 def open_table(path: Path) -> Table:
