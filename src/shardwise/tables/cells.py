@@ -6,6 +6,7 @@ from enum import IntEnum
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from shardwise.errors import InputError
 
@@ -60,11 +61,13 @@ def looks_numeric(cells: pd.Series) -> bool:
 def decimal_mark(piece: pd.DataFrame, commas_likely: bool) -> str | None:
     """The mark that a piece's unambiguous numbers use. None if only forms like 1,234 occur."""
     texts = [
-        _plain(as_text(cells.head(5000)))
-        for _, cells in piece.items()
+        cells if cells.dtype == "str" else as_text(cells)
+        for _, cells in piece.head(5000).items()
         if not pd.api.types.is_numeric_dtype(cells)
     ]
-    text = pd.concat(texts) if texts else pd.Series([], dtype="str")
+    text = _plain(as_text(pd.concat(texts))) if texts else pd.Series([], dtype="str")
+    if not (commas_likely or text.str.contains(",", regex=False).any()):
+        return "."
     clear = text[~text.str.fullmatch(_EITHER)]
     commas = clear.str.fullmatch(r"[+-−]?(?:[\d.' ]*,\d+|\d+(?:\.\d{3}){2,})(?:[eE][+-]?\d+)?")
     points = clear.str.fullmatch(r"[+-−]?(?:[\d,' ]*\.\d+|\d+(?:,\d{3}){2,})(?:[eE][+-]?\d+)?")
@@ -126,9 +129,11 @@ def near_twins(names: list[str]) -> list[str]:
 
 
 def _cast(text: pd.Series) -> np.ndarray | None:
+    strings = pa.array(text.array)
     try:
-        return text.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
-    except (ValueError, TypeError, NotImplementedError):
+        strings[:20].cast(pa.float64())  # to fail on every cell takes far longer than to succeed
+        return strings.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
         return None
 
 

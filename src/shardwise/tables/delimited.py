@@ -20,6 +20,7 @@ from shardwise.tables.source import Source, opening
 _BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN = 2**20, 2**11
 _HEAD_BYTES, _HEAD_LINES = 2**22, 10_000
 _LAST_ROWS = 200
+_TEXT = pd.StringDtype(na_value=np.nan)
 
 
 class Delimited(Source):
@@ -53,7 +54,8 @@ class Delimited(Source):
             previous = numbers[-1]
             recent = pa.concat_tables([self.ending, table]) if self.ending else table
             self.ending = recent.slice(max(len(recent) - _LAST_ROWS, 0))
-            yield pd.DataFrame({at: table[at].to_pandas() for at in positions}).set_axis(numbers)
+            columns = {at: _TEXT.__from_arrow__(table[at]) for at in positions}
+            yield pd.DataFrame(columns, numbers, copy=False)
 
     def whole(self, positions: Sequence[int]) -> pd.DataFrame:
         header, text = self._header, "".join(self._body())

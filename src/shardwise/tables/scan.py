@@ -49,7 +49,9 @@ def scan(table: Table, binding: Binding, whole_groups: bool = False) -> Scan:
     }
     for file, rows in table.pieces(fields, codes, seen):
         file_rows[file] += len(rows)
-        integral &= np.all((rows == np.round(rows)) & (np.abs(rows) < 2**53), axis=0)
+        for at in np.flatnonzero(integral).tolist():
+            values = rows[:, at]
+            integral[at] = (values == np.round(values)).all() and np.abs(values).max() < 2**53
         drawn.add(rows)
         if binding.dealt_by is not None:
             counts = np.bincount(rows[:, binding.dealt_by].astype(int), minlength=len(group_rows))
@@ -58,7 +60,8 @@ def scan(table: Table, binding: Binding, whole_groups: bool = False) -> Scan:
             if not integral[at]:
                 del anchors[at]
                 continue
-            values, first = np.unique(rows[:, at], return_index=True)
+            first = np.flatnonzero(~pd.Series(rows[:, at]).duplicated())
+            values = rows[first, at]
             if len(anchors[at].keys() | set(values)) > _MOST_ANCHORS:
                 del anchors[at]
             else:

@@ -80,7 +80,7 @@ class Table:
         for index, source in enumerate(self.sources()):
             held, any_rows = np.zeros((0, len(fields))), False
             for matrix in _matrices(source, fields, codes, seen):
-                held, any_rows = np.concatenate([held, matrix]), True
+                held, any_rows = np.concatenate([held, matrix]) if len(held) else matrix, True
                 while len(held) >= size:
                     yield index, held[:size]
                     held = held[size:]
