@@ -33,11 +33,7 @@ def encoding_of(content: bytes, path: Path) -> str:
 
 def read_text(path: Path) -> str:
     """A small file's text, with every line ending as a newline."""
-    return path.read_text(detect_encoding(path)).removeprefix("\ufeff")
-
-
-def detect_encoding(path: Path) -> str:
-    return encoding_of(path.read_bytes(), path)
+    return path.read_text(encoding_of(path.read_bytes(), path)).removeprefix("\ufeff")
 
 
 def fold(name: str) -> str:

@@ -66,7 +66,7 @@ def decimal_mark(piece: pd.DataFrame, commas_likely: bool) -> str | None:
         if not pd.api.types.is_numeric_dtype(cells)
     ]
     text = _plain(as_text(pd.concat(texts))) if texts else pd.Series([], dtype="str")
-    if not (commas_likely or text.str.contains(",", regex=False).any()):
+    if not (commas_likely or text.str.contains(r",|\.\d{3}\.").any()):
         return "."
     clear = text[~text.str.fullmatch(_EITHER)]
     commas = clear.str.fullmatch(r"[+-−]?(?:[\d.' ]*,\d+|\d+(?:\.\d{3}){2,})(?:[eE][+-]?\d+)?")
@@ -172,6 +172,11 @@ def _respell(text: pd.Series, mark: str | None, locate: Locate) -> pd.Series:
         cell = text.iloc[first]
         if clean.iloc[first] in MISSING or clean.iloc[first].lstrip("+-") == "inf":
             raise missing(locate(first), cell)
+        if mark == "" and is_number(text).iloc[first]:
+            raise InputError(
+                f"{locate(first)}: {cell!r} is stored as text, and its marks are unclear. Convert "
+                "the column to numbers in the spreadsheet."
+            )
         raise InputError(
             f"{locate(first)}: {cell[:80]!r} is not a number. Correct it, or under `arguments` "
             "convert it with `unit` or `replace`, or pass categories as `{codes: NAME}`."

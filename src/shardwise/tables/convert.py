@@ -67,7 +67,7 @@ def numbers(
 def without_unit(values: pd.Series, keys: Json) -> pd.Series:
     if "unit" not in keys or pd.api.types.is_numeric_dtype(values):
         return values
-    unit = re.escape(keys["unit"])
+    unit = re.escape(keys["unit"]) + "?" * (keys["unit"] in SECONDS)  # 1 day, 2 days
     text = cells.as_text(values).str.replace(rf"^([-+−]?){unit}|{unit}$", r"\1", regex=True)
     return text.str.strip()
 
@@ -113,7 +113,8 @@ def _are_times(values: pd.Series, keys: Json) -> bool:
     if "since" in keys or "format" in keys or values.dtype.kind in "Mm":
         return True
     # "5 hours" under `unit: hours` is a quantity like any other.
-    return bool(cells.as_text(values).str.contains(r":|\d days?$").any())
+    text = cells.as_text(values)
+    return bool(text.str.contains(":").any() or text.str.fullmatch(_DURATION).all())
 
 
 def _seconds(values: pd.Series, keys: Json, locate: Locate) -> np.ndarray:

@@ -14,12 +14,11 @@ from shardwise import limits
 from shardwise.errors import InputError
 from shardwise.tables import cells, lines
 from shardwise.tables.header import LINES_SEARCHED, Header, find_header, is_number
-from shardwise.tables.records import BLANK, Records, is_comment
-from shardwise.tables.source import Source, opening
+from shardwise.tables.records import BLANK, QUOTE_ADVICE, Records, is_comment
+from shardwise.tables.source import LAST_ROWS, Source, opening
 
 _BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN = 2**20, 2**11
 _HEAD_BYTES, _HEAD_LINES = 2**22, 10_000
-_LAST_ROWS = 200
 _TEXT = pd.StringDtype(na_value=np.nan)
 
 
@@ -37,6 +36,13 @@ class Delimited(Source):
                 f"this looks like a row, but the header is on {self.row_word} {header.line}. Put "
                 "the header first, and keep one table in the file.",
             )
+        inner = [line for name in header.names for line in name.split("\n")[1:]]
+        rows = [line.split(header.separator) for line in inner if header.separator in line]
+        if any(is_number(cell) for row in rows for cell in row):
+            raise self.refusal(
+                max(header.line - len(inner), 1),
+                f"a quote opens here, and would make the rows below part of a name. {QUOTE_ADVICE}",
+            )
         self._header, self.names = header, header.names
         self.decimal_commas = header.separator != ","
 
@@ -53,7 +59,7 @@ class Delimited(Source):
             self._refuse_second_table(table, numbers, previous)
             previous = numbers[-1]
             recent = pa.concat_tables([self.ending, table]) if self.ending else table
-            self.ending = recent.slice(max(len(recent) - _LAST_ROWS, 0))
+            self.ending = recent.slice(max(len(recent) - LAST_ROWS, 0))
             columns = {at: _TEXT.__from_arrow__(table[at]) for at in positions}
             yield pd.DataFrame(columns, numbers, copy=False)
 
@@ -92,7 +98,7 @@ class Delimited(Source):
     def _head(self) -> list[str]:
         head: list[str] = []
         uncommented = size = 0
-        for line in (line for block in self._blocks(2**16) for line in io.StringIO(block)):
+        for line in (line for block in self._blocks(2**18) for line in io.StringIO(block)):
             if "\0" in line:
                 raise InputError(
                     f"{self.path}: not a text table. Save it as CSV, Parquet, Feather or .xlsx."

@@ -39,13 +39,17 @@ class _Row:
     text: str
     cells: list[str]
 
+    @property
+    def commented(self) -> bool:
+        return self.text.lstrip().startswith("#")
+
 
 def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
 
 
 def find_header(lines: list[str], separators: str, expected: Sequence[str]) -> Header | None:
-    """The search ends at the first number under a wanted name, so a later table never wins."""
+    """The search ends at the first rows under wanted names, so a later table never wins."""
     patterns = [
         re.compile(f"{re.escape(p)}\\Z|{fnmatch.translate(p)}") for p in map(fold, expected)
     ]
@@ -53,7 +57,7 @@ def find_header(lines: list[str], separators: str, expected: Sequence[str]) -> H
     end, candidates = len(lines) + 1, []
     for separator in separators:
         rows = _rows(lines, separator, end)
-        plain = [row for row in rows if not row.text.lstrip().startswith("#")]
+        plain = [row for row in rows if not row.commented]
         for index, row in enumerate(rows):
             if row.line >= end:
                 break
@@ -66,12 +70,18 @@ def find_header(lines: list[str], separators: str, expected: Sequence[str]) -> H
             wanted = sum(any(map(pattern.match, matching.values())) for pattern in patterns)
             fits = [len(one.cells) in (len(row.cells), len(names)) for one in below]
             first = below[0].cells if below else []
-            if settled := any(fits[:1]) and any(is_number(first[at]) for at in matching):
+            # Spaces separate the words of a title too, so they need two rows to match.
+            spaced = separator == " "
+            matched = all(fits[: 1 + spaced])
+            named = wanted >= min(2, len(patterns)) and not (spaced or row.commented)
+            named = named and len(below) > 1 and all(fits[:2]) and len(names) > 1
+            if matched and below and (named or any(is_number(first[at]) for at in matching)):
                 end = min(end, below[0].line)
-            # Spaces separate the words of a title too, so they count only above rows to match.
-            if separator == " " and not (all(fits) or settled):
-                continue
-            width = 0 if separator == " " and wanted else len(names)
+            elif spaced and not all(fits):
+                if 2 * len(matching) <= len(names):
+                    continue
+                wanted = min(wanted, 1)
+            width = 0 if spaced and wanted else len(names)
             score = (wanted, all(fits), any(map(is_number, first)), row_names, width, -index)
             candidates.append((score, row.line, (separator, names, row_names, first, plain)))
     candidates = [one for one in candidates if one[1] < end]
@@ -119,7 +129,8 @@ def _has_row_names(header: _Row, names: list[str], below: list[_Row], separator:
     counting = all(map(str.isdecimal, labels)) and all(
         (len(one), one) < (len(other), other) for one, other in pairwise(labels)
     )
-    unquoted = counting + header.text.startswith(" ") + (len(names) > 1) >= 2
+    worded = separator == "\t" and not any(map(is_number, labels))
+    unquoted = (counting or worded) + header.text.startswith(" ") + (len(names) > 1) >= 2
     return len(set(labels)) == len(labels) and (quoted or (separator in " \t" and unquoted))
 
 

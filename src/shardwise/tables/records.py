@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -9,13 +10,14 @@ import pyarrow.csv
 
 from shardwise import limits
 from shardwise.errors import InputError
+from shardwise.tables.cells import MISSING
 from shardwise.tables.header import Header, is_number
 
 BLANK = " \t\xa0\x1a"
 # A spreadsheet's errors, such as #N/A, are cells and never comments.
 _HASH = re.compile(r"^ *#(?!N/A|[A-Z/0]+[!?])", re.MULTILINE)
 _QUOTED = r'("[^"\n]*")'
-_QUOTE_ADVICE = 'Remove it, or put the cell in quotes and double those inside, as in "5"" disk".'
+QUOTE_ADVICE = 'Remove it, or put the cell in quotes and double those inside, as in "5"" disk".'
 
 
 def is_comment(line: str, header: Header) -> bool:
@@ -28,10 +30,11 @@ def is_comment(line: str, header: Header) -> bool:
     width = len(header.names)
     if "".join(cells[width:]).strip() and '"' not in line:
         return True
+    prose = line.lstrip().startswith("# ")
     if len(cells) < width:
-        return spaced or not any(map(is_number, cells[1:]))
-    prose = line.lstrip().startswith("# ") and not any(map(is_number, cells))
-    return prose and any(map(is_number, header.first_row))
+        listed = prose and f"{header.separator} " in line and "#" not in "".join(header.first_row)
+        return spaced or listed or not any(map(is_number, cells[1:]))
+    return prose and not any(map(is_number, cells)) and any(map(is_number, header.first_row))
 
 
 class Records:
@@ -65,7 +68,7 @@ class Records:
             if len(held) > limits.MAX_LINE_BYTES:
                 break
         if held:
-            raise self._refusal(line, f"a quote opens here and is not closed. {_QUOTE_ADVICE}")
+            raise self._refusal(line, f"a quote opens here and is not closed. {QUOTE_ADVICE}")
 
     def _unpadded(self, text: str) -> str:
         """PyArrow knows neither runs of spaces as one separator, nor spaces before a quote."""
@@ -128,9 +131,13 @@ class Records:
                 f"{count}, so it is unclear which is missing. Fill it in, or remove the line if "
                 "it belongs to a note or a second table.",
             )
-        if cells < width == record.count(separator) + 1:
-            raise self._refusal(line, f"a quote joins cells, leaving {count}. {_QUOTE_ADVICE}")
+        unpaired = [cell for cell in record.split(separator) if cell.count('"') % 2]
+        # A quote that closes a cell stands at its end, not at the start of the next.
+        if cells < width and any(cell.startswith('"') for cell in unpaired[1::2]):
+            raise self._refusal(line, f"a quote joins cells, leaving {count}. {QUOTE_ADVICE}")
         trimmed = record.rstrip(BLANK + separator)
+        for _ in range(min(cells - width, 100)):
+            trimmed = trimmed.removesuffix(f'{separator}""').rstrip(BLANK + separator)
         cells -= record.count(separator, len(trimmed))
         if cells > width:
             raise self._refusal(
@@ -142,19 +149,24 @@ class Records:
 
     def _check_spanning(self, record: str, line: int) -> None:
         """A cell may hold line breaks. But two stray quotes make one cell of the rows between."""
-        numbers, rows = sum(map(is_number, self._header.first_row)), 0
-        for text in record.split("\n"):
-            cells = [cell.strip() for cell in text.split(self._separator)]
-            found = sum(cell == '"' or is_number(cell.strip('"')) for cell in cells)
-            mostly = 2 * found > numbers or numbers == 0
-            rows += (mostly and len(cells) >= self._width) or found >= max(numbers, 2)
-        if rows > 1:
+        if self._width == 1 or sum(map(self._could_be_row, record.split("\n"))) > 1:
             last = line + record.count("\n")
             raise self._refusal(
                 line,
                 f"a quote opens here and closes on line {last}, which would make one row of "
-                f"several. If it is a ditto mark, write out what it stands for. {_QUOTE_ADVICE}",
+                f"several. If it is a ditto mark, write out what it stands for. {QUOTE_ADVICE}",
             )
+
+    def _could_be_row(self, line: str) -> bool:
+        cells = [cell.strip().strip('"') for cell in line.split(self._separator)]
+        numeric = list(map(is_number, self._header.first_row))
+        found = sum(map(is_number, cells))
+        if len(cells) < self._width:
+            return found >= max(sum(numeric), 2)
+        # Quoted separators shift the cells, so either their count or their places may show it.
+        filled = [cell for cell in compress(cells, numeric) if cell.lower() not in MISSING]
+        placed = bool(filled) and all(map(is_number, filled))
+        return 2 * found > sum(numeric) or placed or not any(numeric)
 
     def _split(self, text: str) -> list[tuple[str, int]]:
         """Each record's text and number of cells. PyArrow reports them for rows that do not fit."""

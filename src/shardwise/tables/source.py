@@ -15,6 +15,7 @@ from shardwise.errors import InputError
 if TYPE_CHECKING:
     import pyarrow as pa
 
+LAST_ROWS = 200
 _CELLS_PER_PIECE = 500_000
 _DAMAGE = (OSError, ValueError, TypeError, LookupError, RuntimeError, EOFError, SyntaxError)
 
@@ -29,7 +30,7 @@ class Source(ABC):
     grouped_digits = True
     """Whether a mark in a number may group its thousands."""
     ending: "pa.Table | None" = None
-    """In formats that people edit, the last rows that `pieces` gave, with all their columns."""
+    """In formats that people edit, the `LAST_ROWS` that `pieces` gave, with all their columns."""
 
     def __init__(self, path: Path, expected: Sequence[str]) -> None:
         """`expected` holds patterns for the wanted names, which help to find a header."""

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from shardwise.tables.source import Source
+from shardwise.tables.source import LAST_ROWS, Source
 
 _WORD = re.compile(
     r"(?:.* )?(?:sub-?)?totals?\W*|totals? (?:\(.*|of .*|for .*|all.*)"
@@ -30,7 +30,8 @@ class Totals:
             self._nonzero += np.count_nonzero(part, axis=0)
             self._largest = np.maximum(self._largest, np.abs(part).max(axis=0, initial=0))
             self._count += len(part)
-        self._recent, self._lines = rows, np.append(self._lines, lines)[-_ROWS_SEARCHED:]
+        self._recent = np.concatenate([self._recent, rows[-LAST_ROWS:]])[-LAST_ROWS:]
+        self._lines = np.append(self._lines, lines)[-_ROWS_SEARCHED:]
 
     def check(self, source: Source) -> None:
         if source.ending is None or self._count < 2:
