@@ -9,7 +9,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -65,9 +65,9 @@ def examine(
 
     `pieces` are all the rows. They are read only if the model calls NumPy on a large table.
     """
-    trial = _trial_rows(scan, group, most=0)
+    trial, may_link = _trial_rows(scan, group, most=0), each or group is not None
     model, traced = bind_types(function, binding, scan.integral, trial)
-    few, small = _trace_on_few(model, scan, trial, may_link=each or group is not None)
+    few, small = _trace_on_few(model, scan, trial, may_link=may_link)
     _check_latents(model, traced, small, trial)
     warnings = labels.check_use(model, traced, trial)
 
@@ -81,14 +81,24 @@ def examine(
 
     program = Program(function, found.layout)
     draws = structure.prior_draws(program, model.arguments(few))
-    rows = trial if found.separate else _trial_rows(scan, group, at_once)
+    rows = _trial_rows(scan, group, at_once // 8)  # which are evaluated some hundred times
     # With `each`, impossible rows fail their own dataset only, so a few good rows will do here.
     good = [np.resize(part, few.shape) for part in np.array_split(trial, 5)] if each else []
     probe = Probe(model, program, [rows, *good], draws)
     if any(eqn.primitive.name.startswith(_INDEXING) for eqn in digests.equations(traced.jaxpr)):
         probe.check_indices()
+    unsettled = found.mixed if len(probe.rows) < scan.file_rows.sum() else []
+    if may_link:
+        found = replace(found, linked=[*found.linked, *unsettled])
+    density = _choose_density(probe, found, scan, few, group=group, each=each)
+    if unsettled and not may_link:
+        warnings.append(
+            f"Site '{unsettled[0]}' combines several rows. It added up on the "
+            f"{len(probe.rows):,} rows tried, and only the audit of a finished run tries them all. "
+            "Write it with one term per row to be sure now."
+        )
     return Examined(
-        _choose_density(probe, found, scan, few, group=group, each=each),
+        density,
         traced.structure,
         structure.prior_summary(draws, found.layout, traced.structure.improper),
         warnings + probe.nan_warnings(),
@@ -174,7 +184,8 @@ def _check_latents(model: BoundModel, traced: Traced, other: Traced, rows: np.nd
 
 def _require_same_latents(model: BoundModel, one: Traced, other: Traced, rows: np.ndarray) -> None:
     here, there = one.structure.layout, other.structure.layout
-    for name in sorted({*here.free, *here.discrete} ^ {*there.free, *there.discrete}):
+    unforeseen = [] if here.discrete else there.discrete
+    for name in [*sorted(here.free.keys() ^ there.free.keys()), *unforeseen]:
         raise InputError(
             f"{model.file}: the latent site '{name}' exists for some rows and not for others, so "
             "the shards would not share it. Sample it whatever the data are."

@@ -15,7 +15,7 @@ from shardwise.storage import Arrays
 from shardwise.tables.sample import extremes
 
 _POINTS_PER_CALL = 16
-_DRAWS_FOR_NAN = 256
+_DRAWS_FOR_NAN = 128
 
 
 class Probe:

@@ -56,7 +56,12 @@ def trace_with(
         return None if free is None else biject_to(site["fn"].support)(free)
 
     model = handlers.substitute(handlers.seed(function, key), substitute_fn=value)
-    return handlers.trace(model).get_trace(**arguments)
+    return handlers.trace(model).get_trace(**_copied(arguments))
+
+
+def _copied(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A model may change a NumPy array in place, as `x /= 10` does, and it runs many times."""
+    return {n: one.copy() if isinstance(one, np.ndarray) else one for n, one in arguments.items()}
 
 
 def site_log_prob(site: Site) -> jax.Array:
@@ -134,7 +139,7 @@ class Program:
         self, parameters: Parameters, arguments: dict[str, Any]
     ) -> dict[str, jax.Array]:
         """Each data site's log-likelihood. Enumeration ties them into one term."""
-        layout = self.layout
+        layout, arguments = self.layout, _copied(arguments)
         if not layout.discrete:
             model = handlers.seed(self.function, 0)
             terms, _ = compute_log_probs(model, (), arguments, parameters)
@@ -147,7 +152,7 @@ class Program:
 
     def log_joint(self, x: jax.Array, arguments: dict[str, Any]) -> jax.Array:
         """What NumPyro's own samplers explore. Nothing in it depends on which sites are prior."""
-        summed_out = bool(self.layout.discrete)
+        summed_out, arguments = bool(self.layout.discrete), _copied(arguments)
         model = handlers.seed(self.function, 0)
         model = self._enumerated(model) if summed_out else model
         return -potential_energy(model, (), arguments, self.layout.unpack(x), enum=summed_out)

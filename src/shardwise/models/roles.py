@@ -18,8 +18,8 @@ class Roles:
     """Latent sites whose density or support depends on the rows, or on their number."""
     linked: list[str]
     """Sites that take a maximum, a test or the like of several rows, or that leave rows out."""
-    separate: bool
-    """Whether every site is seen to be a sum of terms that each hold one row."""
+    mixed: list[str]
+    """Sites in which rows meet smoothly, as in a mean. An identity may still make them sums."""
 
 
 def row_marks(traced: Traced, varying: dict[str, np.ndarray]) -> dict[tuple[str, str], int]:
@@ -66,5 +66,5 @@ def assign(
             for name, mark in terms.items()
             if mark & m.LINKED or mark & m.EVERY_ROW not in (0, m.EVERY_ROW)
         ],
-        by_row is not None and not any(mark & m.NOT_SUM for mark in terms.values()),
+        [name for name, mark in terms.items() if mark & m.NOT_SUM and not mark & m.OPAQUE],
     )

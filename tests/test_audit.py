@@ -1,0 +1,107 @@
+"""With the checks before a run switched off, the audit alone must catch a wrong density."""
+
+from dataclasses import replace
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+from numpyro import handlers, sample
+
+import shardwise
+from shardwise.models import audit, probes, roles
+from shardwise.tables import deal
+
+RNG = np.random.default_rng(0)
+SORTED = pd.DataFrame({"instrument": np.repeat(list("ABC"), 500), "y": RNG.normal(1, 0.1, 1500)})
+DOSES = pd.DataFrame({"dose": [0, *RNG.integers(4, 8, 998), 20], "y": RNG.normal(0.3, 0.3, 1000)})
+DOSES = DOSES.iloc[RNG.permutation(1000)]
+
+
+def sorted_table(instrument, y):
+    mu = sample("mu", dist.Normal(0, 10))
+    for code, noise in enumerate([2.0, 0.1, 2.0]):
+        with handlers.mask(mask=instrument == code):
+            sample(f"y_{code}", dist.Normal(mu, noise), obs=y)
+
+
+def prior_from_data(dose, y):
+    ed50 = sample("ed50", dist.Uniform(dose.min(), dose.max()))
+    sample("y", dist.Normal(1 / (1 + jnp.exp(ed50 - dose)), 0.3), obs=y)
+
+
+def centred(dose, y):
+    sample("y", dist.Normal(sample("b", dist.Normal()) * (dose - dose.mean())), obs=y)
+
+
+def location(y):
+    sample("y", dist.Normal(sample("mu", dist.Normal())), obs=y)
+
+
+@pytest.fixture
+def unchecked(monkeypatch):
+    """Nothing is refused, and a site that the first rows do not reach is taken for prior."""
+    assign = roles.assign
+
+    def careless(file, traced, *facts):
+        layout = assign(file, traced, *facts).layout
+        lost = [name for name in traced.structure.observed if name in ("y_1", "y_2")]
+        return roles.Roles(replace(layout, prior=[*layout.prior, *lost]), [], [], [])
+
+    monkeypatch.setattr(roles, "assign", careless)
+    monkeypatch.setattr(probes.Probe, "not_adding", lambda *_: [])
+
+
+@pytest.mark.usefixtures("unchecked")
+@pytest.mark.parametrize("fits_in_memory", [True, False])
+@pytest.mark.parametrize(
+    ("model", "table", "sites"),
+    [
+        (sorted_table, SORTED, "'y_1' and 'y_2'"),
+        (prior_from_data, DOSES, "'ed50'"),
+        (centred, DOSES, "'y'"),
+    ],
+)
+def test_a_wrong_density_is_untrusted_and_its_site_named(
+    model, table, sites, fits_in_memory, monkeypatch
+):
+    if not fits_in_memory:
+        monkeypatch.setattr(audit, "_MOST_CELLS", 600)
+    result = shardwise.fit(model, table, shards=2, progress=False)
+    assert not result.trusted
+    against = "the whole table" if fits_in_memory else "the rows dealt anew"
+    assert f"On {against}" in result.reasons[0]
+    assert f"because of site {sites}" in result.reasons[0]
+
+
+@pytest.mark.usefixtures("unchecked")
+def test_padding_that_changes_an_independent_fit_is_caught():
+    table = DOSES[:50].assign(name=np.repeat(["short", "long"], [20, 30]))
+    result = shardwise.fit(centred, table, mode="each", group_by="name", shards=1, progress=False)
+    assert "rows of dataset short" in result.reasons[0]
+    assert "because of site 'y'" in result.reasons[0]
+
+
+def test_a_row_that_the_shards_lost_is_caught(monkeypatch):
+    pieces = deal.pieces
+    monkeypatch.setattr(deal, "pieces", lambda *a: ((f, rows[1:]) for f, rows in pieces(*a)))
+    result = shardwise.fit(location, SORTED, shards=2, progress=False)
+    assert "because of site 'y'" in result.reasons[0]
+
+
+def centred_by_instrument(instrument, y):
+    counts = jnp.maximum(jnp.bincount(instrument, length=3), 1)
+    means = jnp.zeros(3).at[instrument].add(y) / counts
+    sample("y", dist.Normal(means[instrument], sample("sd", dist.HalfNormal())), obs=y)
+
+
+@pytest.mark.parametrize(
+    ("model", "settings"), [(sorted_table, {}), (centred_by_instrument, {"group_by": "instrument"})]
+)
+def test_a_right_density_passes_on_rows_dealt_anew(model, settings, monkeypatch):
+    monkeypatch.setattr(audit, "_MOST_CELLS", 600)
+    result = shardwise.fit(model, SORTED, shards=2, progress=False, **settings)
+    assert result.trusted
+    assert result.summary["audit"]["against"] == "the rows dealt anew"
+    assert result.summary["audit"]["largest_difference"] < 1e-8
