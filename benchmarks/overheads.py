@@ -1,6 +1,7 @@
 """What the workflow itself costs: memory to shard, time to plan, and time per round."""
 
 import argparse
+import itertools
 import subprocess
 import sys
 import tempfile
@@ -12,9 +13,22 @@ import pandas as pd
 import yaml
 
 from benchmarks import harness
-from benchmarks.common import print_header, print_row
+from benchmarks.common import ROOT, print_header, print_row
 from shardwise import storage
 from shardwise.plan import Plan
+
+CHECKED_MODELS = """
+import numpy as np
+from numpyro import distributions as dist, sample
+
+def with_jax(x, town, y, towns=3):
+    effect = sample("effect", dist.Normal().expand([towns]))
+    mean = effect[town] + sample("slope", dist.Normal()) * x
+    sample("y", dist.Normal(mean, sample("sd", dist.HalfNormal())), obs=y)
+
+def with_numpy(x, town, y):
+    with_jax(x, town, y, len(np.unique(town)))
+"""
 
 
 def timed(*words, cwd):
@@ -40,6 +54,34 @@ def sharding(scratch):
             f"{rows:,}",
             *(f"{x:.0f}" for x in (checking, used["cpu_seconds"], used["peak_memory_mb"])),
         )
+
+
+def checking(scratch):
+    """Beside release 0.2.0, in turns. Each figure is the least of three."""
+    release = scratch / "release"
+    release.mkdir()
+    archive = subprocess.check_output(["git", "archive", "5eb4cd6", "src"], cwd=ROOT)
+    subprocess.run(["tar", "-x"], input=archive, cwd=release, check=True)
+    rng, rows = np.random.default_rng(0), 3_000_000
+    table = pd.DataFrame(rng.normal(size=(rows, 2)).round(6), columns=["x", "y"])
+    table["town"] = rng.choice(["Bern", "Graz", "Oslo"], rows)
+    table.to_csv(scratch / "rows.csv", index=False)
+    table.to_parquet(scratch / "rows.parquet")
+    (scratch / "model.py").write_text(CHECKED_MODELS)
+
+    def check(source):
+        words = ["/usr/bin/time", "-f", "%U %S %M", "shardwise", "check", "config.yaml"]
+        variables = harness.ENVIRONMENT | {"PYTHONPATH": str(source / "src")}
+        done = subprocess.run(words, cwd=scratch, env=variables, capture_output=True, check=True)
+        user, system, kilobytes = map(float, done.stderr.split()[-3:])
+        return user + system, kilobytes / 1024
+
+    print_header("3 million rows", "model", "CPU s, 0.2.0", "now", "peak MB, 0.2.0", "now")
+    for file, model in itertools.product(["rows.csv", "rows.parquet"], ["jax", "numpy"]):
+        config = {"output": "out", "model": f"model.py:with_{model}", "data": file}
+        (scratch / "config.yaml").write_text(yaml.safe_dump(config))
+        seconds, memory = np.min([[check(release), check(ROOT)] for _ in range(3)], axis=0).T
+        print_row(file, model, *(f"{x:.1f}" for x in seconds), *(f"{x:.0f}" for x in memory))
 
 
 def planning(scratch):
@@ -69,7 +111,7 @@ def rounds(scratch):
 
 
 def main():
-    parts = {part.__name__: part for part in (rounds, planning, sharding)}
+    parts = {part.__name__: part for part in (rounds, planning, checking, sharding)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     with tempfile.TemporaryDirectory() as scratch:
