@@ -9,8 +9,9 @@ import jax
 import numpy as np
 import pandas as pd
 from numpyro import handlers
-from numpyro.contrib.funsor import config_enumerate, enum
-from numpyro.infer.util import potential_energy
+from numpyro.contrib import funsor
+from numpyro.distributions.transforms import biject_to
+from numpyro.infer.util import log_density
 
 from benchmarks import composed_models as parts
 from benchmarks.common import print_header, print_row
@@ -101,9 +102,24 @@ def numpyros_density(model, table, layout):
     data = {name: table[name].to_numpy(float) for name in ("x", "y", "dose", "width")}
     data |= {name: table[name].to_numpy(int) for name in ("k", "batch", "treated")}
     data |= {"flag": table.flag.to_numpy(), "g": table.g.cat.codes.to_numpy(int)}
-    summed = bool(layout.discrete)
-    model = enum(config_enumerate(handlers.seed(model, 0)), -2) if summed else model
-    return jax.jit(lambda x: -potential_energy(model, (), data, layout.unpack(x), enum=summed))
+
+    def density(x):
+        free, jacobians = layout.unpack(x), []
+
+        def value(site):
+            if site["name"] in free:
+                transform, given = biject_to(site["fn"].support), free[site["name"]]
+                jacobians.append(transform.log_abs_det_jacobian(given, transform(given)).sum())
+                return transform(given)
+            return None
+
+        placed = handlers.substitute(handlers.seed(model, 0), substitute_fn=value)
+        if layout.discrete:
+            summed = funsor.enum(funsor.config_enumerate(placed), -2)
+            return funsor.log_density(summed, (), data, {})[0] + sum(jacobians)
+        return log_density(placed, (), data, {})[0] + sum(jacobians)
+
+    return jax.jit(density)
 
 
 def run_case(seed, folder):

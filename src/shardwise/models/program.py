@@ -11,7 +11,7 @@ import numpy as np
 import numpyro.distributions as dist
 from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
-from numpyro.infer.util import compute_log_probs, potential_energy
+from numpyro.infer.util import compute_log_probs, log_density
 from numpyro.primitives import Messenger
 
 from shardwise.models.base import Parameters
@@ -126,11 +126,8 @@ class Program:
     def site_log_priors(self, x: jax.Array, arguments: dict[str, Any]) -> dict[str, jax.Array]:
         """Each prior site's log-density. A latent site's includes the Jacobian of its support."""
         trace = self.trace(x, arguments)
-        terms = {name: site_log_prob(trace[name]).sum() for name in self.layout.prior}
-        for name, free in self.layout.unpack(x).items():
-            transform = biject_to(trace[name]["fn"].support)
-            terms[name] += transform.log_abs_det_jacobian(free, trace[name]["value"]).sum()
-        return terms
+        jacobians = self._log_jacobians(x, trace)
+        return {n: site_log_prob(trace[n]).sum() + jacobians.get(n, 0) for n in self.layout.prior}
 
     def log_prior(self, x: jax.Array, arguments: dict[str, Any]) -> jax.Array:
         return jnp.asarray(sum(self.site_log_priors(x, arguments).values()))
@@ -145,17 +142,30 @@ class Program:
             terms, _ = compute_log_probs(model, (), arguments, parameters)
             return {name: term for name, term in terms.items() if name not in layout.prior}
 
-        from numpyro.contrib.funsor import log_density
+        from numpyro.contrib import funsor
 
         model = self._enumerated(_Without(self.function, layout.prior))
-        return {layout.discrete[0]: log_density(model, (), arguments, parameters)[0]}
+        return {layout.discrete[0]: funsor.log_density(model, (), arguments, parameters)[0]}
 
     def log_joint(self, x: jax.Array, arguments: dict[str, Any]) -> jax.Array:
-        """What NumPyro's own samplers explore. Nothing in it depends on which sites are prior."""
-        summed_out, arguments = bool(self.layout.discrete), _copied(arguments)
-        model = handlers.seed(self.function, 0)
-        model = self._enumerated(model) if summed_out else model
-        return -potential_energy(model, (), arguments, self.layout.unpack(x), enum=summed_out)
+        """NumPyro's own `log_density`, with the Jacobian. No site's role enters it."""
+        trace = self.trace(x, arguments)
+        parameters = {name: trace[name]["value"] for name in self.layout.free}
+        model, density = handlers.seed(self.function, 0), log_density
+        if self.layout.discrete:
+            from numpyro.contrib import funsor
+
+            model, density = self._enumerated(model), funsor.log_density
+        total = density(model, (), _copied(arguments), parameters)[0]
+        return total + sum(self._log_jacobians(x, trace).values())
+
+    def _log_jacobians(self, x: jax.Array, trace: Trace) -> dict[str, jax.Array]:
+        return {
+            name: biject_to(trace[name]["fn"].support)
+            .log_abs_det_jacobian(free, trace[name]["value"])
+            .sum()
+            for name, free in self.layout.unpack(x).items()
+        }
 
     def _enumerated(self, function: Callable[..., Any]) -> Any:
         from numpyro.contrib.funsor import config_enumerate, enum
