@@ -10,7 +10,9 @@ import pytest
 from numpyro import handlers, sample
 
 import shardwise
-from shardwise.models import audit, probes, roles
+from shardwise.models import probes, problem_of, roles
+from shardwise.plan import Plan
+from shardwise.stages.final import load_final
 from shardwise.tables import deal
 
 RNG = np.random.default_rng(0)
@@ -39,6 +41,12 @@ def location(y):
     sample("y", dist.Normal(sample("mu", dist.Normal())), obs=y)
 
 
+def as_if_large(output, model):
+    plan = replace(Plan.load(output), functions={"model": model})
+    plan.survey["table"]["rows_at_once"] = 200
+    return problem_of(plan).audit(load_final(plan))
+
+
 @pytest.fixture
 def unchecked(monkeypatch):
     """Nothing is refused, and a site that the first rows do not reach is taken for prior."""
@@ -54,7 +62,6 @@ def unchecked(monkeypatch):
 
 
 @pytest.mark.usefixtures("unchecked")
-@pytest.mark.parametrize("fits_in_memory", [True, False])
 @pytest.mark.parametrize(
     ("model", "table", "sites"),
     [
@@ -63,16 +70,14 @@ def unchecked(monkeypatch):
         (centred, DOSES, "'y'"),
     ],
 )
-def test_a_wrong_density_is_untrusted_and_its_site_named(
-    model, table, sites, fits_in_memory, monkeypatch
-):
-    if not fits_in_memory:
-        monkeypatch.setattr(audit, "_MOST_CELLS", 600)
-    result = shardwise.fit(model, table, shards=2, progress=False)
+def test_a_wrong_density_is_untrusted_and_its_site_named(model, table, sites, tmp_path):
+    result = shardwise.fit(model, table, shards=2, output=tmp_path, progress=False)
     assert not result.trusted
-    against = "the whole table" if fits_in_memory else "the rows dealt anew"
-    assert f"On {against}" in result.reasons[0]
+    assert "On the whole table" in result.reasons[0]
     assert f"because of site {sites}" in result.reasons[0]
+    [reason] = as_if_large(tmp_path, model).reasons
+    assert "On the rows dealt anew" in reason
+    assert f"because of site {sites}" in reason
 
 
 @pytest.mark.usefixtures("unchecked")
@@ -96,12 +101,11 @@ def centred_by_instrument(instrument, y):
     sample("y", dist.Normal(means[instrument], sample("sd", dist.HalfNormal())), obs=y)
 
 
-@pytest.mark.parametrize(
-    ("model", "settings"), [(sorted_table, {}), (centred_by_instrument, {"group_by": "instrument"})]
-)
-def test_a_right_density_passes_on_rows_dealt_anew(model, settings, monkeypatch):
-    monkeypatch.setattr(audit, "_MOST_CELLS", 600)
-    result = shardwise.fit(model, SORTED, shards=2, progress=False, **settings)
-    assert result.trusted
-    assert result.summary["audit"]["against"] == "the rows dealt anew"
-    assert result.summary["audit"]["largest_difference"] < 1e-8
+def test_a_right_density_passes_with_whole_groups_dealt_anew(tmp_path):
+    model = centred_by_instrument
+    settings = {"group_by": "instrument", "shards": 2, "output": tmp_path, "progress": False}
+    assert shardwise.fit(model, SORTED, **settings).trusted
+    outcome = as_if_large(tmp_path, model)
+    assert not outcome.reasons
+    assert outcome.figures["audit"]["against"] == "the rows dealt anew"
+    assert outcome.figures["audit"]["largest_difference"] < 1e-8

@@ -58,12 +58,12 @@ class _Audit:
                 return
             other = terms.unsharded(self.model, self.program, data)(points)
         else:
-            parts, against = terms.sharded(self.density, self._blocks(), points), _REDEALT
-            likelihood = terms.total(part.likelihood for part in parts)
-            # Each block's own rows must give the same prior. Take the one that is furthest off.
-            options = [part.own_prior | likelihood for part in parts]
-            other = max(options, key=lambda one: _gap(sum(one.values()), sampled))
-            if self._agrees(sampled, sum(other.values()), against):
+            parts = terms.sharded(self.density, self._blocks(), points, own_prior=True)
+            likelihood, against = terms.total(part.likelihood for part in parts), _REDEALT
+            # Each block must give the same prior. Take the one that is furthest off.
+            options = [part._replace(likelihood=likelihood) for part in parts]
+            other = max(options, key=lambda one: _gap(sum(one.densities.values()), sampled))
+            if self._agrees(sampled, sum(other.densities.values()), against):
                 return
         shards = (storage.load(self.plan.shard_file(k)) for k in range(self.plan.shards))
         self._blame((self.density.load(*shard) for shard in shards), points, other, against)
@@ -138,13 +138,14 @@ class _Audit:
         return bool(np.all(np.abs(sampled - other) <= _tolerance(sampled)))
 
     def _blame(
-        self, shards: Iterator[Any], points: np.ndarray, other: Arrays, against: str
+        self, shards: Iterator[Any], points: np.ndarray, other: terms.Terms, against: str
     ) -> None:
-        parts = terms.sharded(self.density, shards, points)
-        prior = parts[0].own_prior if self.plan.has_fits else parts[0].prior
-        ours = prior | terms.total(part.likelihood for part in parts)
-        sites = terms.differing(
-            ours, other, lambda name: _tolerance(ours.get(name, 0.0)) / len(ours)
+        parts = terms.sharded(self.density, shards, points, own_prior=self.plan.has_fits)
+        values, ours = parts[0].values, parts[0].prior | terms.total(p.likelihood for p in parts)
+        # Another support puts the same point at another value, and so changes the sites after it.
+        sites = terms.differing(values, other.values, lambda name: 1e-9 * np.abs(values[name]))
+        sites = sites or terms.differing(
+            ours, other.densities, lambda name: _tolerance(ours.get(name, 0.0)) / len(ours)
         )
         gap = self.outcome.figures["audit"]["largest_difference"]
         cause = (

@@ -9,7 +9,7 @@ from jax.experimental import checkify
 from shardwise.errors import InputError
 from shardwise.models import terms
 from shardwise.models.bound import BoundModel
-from shardwise.models.program import Program, site_log_prob
+from shardwise.models.program import Program, jit_for_one_call, site_log_prob
 from shardwise.models.rows import RowDensity
 from shardwise.storage import Arrays
 from shardwise.tables.sample import extremes
@@ -29,7 +29,7 @@ class Probe:
         for self.rows in choices:
             self._evaluate = terms.unsharded(model, program, model.binding.data(self.rows))
             for points in self._candidates():
-                found = self._evaluate(points)
+                found = self._evaluate(points).densities
                 finite = np.isfinite(list(found.values())).all(axis=0)
                 if finite.any():
                     self.points = points[finite]
@@ -63,7 +63,7 @@ class Probe:
             sites = self.program.trace(x, arguments).values()
             return [site_log_prob(site).sum() for site in sites if site["type"] == "sample"]
 
-        checked = jax.jit(checkify.checkify(densities, errors=checkify.index_checks))
+        checked = jit_for_one_call(checkify.checkify(densities, errors=checkify.index_checks))
         try:
             message = checked(self.points[0])[0].get()
         except (ValueError, TypeError, NotImplementedError):  # not every operation can be checked
@@ -75,21 +75,19 @@ class Probe:
             )
 
     def nan_warnings(self) -> list[str]:
-        draws, layout = self.draws[:_DRAWS_FOR_NAN], self.program.layout
-        calls = [self._evaluate(points) for points in self._in_calls(draws)]
-        found = {name: np.concatenate([call[name] for call in calls]) for name in calls[0]}
-        possible = np.isfinite([found[name] for name in layout.free]).all(axis=0)
-        arguments, warnings = self.model.arguments(self.rows), []
-        at = jax.jit(lambda x: self.program.values(x, arguments, layout.free))
-        for name, values in found.items():
-            if (broken := np.isnan(values) & possible).any():
+        calls = map(self._evaluate, self._in_calls(self.draws[:_DRAWS_FOR_NAN]))
+        found = jax.tree.map(lambda *parts: np.concatenate(parts), *calls)
+        possible = np.isfinite([found.prior[name] for name in found.values]).all(axis=0)
+        warnings = []
+        for name, densities in found.densities.items():
+            if (broken := np.isnan(densities) & possible).any():
                 shown = ", ".join(
-                    f"{site} = {np.array2string(np.asarray(value), precision=4, threshold=8)}"
-                    for site, value in at(draws[broken.argmax()]).items()
+                    f"{site} = {np.array2string(one[broken][0], precision=4, threshold=8)}"
+                    for site, one in found.values.items()
                 )
                 warnings.append(
-                    f"Site '{name}' is NaN at {broken.sum()} of {len(draws)} draws from the prior, "
-                    f"such as {shown}. Narrow the prior, or correct the model there."
+                    f"Site '{name}' is NaN at {broken.sum()} of {len(broken)} draws from the "
+                    f"prior, such as {shown}. Narrow the prior, or correct the model there."
                 )
         return warnings
 

@@ -64,6 +64,11 @@ def _copied(arguments: dict[str, Any]) -> dict[str, Any]:
     return {n: one.copy() if isinstance(one, np.ndarray) else one for n, one in arguments.items()}
 
 
+def jit_for_one_call(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Without the optimisations, which take about as long as all the rest of the compilation."""
+    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
+
+
 def site_log_prob(site: Site) -> jax.Array:
     scale = 1.0 if site["scale"] is None else site["scale"]
     return scale * site["fn"].log_prob(site["value"])

@@ -110,7 +110,7 @@ def prior_draws(model: Program, arguments: dict[str, Any]) -> np.ndarray:
         keys = jax.random.split(jax.random.key(0), _PRIOR_DRAWS)
         return jax.vmap(lambda key: model.sample_prior(key, arguments))(keys)
 
-    return np.array(jax.jit(draw)())
+    return np.array(program.jit_for_one_call(draw)())
 
 
 def prior_summary(draws: np.ndarray, layout: Layout, improper: Collection[str]) -> Json:

@@ -12,6 +12,18 @@ from shardwise.models.rows import RowDensity
 from shardwise.storage import Arrays
 
 
+class Terms(NamedTuple):
+    """By site, with an entry for each point."""
+
+    values: Arrays
+    prior: Arrays
+    likelihood: Arrays
+
+    @property
+    def densities(self) -> Arrays:
+        return self.prior | self.likelihood
+
+
 def on_rows(
     model: BoundModel, function: Callable[[jax.Array, dict[str, Any]], Any], data: Arrays
 ) -> Callable[[np.ndarray], Any]:
@@ -25,39 +37,38 @@ def on_rows(
     return lambda points: jax.tree.map(np.array, compiled(points, None if model.concrete else data))
 
 
-def unsharded(model: BoundModel, program: Program, data: Arrays) -> Callable[[np.ndarray], Arrays]:
+def unsharded(model: BoundModel, program: Program, data: Arrays) -> Callable[[np.ndarray], Terms]:
     def terms(x: jax.Array, arguments: dict[str, Any]) -> Any:
-        parameters = program.values(x, arguments, program.layout.free)
-        likelihood = program.site_log_likelihoods(parameters, arguments)
-        return program.site_log_priors(x, arguments) | likelihood
+        values = program.values(x, arguments, program.layout.free)
+        likelihood = program.site_log_likelihoods(values, arguments)
+        return values, program.site_log_priors(x, arguments), likelihood
 
-    return on_rows(model, terms, data)
-
-
-class ShardTerms(NamedTuple):
-    prior: Arrays
-    """As a joint fit has it, from the template's rows."""
-    own_prior: Arrays
-    likelihood: Arrays
+    evaluate = on_rows(model, terms, data)
+    return lambda points: Terms(*evaluate(points))
 
 
-def sharded(density: RowDensity, shards: Iterable[Any], points: np.ndarray) -> list[ShardTerms]:
-    """`shards` are as `density.load` gives them."""
+def sharded(
+    density: RowDensity, shards: Iterable[Any], points: np.ndarray, *, own_prior: bool = False
+) -> list[Terms]:
+    """`shards` are as `density.load` gives them.
+
+    A joint fit takes the prior and the supports from the template's rows, not from a shard's own.
+    """
 
     @jax.jit
     def compiled(points: jax.Array, shard: Any) -> Any:
         def terms(x: jax.Array) -> Any:
-            return (
-                density.program.site_log_priors(x, density.template_arguments),
-                density.program.site_log_priors(x, density.arguments(shard)),
-                density.site_log_likelihoods(density.constrain(x), shard),
-            )
+            program = density.program
+            arguments = density.arguments(shard) if own_prior else density.template_arguments
+            values = program.values(x, arguments, program.layout.free)
+            likelihood = density.site_log_likelihoods(values, shard)
+            return values, program.site_log_priors(x, arguments), likelihood
 
         return jax.lax.map(terms, points)
 
     found = []
     for shard in shards:
-        found.append(ShardTerms(*jax.tree.map(np.array, compiled(points, shard))))
+        found.append(Terms(*jax.tree.map(np.array, compiled(points, shard))))
         if density.is_concrete:  # the program holds the shard
             compiled.clear_cache()
     return found
