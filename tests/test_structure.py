@@ -59,13 +59,11 @@ def test_a_sorted_table_keeps_every_site_and_the_run_shows_its_arguments(case):
     assert result.summary["audit"]["largest_difference"] < 1e-8
 
 
-def test_a_changed_side_file_makes_the_result_stale(case):
+def test_a_changed_side_file_makes_the_result_stale_even_within_one_process(case):
     folder = case("side_file")
     spreads = []
     for _ in range(2):
-        status, output = harness.command("run", "config.yaml", cwd=folder)
-        assert status == 0, output
-        spreads.append(shardwise.load(folder / "results").posterior["mu"].std())
+        spreads.append(shardwise.run(folder / "config.yaml", progress=False).posterior["mu"].std())
         (folder / "noise.txt").write_text("2.0 0.1 2.0\n")
     assert spreads[0] != pytest.approx(0.0045, rel=0.5)
     assert spreads[1] == pytest.approx(0.0045, rel=0.06)
@@ -195,6 +193,7 @@ def nan_for_half_the_prior(y):
         (lambda town, y: observe(y, town), "codes of column 'town'.*Bern < Graz < Oslo"),
         (ranks, "'town' as ranks.*`arguments.town.order`"),
         (lambda binary, y: observe(y, jnp.where(~binary, 1, 2)), "always true.*`binary == 0`"),
+        (lambda flag, other, y: observe(y, flag + other), "adds one boolean column to another"),
         (nan_for_half_the_prior, r"Site 'root' is NaN at \d\d of 128 draws.*b = -"),
     ],
 )

@@ -66,6 +66,8 @@ CASES = {
         lambda t, y, g: lax.cond(t[0] > 0, lambda: jnp.abs(y), lambda: y * t[1]),
         lambda t, y, g: jnp.where(t[0] >= y.max(), -N * jnp.log(t[0]), -jnp.inf),
         lambda t, y, g: jnp.where(jnp.any(y > t[0]), -jnp.inf, y),
+        lambda t, y, g: jnp.nan_to_num(jnp.log(y - t[0]).sum(), nan=-jnp.inf),
+        lambda t, y, g: jnp.where(jnp.isfinite(total := y @ y * t[0]), total, -1e30),
     ],
     "open": [
         lambda t, y, g: (y - y.mean()) ** 2,

@@ -56,17 +56,16 @@ class _Audit:
             data, against = self.model.binding.data(table), _WHOLE
             if self._agrees(sampled, self._joint(data, points), against):
                 return
-            other = terms.unsharded(self.model, self.program, data)(points)
+            others = [terms.unsharded(self.model, self.program, data)(points)]
         else:
             parts = terms.sharded(self.density, self._blocks(), points, own_prior=True)
             likelihood, against = terms.total(part.likelihood for part in parts), _REDEALT
-            # Each block must give the same prior. Take the one that is furthest off.
-            options = [part._replace(likelihood=likelihood) for part in parts]
-            other = max(options, key=lambda one: _gap(sum(one.densities.values()), sampled))
-            if self._agrees(sampled, sum(other.densities.values()), against):
+            # Each block must give the same prior.
+            others = [part._replace(likelihood=likelihood) for part in parts]
+            if self._agrees(sampled, [sum(one.densities.values()) for one in others], against):
                 return
         shards = (storage.load(self.plan.shard_file(k)) for k in range(self.plan.shards))
-        self._blame((self.density.load(*shard) for shard in shards), points, other, against)
+        self._blame((self.density.load(*shard) for shard in shards), points, others, against)
 
     def fits(self) -> None:
         """Of the first job's datasets: the smallest, the largest and one between."""
@@ -89,7 +88,7 @@ class _Audit:
                 shard = self.density.load(own, {"most_rows": sizes.max()})
                 other = terms.unsharded(self.model, self.program, data)(points)
                 where = f"the rows of dataset {self.plan.survey['datasets'][dataset]}"
-                return self._blame(iter([shard]), points, other, where)
+                return self._blame(iter([shard]), points, [other], where)
         return None
 
     def _read(self, most_rows: int) -> np.ndarray | None:
@@ -138,15 +137,21 @@ class _Audit:
         return bool(np.all(np.abs(sampled - other) <= _tolerance(sampled)))
 
     def _blame(
-        self, shards: Iterator[Any], points: np.ndarray, other: terms.Terms, against: str
+        self, shards: Iterator[Any], points: np.ndarray, others: list[terms.Terms], against: str
     ) -> None:
         parts = terms.sharded(self.density, shards, points, own_prior=self.plan.has_fits)
         values, ours = parts[0].values, parts[0].prior | terms.total(p.likelihood for p in parts)
         # Another support puts the same point at another value, and so changes the sites after it.
-        sites = terms.differing(values, other.values, lambda name: 1e-9 * np.abs(values[name]))
-        sites = sites or terms.differing(
-            ours, other.densities, lambda name: _tolerance(ours.get(name, 0.0)) / len(ours)
-        )
+        moved: set[str] = set()
+        changed: set[str] = set()
+        for other in others:
+            moved.update(terms.differing(values, other.values, lambda n: 1e-9 * np.abs(values[n])))
+            changed.update(
+                terms.differing(
+                    ours, other.densities, lambda n: _tolerance(ours.get(n, 0.0)) / len(ours)
+                )
+            )
+        sites = sorted(moved or changed)
         gap = self.outcome.figures["audit"]["largest_difference"]
         cause = (
             f"because of site {' and '.join(map(repr, sites))}. Make each row's term, and the "

@@ -48,7 +48,25 @@ def check_use(model: BoundModel, traced: Traced, rows: np.ndarray) -> list[str]:
         if single[argument] in binding.booleans:
             raise InputError(f"{model.file}: the model needs an integer elsewhere, and {fault}")
         warnings.append(f"The model {fault}")
+    if _adds_booleans(model, traced, rows):
+        warnings.append(
+            "The model adds one boolean column to another, which means `or`, so that True + True "
+            "is 1. To count them, multiply one by 1 first. Otherwise write `|`."
+        )
     return warnings
+
+
+def _adds_booleans(model: BoundModel, traced: Traced, rows: np.ndarray) -> bool:
+    """JAX traces that sum as `or`, which it is not if the columns are integers."""
+
+    def count(one: Traced) -> int:
+        return sum(eqn.primitive.name == "or" for eqn in digests.equations(one.jaxpr))
+
+    data = model.binding.data(rows)
+    integers = {name: one.astype(int) for name, one in data.items() if one.dtype == bool}
+    with suppress(Exception):  # a model that needs booleans, as for a mask
+        return len(integers) > 1 and count(model.trace(rows, **integers)) < count(traced)
+    return False
 
 
 def _uses(

@@ -55,8 +55,7 @@ def sharded(
     A joint fit takes the prior and the supports from the template's rows, not from a shard's own.
     """
 
-    @jax.jit
-    def compiled(points: jax.Array, shard: Any) -> Any:
+    def at_points(points: jax.Array, shard: Any) -> Any:
         def terms(x: jax.Array) -> Any:
             program = density.program
             arguments = density.arguments(shard) if own_prior else density.template_arguments
@@ -66,6 +65,7 @@ def sharded(
 
         return jax.lax.map(terms, points)
 
+    compiled: Any = jax.jit(at_points)
     found = []
     for shard in shards:
         found.append(Terms(*jax.tree.map(np.array, compiled(points, shard))))

@@ -76,6 +76,9 @@ def _marks(eqn: Any, operands: list[Marked]) -> list[Marks]:
     name, marks = eqn.primitive.name, [one.marks for one in operands]
     if not any(np.any(one) for one in marks):
         return [m.NONE] * len(eqn.outvars)
+    if _tests_finiteness(eqn):  # on a total, that only changes where there is no density anyway
+        tested = m.as_index(m.union(marks)) & ~m.VOID
+        return [np.where(m.has_several_rows(tested), m.VARIES, tested)]
     keeps_width = name == "bitcast_convert_type" and eqn.outvars[0].aval.shape == operands[0].shape
     if name in m.ELEMENTWISE or keeps_width:
         return [m.elementwise(name, marks, integers=_kind(eqn.invars[0]) in "iu")]
@@ -104,6 +107,13 @@ def _marks(eqn: Any, operands: list[Marked]) -> list[Marks]:
     if name in ("scan", "while"):
         return (_scan if name == "scan" else _while)(eqn, operands)
     return [_opaque(m.union([m.along(one) for one in marks]))] * len(eqn.outvars)
+
+
+def _tests_finiteness(eqn: Any) -> bool:
+    if eqn.primitive.name not in ("eq", "ne"):
+        return eqn.primitive.name == "is_finite"
+    infinite = (isinstance(var, Literal) and np.isinf(var.val) for var in eqn.invars)
+    return eqn.invars[0] is eqn.invars[1] or any(infinite)
 
 
 def _scan(eqn: Any, operands: list[Marked]) -> list[Marks]:
@@ -154,7 +164,7 @@ def _settle(
 
 
 def _opaque(marks: Marks) -> Marks:
-    return m.computed(marks | np.where(np.bitwise_count(marks & m.EVERY_ROW) > 1, m.OPAQUE, 0))
+    return m.computed(marks | np.where(m.has_several_rows(marks), m.OPAQUE, 0))
 
 
 def _marked(var: Any, marks: Marks, value: Callable[[], Any] | None = None) -> Marked:

@@ -68,22 +68,26 @@ def has_rows(marks: Marks) -> np.ndarray:
     return (marks & EVERY_ROW) != 0
 
 
+def has_several_rows(marks: Marks) -> np.ndarray:
+    return np.bitwise_count(marks & EVERY_ROW) > 1
+
+
 def union(marks: Sequence[Marks]) -> Marks:
     return reduce(np.bitwise_or, marks, NONE)
 
 
 def along(marks: Marks, axes: Sequence[int] | None = None, *, keepdims: bool = False) -> Marks:
     """The union over some axes of marks that have their array's full shape, or over all."""
-    return np.bitwise_or.reduce(marks, None if axes is None else tuple(axes), keepdims=keepdims)
+    joined = np.bitwise_or.reduce(marks, None if axes is None else tuple(axes))
+    return np.expand_dims(joined, tuple(axes or ())) if keepdims else joined
 
 
 def computed(marks: Marks, keeps: int | np.ndarray = 0, *, smooth: bool = True) -> Marks:
     """The marks of a result, from the union of its operands' and the forms that it keeps."""
-    several = np.bitwise_count(marks & EVERY_ROW) > 1
     lost = ANY_FORM & ~np.asarray(keeps)
     if not smooth:
         lost = lost | np.where(marks & OPAQUE, 0, LINKED)
-    return (marks | np.where(several, lost, 0)) & ~VOID
+    return (marks | np.where(has_several_rows(marks), lost, 0)) & ~VOID
 
 
 def as_index(marks: Marks) -> Marks:
