@@ -235,13 +235,14 @@ def location(y):
     sample("y", dist.Normal(sample("mu", dist.Normal())), obs=y)
 
 
-def test_nan_inside_the_posterior_is_reported_with_shard_site_and_values():
+def test_nan_inside_the_posterior_is_reported_with_shard_site_and_values(capfd):
     def model(y):
         mu = sample("mu", dist.Normal())
         factor("fragile", -0.5 * (y - mu) ** 2 + 0 * jnp.sqrt(mu - TABLE.y.mean()))
 
-    result = shardwise.fit(model, TABLE, shards=2, progress=False)
+    result = shardwise.fit(model, TABLE, shards=2)
     assert not result.trusted
+    assert "Warning: In round 1 the likelihood was not a number" in capfd.readouterr().err
     assert "in shard 0, site 'fragile' is NaN at mu = " in " ".join(result.reasons)
 
 

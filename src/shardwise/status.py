@@ -9,7 +9,7 @@ from shardwise import cost, folder, progress, resources, storage
 from shardwise.batch import Batch
 from shardwise.errors import CAUSES, EXIT_FAILED, EXIT_TRUSTED, EXIT_UNTRUSTED, ShardwiseError
 from shardwise.plan import Plan
-from shardwise.stages import steps
+from shardwise.stages import steps, stopping
 from shardwise.storage import Json
 from shardwise.text import natural_order
 
@@ -68,6 +68,8 @@ def stages_so_far(plan: Plan) -> tuple[list[str], str]:
             return finished, f"{label:<9} {doing.strip()}"
         if stage == "reduce":
             finished.append(f"{label:<9} {_round_line(storage.load_meta(step[0].outputs[0]))}")
+            if warning := stopping.first_nan(plan, step[0].indices[0]):
+                finished.append(f"Warning: {warning}")
         elif not in_round:
             finished.append(f"{label:<9} {counted or 'done'}")
     return finished, ""

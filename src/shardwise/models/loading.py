@@ -43,6 +43,11 @@ def load_reference(reference: str) -> Callable[..., Any]:
     return function
 
 
+def forget() -> None:
+    """Have each file run again when it is next loaded, for it may read others that have changed."""
+    _execute.cache_clear()
+
+
 def source_files(config: Config, key: str) -> list[str]:
     reference = getattr(config, key)
     return [] if reference == IN_MEMORY else files_of(reference)

@@ -15,7 +15,7 @@ from shardwise import limits, runtime, storage, unused
 from shardwise.batch import Batch
 from shardwise.errors import EXIT_BAD_INPUT, InputError, ShardwiseError, exit_refused
 from shardwise.job import explain
-from shardwise.models import kind_of, problem_class
+from shardwise.models import kind_of, loading, problem_class
 from shardwise.plan import Functions, Plan, store_folder, work_folder
 from shardwise.results import names
 from shardwise.settings import Config
@@ -31,6 +31,7 @@ def make_plan(
 ) -> Plan:
     """`stores` are the folders of converted input. By default the output folder has one."""
     kind = kind_of(config)
+    loading.forget()
     with runtime.double_precision(), exit_refused():
         stores = stores or [store_folder(Path(config.output))]
         survey = problem_class(kind).survey(config, functions or {}, stores)

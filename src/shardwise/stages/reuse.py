@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from shardwise.models import loading
 from shardwise.plan import Plan
 
 _kept: dict[Hashable, Any] = {}
@@ -14,6 +15,7 @@ def reused[T](plan: Plan, name: Hashable, build: Callable[[], T]) -> T:
     owner = (plan.config.output, plan.keys["samples"])
     if owner != _owner:
         _kept.clear()
+        loading.forget()
         _owner = owner
     if name not in _kept:
         _kept[name] = build()
