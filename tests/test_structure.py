@@ -179,6 +179,13 @@ def test_refusals(model, message, tmp_path):
         plan_of(model, tmp_path, TYPED)
 
 
+def test_a_maximum_that_all_groups_but_one_share_is_refused(tmp_path):
+    table = pd.DataFrame({"g": np.repeat(np.arange(9), [20] * 8 + [3]), "y": 0.5, "dose": 5})
+    table.loc[0, "dose"], table.loc[table.g == 8, "dose"] = 1, 2
+    with pytest.raises(shardwise.InputError, match=r"site 'y'.*not the sum"):
+        plan_of(lambda dose, y: observe(y, dose / dose.max()), tmp_path, table, group_by="g")
+
+
 def ranks(town):
     sample("town", dist.OrderedLogistic(sample("b", dist.Normal()), np.arange(2.0)), obs=town)
 

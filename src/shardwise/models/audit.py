@@ -49,7 +49,7 @@ class _Audit:
 
     def posterior(self, final: Final) -> None:
         by_height = final.chosen[np.argsort(final.log_target[final.chosen])]
-        picked = by_height[np.linspace(0, len(by_height) - 1, _DRAWS).astype(int)]
+        picked = _spread(by_height, _DRAWS)
         points, sampled = final.points[picked], final.log_target[picked]
         table = self._read(self.facts["rows_at_once"])
         if table is not None:
@@ -75,9 +75,7 @@ class _Audit:
         order = order[np.argsort(sizes[fits["datasets"][order]], kind="stable")]
         table, column = self._read(_MOST_CELLS), self.model.binding.dealt_by
         table = dealt["rows"] if table is None else table
-        for at in order[
-            np.unique(np.linspace(0, len(order) - 1, _DATASETS).astype(int))[: len(order)]
-        ]:
+        for at in np.unique(_spread(order, min(_DATASETS, len(order)))):
             dataset, points = fits["datasets"][at], fits["last_points"][at]
             rows = table[table[:, -1 if column is None else column] == dataset, :-1]
             if self.density.style == "anchored" and not self._shows_every_level(rows):
@@ -156,7 +154,8 @@ class _Audit:
         cause = (
             f"because of site {' and '.join(map(repr, sites))}. Make each row's term, and the "
             "prior, independent of the other rows: pass figures of the whole table as constants "
-            "(`arguments: {NAME: {value: ...}}`). If they are, save the table as Parquet."
+            "(`arguments: {NAME: {value: ...}}`). If they already are, pandas reads the table "
+            "differently: save it as Parquet."
             if sites
             else "and the shards now give other values too. Something that the model reads is "
             "random, or changed during the run. Fix it, and run again in a new `output`."
@@ -165,6 +164,10 @@ class _Audit:
             f"The density that was sampled is not the model's. On {against} its logarithm "
             f"differs by up to {gap:.3g}, {cause}"
         )
+
+
+def _spread(ordered: np.ndarray, count: int) -> np.ndarray:
+    return ordered[np.linspace(0, len(ordered) - 1, count).astype(int)]
 
 
 def _tolerance(log_density: Any) -> Any:

@@ -44,7 +44,7 @@ class Probe:
 
     def not_adding(self, density: RowDensity, group: int | None) -> list[str]:
         """The sites that `density` gets wrong on uneven shards of these rows."""
-        parts = self._parts(group, alone={"padded": 8, "plain": 2}.get(density.style, 0))
+        parts = self._parts(group, alone={"padded": 8, "plain": 6}.get(density.style, 0))
         most = max(map(len, parts)) + 1
         shards = (density.load({"rows": rows}, {"most_rows": most}) for rows in parts)
         each = terms.sharded(density, shards, self.points)
@@ -105,10 +105,16 @@ class Probe:
         return iter(points.reshape(-1, _POINTS_PER_CALL, points.shape[1]))
 
     def _parts(self, group: int | None, alone: int) -> list[np.ndarray]:
-        """Two large parts, and up to `alone` rows or groups from the columns' ends on their own."""
+        """Two large parts, and up to `alone` rows or groups on their own.
+
+        Those are the least likely to share the whole table's figures: the smallest groups, and
+        what lies at the columns' ends.
+        """
         units = np.arange(len(self.rows)) if group is None else self.rows[:, group]
         distinct, unit = np.unique(units, return_inverse=True)
         part = (np.random.default_rng(0).permutation(len(distinct)) < 0.35 * len(distinct)) * 1
-        ends = np.unique(unit[extremes(self.rows)])[:alone]
-        part[ends] = 2 + np.arange(len(ends))
+        by_size = np.argsort(np.bincount(unit), kind="stable")
+        odd = dict.fromkeys([*by_size[: alone // 2], *unit[extremes(self.rows)], *by_size[:alone]])
+        apart = list(odd)[:alone]
+        part[apart] = 2 + np.arange(len(apart))
         return [self.rows[part[unit] == one] for one in np.unique(part)]
