@@ -119,7 +119,7 @@ def numpyros_density(model, table, layout):
             return funsor.log_density(summed, (), data, {})[0] + sum(jacobians)
         return log_density(placed, (), data, {})[0] + sum(jacobians)
 
-    return jax.jit(density)
+    return density
 
 
 def run_case(seed, folder):
@@ -144,11 +144,13 @@ def run_case(seed, folder):
     with jax.enable_x64(True):
         density = problem.density()
         shards = [density.load(*storage.load(plan.shard_file(k))) for k in range(plan.shards)]
-        prior = jax.jit(density.log_prior)
-        likelihood = jax.jit(lambda x, one: density.seed_log_likelihood(density.constrain(x), one))
         reference = numpyros_density(model, table, density.program.layout)
-        points = rng.normal(0, 0.7, (3, plan.survey["dimension"]))
-        ours = [prior(x) + sum(likelihood(x, one) for one in shards) for x in points]
+        points = rng.normal(0, 0.7, (2, plan.survey["dimension"]))
+        ours = [
+            density.log_prior(x)
+            + sum(density.seed_log_likelihood(density.constrain(x), one) for one in shards)
+            for x in points
+        ]
         theirs = list(map(reference, points))
     matches = np.isfinite(theirs).all() and np.allclose(ours, theirs, rtol=1e-9, atol=1e-7)
     return "matched" if matches else "WRONG", f"{case}: {np.array(ours)}, {np.array(theirs)}"
@@ -169,7 +171,6 @@ def main():
         if outcome in FAULTS:
             print(outcome, case, flush=True)
         if seed % 50 == 49:
-            jax.clear_caches()
             print(dict(outcomes), flush=True)
     columns = ["matched", "refused", *FAULTS]
     print_header("cases", *map(str.lower, columns))

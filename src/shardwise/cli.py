@@ -123,8 +123,9 @@ def _loglike(arguments: argparse.Namespace) -> int:
         header = b"log_likelihood(,variance,selection)?"
         ownership.require_replaceable(arguments.out, header, list(map(str, inputs)))
         write_log_likelihood(plan, arguments.points, arguments.out)
-    for warning in plan.survey.get("warnings", []):
-        print(f"Warning: {warning}", file=sys.stderr)
+    for word, key in (("Warning", "warnings"), ("Note", "notes")):
+        for line in plan.survey.get(key, []):
+            print(f"{word}: {line}", file=sys.stderr)
     return 0
 
 

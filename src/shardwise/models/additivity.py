@@ -19,7 +19,7 @@ from shardwise.errors import InputError
 from shardwise.models import labels, loading, roles, structure
 from shardwise.models.bound import BoundModel, bind_types
 from shardwise.models.probes import Probe
-from shardwise.models.program import Program
+from shardwise.models.program import Layout, Program
 from shardwise.models.rows import RowDensity
 from shardwise.models.structure import Structure, Traced
 from shardwise.models.tracing import digests
@@ -78,6 +78,8 @@ def examine(
         varies = np.ptp(scan.sample, axis=0) > 0
         by_row = roles.row_marks(small, {name: varies[at] for name, at in binding.columns.items()})
     found = roles.assign(model.file, traced, by_row, others)
+    if not each:
+        _refuse(model, found.layout, found.priors_from_data + found.linked * (group is None))
 
     program = Program(function, found.layout)
     draws = structure.prior_draws(program, model.arguments(few))
@@ -123,10 +125,19 @@ def _choose_density(
     wrong = found.priors_from_data or found.linked or probe.not_adding(by_rows, None)
     if each:
         return as_given if wrong else by_rows
-    if wrong and group is not None and not (found.priors_from_data or model.concrete):
+    if wrong and group is not None and not model.concrete:
         wrong = probe.not_adding(as_given, group)
         if not wrong:
             return as_given
+    _refuse(model, layout, wrong)
+    if probe.whole.keys() <= set(layout.prior):
+        raise InputError(
+            f"{model.file}: no observed site changes with the rows. Check each `obs=`."
+        )
+    return by_rows
+
+
+def _refuse(model: BoundModel, layout: Layout, wrong: list[str]) -> None:
     if priors := [name for name in wrong if name in layout.free]:
         raise InputError(
             f"{model.file}: the prior of site '{priors[0]}' depends on the data or on the number "
@@ -139,11 +150,6 @@ def _choose_density(
             f"{model.file}: the log-likelihood of site '{wrong[0]}' on a set of rows is not the "
             f"sum over its parts.{plate * (wrong[0] in layout.discrete)} {_REMEDIES}"
         )
-    if probe.whole.keys() <= set(layout.prior):
-        raise InputError(
-            f"{model.file}: no observed site changes with the rows. Check each `obs=`."
-        )
-    return by_rows
 
 
 def _trial_rows(scan: Scan, group: int | None, most: int) -> np.ndarray:
