@@ -196,6 +196,11 @@ def test_a_huge_line_is_refused_wherever_it_is(line, pack, tmp_path):
         receive(written(tmp_path, pack(b"\n".join(lines))))
 
 
+def test_a_line_of_millions_of_cells_is_refused_before_it_is_split(tmp_path):
+    with pytest.raises(InputError, match="line 2: more than 500,000 separators"):
+        receive(written(tmp_path, "x,y\n1,2" + ",1" * 2**21))
+
+
 def test_a_long_cell_below_the_limit_is_read(tmp_path):
     text = f"x,y,note\n1.5,1,{'a' * 2**21}\n2.5,2,\n7,4,\n"
     assert receive(written(tmp_path, text)).lists == ROWS

@@ -10,7 +10,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwise import limits
 from shardwise.errors import InputError
 from shardwise.tables import cells, lines
 from shardwise.tables.header import LINES_SEARCHED, Header, find_header, is_number
@@ -18,7 +17,7 @@ from shardwise.tables.records import BLANK, QUOTE_ADVICE, Records, is_comment
 from shardwise.tables.source import LAST_ROWS, Source, opening
 
 _BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN = 2**20, 2**11
-_HEAD_BYTES, _HEAD_LINES = 2**22, 10_000
+_HEAD_BYTES, _HEAD_LINE_BYTES, _HEAD_LINES = 2**22, 2**20, 10_000
 _TEXT = pd.StringDtype(na_value=np.nan)
 
 
@@ -29,7 +28,9 @@ class Delimited(Source):
         super().__init__(path, expected)
         header = self._find_header(expected)
         if header is None:
-            raise InputError(f"{path}: the file is empty. It needs a header and rows.")
+            raise InputError(
+                f"{path}: the file is empty, or begins so. It needs a header and rows."
+            )
         if header.wanted and header.stray_line:
             raise self.refusal(
                 header.stray_line,
@@ -103,12 +104,7 @@ class Delimited(Source):
                 raise InputError(
                     f"{self.path}: not a text table. Save it as CSV, Parquet, Feather or .xlsx."
                 )
-            if (
-                not head
-                and (columns := max(map(line.count, ",;\t|")) + 1) > 10 * limits.MAX_COLUMNS
-            ):
-                raise too_wide(self.path, columns)
-            head.append(line.removesuffix("\n"))
+            head.append(line[:_HEAD_LINE_BYTES].removesuffix("\n"))
             uncommented, size = uncommented + (line.lstrip()[:1] not in "#"), size + len(line)
             if uncommented > LINES_SEARCHED or size > _HEAD_BYTES or len(head) > _HEAD_LINES:
                 break
@@ -140,13 +136,6 @@ class Delimited(Source):
                 f"{next(filter(None, row.values()))[:80]!r} seems to start a note or a second "
                 "table. Keep one table in the file, under one header.",
             )
-
-
-def too_wide(path: Path, columns: int) -> InputError:
-    return InputError(
-        f"{path}: {columns:,} columns are above the limit of {limits.MAX_COLUMNS:,}. Keep only "
-        "those that the model uses."
-    )
 
 
 def _rows_of(table: pa.Table, values: Sequence[str]) -> np.ndarray:

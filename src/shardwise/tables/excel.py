@@ -86,9 +86,9 @@ class Workbook(Delimited):
             sheet = book[self._sheet]
             sheet.reset_dimensions()  # some writers state too few rows
             for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
-                padding = [""] * (len(self.names) - len(row))
-                if writer.writerow([*map(_as_text, row), *padding]) > limits.MAX_LINE_BYTES:
+                if sum(len(cell) for cell in row if isinstance(cell, str)) > limits.MAX_LINE_BYTES:
                     raise lines.too_long(self.path, number)
+                writer.writerow([*map(_as_text, row), *[""] * (len(self.names) - len(row))])
                 if text.tell() > size:
                     yield text.getvalue()
                     text.seek(0)

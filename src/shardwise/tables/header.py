@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
+from shardwise import limits
 from shardwise.text import fold
 
 LINES_SEARCHED = 200
@@ -45,7 +46,7 @@ class _Row:
 
 
 def is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell) is not None
+    return len(cell) < 1000 and _NUMBER.fullmatch(cell) is not None
 
 
 def find_header(lines: list[str], separators: str, expected: Sequence[str]) -> Header | None:
@@ -103,7 +104,8 @@ def _rows(lines: list[str], separator: str, end: int) -> list[_Row]:
     with suppress(csv.Error):  # a huge cell, which no header has
         for cells in reader:
             if "".join(cells).strip():
-                rows.append(_Row(reader.line_num, lines[reader.line_num - 1], cells))
+                kept = cells[: 4 * limits.MAX_COLUMNS]  # enough to be refused as too wide
+                rows.append(_Row(reader.line_num, lines[reader.line_num - 1], kept))
     return rows
 
 

@@ -11,6 +11,9 @@ from shardwise.errors import InputError
 from shardwise.tables.source import opening, signature
 from shardwise.text import encoding_of
 
+_MOST_MARKS = 100 * limits.MAX_COLUMNS
+"""On one line. Millions of tiny cells would take gigabytes to split."""
+
 
 def blocks(path: Path, size: int) -> Iterator[str]:
     """About `size` bytes at a time. Every line ends in a newline, whatever it ended in."""
@@ -20,8 +23,7 @@ def blocks(path: Path, size: int) -> Iterator[str]:
         for text in _decoded(path, size):
             held += newlines.decode(text)
             # Any later line lies within one read, and so is short.
-            if len(held.partition("\n")[0].encode()) > limits.MAX_LINE_BYTES:
-                raise too_long(path, line)
+            _check_size(held.partition("\n")[0], path, line)
             if end := held.rfind("\n") + 1:
                 yield held[:end]
                 held, line = held[end:], line + held.count("\n")
@@ -40,6 +42,16 @@ def too_long(path: Path, line: int) -> InputError:
         f"{path}, line {line}: longer than the limit of {limits.MAX_LINE_BYTES // 2**20} MiB. "
         "Shorten it, or check that the file is a table with one row on each line."
     )
+
+
+def _check_size(text: str, path: Path, line: int) -> None:
+    if len(text.encode()) > limits.MAX_LINE_BYTES:
+        raise too_long(path, line)
+    if max(map(text.count, ',;\t|"')) > _MOST_MARKS:
+        raise InputError(
+            f"{path}, line {line}: more than {_MOST_MARKS:,} separators or quotes, and the limit "
+            f"is {limits.MAX_COLUMNS:,} columns. Keep only those that the model uses."
+        )
 
 
 def _decoded(path: Path, size: int) -> Iterator[str]:

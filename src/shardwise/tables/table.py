@@ -13,7 +13,6 @@ from shardwise import limits
 from shardwise.errors import InputError, suggest
 from shardwise.storage import Json
 from shardwise.tables import cells, convert
-from shardwise.tables.delimited import too_wide
 from shardwise.tables.formats import files_in, open_source
 from shardwise.tables.source import Source, rows_per_piece
 from shardwise.tables.totals import Totals
@@ -48,7 +47,10 @@ class Table:
         self._expected = expected
         self.first = open_source(self.files[0], expected)
         if len(self.first.names) > limits.MAX_COLUMNS:
-            raise too_wide(self.files[0], len(self.first.names))
+            raise InputError(
+                f"{self.files[0]}: {len(self.first.names):,} columns are above the limit of "
+                f"{limits.MAX_COLUMNS:,}. Keep only those that the model uses."
+            )
 
     def sources(self) -> Iterator[Source]:
         yield self.first
