@@ -85,10 +85,8 @@ def draw_model(rng):
 
     prior, covariate, effect = map(part, (parts.PRIORS, parts.COVARIATES, parts.EFFECTS))
     likelihoods = [part(parts.LIKELIHOODS)]
-    if (more := pick(rng, ["enumerated", "subset", "tail", None, None])) not in [
-        None,
-        *likelihoods,
-    ]:
+    more = pick(rng, ["enumerated", "subset", "tail"])
+    if rng.random() < 0.25 and more not in likelihoods:
         likelihoods.append(more)
     kinds = {parts.PRIORS[prior][0], parts.COVARIATES[covariate][0]}
     kinds |= {parts.LIKELIHOODS[name][0] for name in likelihoods}

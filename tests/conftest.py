@@ -16,7 +16,8 @@ settings.load_profile("seeded")
 
 # The commands that tests start share this process's compiled programs, and each other's.
 harness.ENVIRONMENT["JAX_COMPILATION_CACHE_DIR"] = os.environ["JAX_COMPILATION_CACHE_DIR"]
-LONGEST_FIRST = ["slurm", "workflow", "tutorial", "models", "gw_models", "gw_products", "accuracy"]
+LONGEST_FIRST = ["slurm", "workflow", "structure", "tutorial", "models", "gw_models", "audit"]
+LONGEST_FIRST += ["gw_products", "accuracy"]
 
 
 def pytest_collection_modifyitems(items):

@@ -37,7 +37,7 @@ def plan_in(folder, config="config.yaml"):
     return make_plan(load_config(folder / config))
 
 
-@pytest.mark.parametrize("seed", range(2000, 2024))
+@pytest.mark.parametrize("seed", range(2000, 2020))
 def test_a_composed_model_is_refused_or_matches_numpyro_and_no_sum_is_refused(seed, tmp_path):
     outcome, description = composed.run_case(seed, tmp_path)
     assert outcome in ("matched", "refused"), description

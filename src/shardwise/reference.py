@@ -6,7 +6,7 @@ from shardwise import settings
 
 _SECTIONS: dict[str, type[settings.Section]] = {
     "Top level": settings.Config,
-    "`arguments.NAME` (exactly one key; a bare name means `column`)": settings.Argument,
+    "`arguments.NAME` (one of the first six keys; a bare name means `column`)": settings.Argument,
     "`gw`": settings.GravitationalWaves,
     "`gw.simulate`": settings.Simulation,
     "`priors.NAME` (exactly one key)": settings.Prior,

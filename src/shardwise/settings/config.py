@@ -83,7 +83,7 @@ class Config(Section):
     model: str | None = None
     """A NumPyro model, as `file.py:function`."""
     data: Names | None = None
-    """The table: a file in any format of models.md, a folder of Parquet files, a glob or a list."""
+    """The table: a file in any format of tables.md, a folder of Parquet files, a glob or a list."""
     arguments: dict[str, Annotated[Argument, BeforeValidator(_as_argument)]] = {}
     """Where the model's arguments come from. By default each is the column of its name."""
     group_by: str | None = None

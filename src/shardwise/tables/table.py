@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from shardwise import limits
 from shardwise.errors import InputError, suggest
@@ -90,6 +91,7 @@ class Table:
                 raise self._no_rows(source.path)
             if len(held):
                 yield index, held
+        pa.default_memory_pool().release_unused()  # or it stays with the process beside JAX
 
     @staticmethod
     def _no_rows(path: Path) -> InputError:
