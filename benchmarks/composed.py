@@ -21,6 +21,7 @@ from shardwise.models import problem_of
 from shardwise.stages.prepare import make_plan
 
 LABELS = ["low", "medium", "high", "extreme"]
+TABLES_PER_MODEL = 4
 FAULTS = ("WRONG", "REFUSED A SUM")
 
 
@@ -48,8 +49,7 @@ def pick(rng, options):
     return list(options)[rng.integers(len(options))]
 
 
-def draw_table(rng, file):
-    size = int(rng.choice([9, 60, 450, 1500, 70_000], p=[0.05, 0.3, 0.3, 0.33, 0.02]))
+def draw_table(rng, file, size):
     size = min(size, 1500) if file.endswith("xlsx") else size
     rare = pick(rng, [1, 2, 3])
     codes = np.concatenate([[0, 1, 2], rng.integers(3, size=size - 3 - rare), [3] * rare])
@@ -64,7 +64,7 @@ def draw_table(rng, file):
             "y": np.append(np.round(rng.normal(size=size - 1) * 64) / 64, 60).astype(floats),
             "k": pd.array(rng.poisson(3, size), integers),
             "g": pd.Categorical.from_codes(codes, labels, ordered=stored_order),
-            "dose": pd.array(dose, pick(rng, [integers, floats])),
+            "dose": pd.array(dose, integers if size % 20 else floats),
             "flag": rng.random(size) < pick(rng, [0.5, 0.01]),
             "treated": rng.random(size) < 0.5,
             "batch": rng.integers(parts.LEVELS, size=size).astype(floats),
@@ -122,10 +122,11 @@ def numpyros_density(model, table, layout):
 
 def run_case(seed, folder):
     """What came of one seed, and a description of the case."""
-    rng = np.random.default_rng(seed)
-    names, kinds = draw_model(rng)
+    shared, rng = np.random.default_rng([1, seed // TABLES_PER_MODEL]), np.random.default_rng(seed)
+    names, kinds = draw_model(shared)
+    size = shared.choice([9, 60, 450, 1500, 70_000], p=[0.05, 0.3, 0.3, 0.33, 0.02])
     model, file = parts.compose(*names), pick(rng, FORMATS)
-    table = draw_table(rng, file)
+    table = draw_table(rng, file, size)
     FORMATS[file](table, folder / file)
     dealing = pick(rng, [{}, {}, {"stratify_by": "g"}, {"group_by": "g"}])
     settings = {"data": file, "shards": pick(rng, [2, 3])} | dealing

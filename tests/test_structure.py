@@ -37,7 +37,7 @@ def plan_in(folder, config="config.yaml"):
     return make_plan(load_config(folder / config))
 
 
-@pytest.mark.parametrize("seed", range(2000, 2020))
+@pytest.mark.parametrize("seed", range(3000, 3064, 4))
 def test_a_composed_model_is_refused_or_matches_numpyro_and_no_sum_is_refused(seed, tmp_path):
     outcome, description = composed.run_case(seed, tmp_path)
     assert outcome in ("matched", "refused"), description
@@ -184,6 +184,25 @@ def test_a_maximum_that_all_groups_but_one_share_is_refused(tmp_path):
     table.loc[0, "dose"], table.loc[table.g == 8, "dose"] = 1, 2
     with pytest.raises(shardwise.InputError, match=r"site 'y'.*not the sum"):
         plan_of(lambda dose, y: observe(y, dose / dose.max()), tmp_path, table, group_by="g")
+
+
+def class_mean(rare, x):
+    return (rare * x).sum() / (rare.sum() + 1e-300)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda k, x, y: observe(y, (k == 1) * class_mean(k == 1, x)),
+        lambda k, x, y: observe(y, (k == 1) * class_mean(np.asarray(k) == 1, x)),
+        lambda k, x, y: observe(y, np.roll(k == 1, 1)),
+    ],
+)
+def test_a_link_that_only_two_rows_show_is_refused_wherever_they_are(model, seed, tmp_path):
+    k = np.random.default_rng(seed).permutation([1, 1, *[0] * 50, *[2] * 51])
+    with pytest.raises(shardwise.InputError, match=r"site 'y'.*not the sum"):
+        plan_of(model, tmp_path, TABLE.assign(k=k))
 
 
 def ranks(town):

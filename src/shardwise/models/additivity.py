@@ -2,7 +2,7 @@
 
 The traced program says which sites the rows reach and where rows meet (`roles`). What it leaves
 open, such as a mean or a term that is there once per call, is settled by evaluating the model on
-uneven shards of some rows (`probes`). The posterior is audited on all rows afterwards (`audit`).
+some rows, together and apart (`probes`). The posterior is audited on all rows (`audit`).
 """
 
 import inspect

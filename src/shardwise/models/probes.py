@@ -16,6 +16,7 @@ from shardwise.tables.sample import extremes
 
 _POINTS_PER_CALL = 16
 _DRAWS_FOR_NAN = 128
+_GROUPS_ALONE = 6
 
 
 class Probe:
@@ -43,29 +44,25 @@ class Probe:
         )
 
     def not_adding(self, density: RowDensity, group: int | None) -> list[str]:
-        """The sites that `density` gets wrong on uneven shards of these rows."""
-        parts = self._parts(group, alone={"padded": 8, "plain": 6}.get(density.style, 0))
-        most = max(map(len, parts)) + 1
-        shards = (density.load({"rows": rows}, {"most_rows": most}) for rows in parts)
-        each = terms.sharded(density, shards, self.points)
-        found = [each[0].prior, *(shard.likelihood for shard in each)]
-        size = terms.total({name: np.abs(one) for name, one in part.items()} for part in found)
-        rounding = 1e-10 + 1e-13 * most  # padding multiplies one row's error
-        return terms.differing(
-            terms.total(found), self.whole, lambda name: 1e-8 + rounding * size.get(name, 0.0)
-        )
+        """The sites that `density` gets wrong when these rows are split."""
+        for split in self._splits(density, group):
+            parts = [split[0].prior, *(part.likelihood for part in split)]
+            if wrong := terms.differing(terms.total(parts), self.whole, self._tolerance):
+                return wrong
+        return []
 
     def check_indices(self) -> None:
         """JAX clamps an index that is out of range, which would give a wrong answer silently."""
-        arguments = self.model.arguments(self.rows)
+        model, data = self.model, self.model.binding.data(self.rows)
 
-        def densities(x: jax.Array) -> list[jax.Array]:
+        def densities(x: jax.Array, traced: Arrays) -> list[jax.Array]:
+            arguments = model.binding.arguments(data if model.concrete else traced)
             sites = self.program.trace(x, arguments).values()
             return [site_log_prob(site).sum() for site in sites if site["type"] == "sample"]
 
         checked = jit_for_one_call(checkify.checkify(densities, errors=checkify.index_checks))
         try:
-            message = checked(self.points[0])[0].get()
+            message = checked(self.points[0], data)[0].get()
         except (ValueError, TypeError, NotImplementedError):  # not every operation can be checked
             return
         if message:
@@ -104,17 +101,37 @@ class Probe:
     def _in_calls(points: np.ndarray) -> Iterator[np.ndarray]:
         return iter(points.reshape(-1, _POINTS_PER_CALL, points.shape[1]))
 
-    def _parts(self, group: int | None, alone: int) -> list[np.ndarray]:
-        """Two large parts, and up to `alone` rows or groups on their own.
+    def _tolerance(self, site: str) -> np.ndarray:
+        return 1e-8 + 1e-12 * len(self.rows) + 1e-10 * np.abs(self.whole.get(site, np.zeros(1)))
 
-        Those are the least likely to share the whole table's figures: the smallest groups, and
-        what lies at the columns' ends.
-        """
-        units = np.arange(len(self.rows)) if group is None else self.rows[:, group]
-        distinct, unit = np.unique(units, return_inverse=True)
-        part = (np.random.default_rng(0).permutation(len(distinct)) < 0.35 * len(distinct)) * 1
-        by_size = np.argsort(np.bincount(unit), kind="stable")
-        odd = dict.fromkeys([*by_size[: alone // 2], *unit[extremes(self.rows)], *by_size[:alone]])
-        apart = list(odd)[:alone]
-        part[apart] = 2 + np.arange(len(apart))
-        return [self.rows[part[unit] == one] for one in np.unique(part)]
+    def _splits(self, density: RowDensity, group: int | None) -> Iterator[list[terms.Terms]]:
+        """Each row alone where one program serves them all, and otherwise a few telling splits."""
+        if density.style == "padded":
+            yield [terms.row_by_row(density, self.rows, self.points)]
+            return
+        splits = _of_rows(self.rows) if group is None else [_of_groups(self.rows, group)]
+        for parts in splits:
+            shards = (density.load({"rows": rows}, {}) for rows in parts)
+            yield terms.sharded(density, shards, self.points)
+
+
+def _of_rows(rows: np.ndarray) -> list[list[np.ndarray]]:
+    """The columns' ends apart from two uneven parts, and then all rows in one, shuffled."""
+    rows = np.random.default_rng(0).permutation(rows)
+    part = (np.arange(len(rows)) < 0.35 * len(rows)) * 1
+    part[extremes(rows)] = 2
+    return [[rows[part == one] for one in np.unique(part)], [rows]]
+
+
+def _of_groups(rows: np.ndarray, group: int) -> list[np.ndarray]:
+    """Two uneven parts, and alone the groups least likely to share the whole table's figures.
+
+    Those are the smallest, and those at the columns' ends.
+    """
+    distinct, unit = np.unique(rows[:, group], return_inverse=True)
+    part = (np.random.default_rng(0).permutation(len(distinct)) < 0.35 * len(distinct)) * 1
+    by_size = np.argsort(np.bincount(unit), kind="stable")[:_GROUPS_ALONE]
+    odd = dict.fromkeys([*by_size[: _GROUPS_ALONE // 2], *unit[extremes(rows)], *by_size])
+    alone = list(odd)[:_GROUPS_ALONE]
+    part[alone] = 2 + np.arange(len(alone))
+    return [rows[part[unit] == one] for one in np.unique(part)]

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from shardwise.models.bound import BoundModel
-from shardwise.models.program import Program
+from shardwise.models.program import Program, jit_for_one_call
 from shardwise.models.rows import RowDensity
 from shardwise.storage import Arrays
 
@@ -65,13 +65,32 @@ def sharded(
 
         return jax.lax.map(terms, points)
 
-    compiled: Any = jax.jit(at_points)
+    compiled: Any = jit_for_one_call(at_points) if density.is_concrete else jax.jit(at_points)
     found = []
     for shard in shards:
         found.append(Terms(*jax.tree.map(np.array, compiled(points, shard))))
         if density.is_concrete:  # the program holds the shard
             compiled.clear_cache()
     return found
+
+
+def row_by_row(density: RowDensity, rows: np.ndarray, points: np.ndarray) -> Terms:
+    """With each row as a shard of its own. It is there twice, as in the padding of a shard."""
+    program, template = density.program, density.template_arguments
+
+    @jax.jit
+    def compiled(points: jax.Array, pairs: Arrays) -> Any:
+        values = jax.vmap(density.constrain)(points)
+
+        def terms(pair: Arrays) -> Any:
+            arguments = density.binding.arguments(pair)
+            return jax.vmap(lambda one: program.site_log_likelihoods(one, arguments))(values)
+
+        likelihood = jax.tree.map(lambda each: each.sum(axis=0) / 2, jax.lax.map(terms, pairs))
+        return values, jax.vmap(lambda x: program.site_log_priors(x, template))(points), likelihood
+
+    pairs = density.binding.data(rows[:, None].repeat(2, axis=1))
+    return Terms(*jax.tree.map(np.array, compiled(points, pairs)))
 
 
 def total(parts: Iterable[Arrays]) -> Arrays:
