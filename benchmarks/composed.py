@@ -1,6 +1,7 @@
 """Random models on random tables: each must be refused or match NumPyro on the whole table."""
 
 import argparse
+import itertools
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -120,9 +121,13 @@ def numpyros_density(model, table, layout):
     return density
 
 
+def model_rng(seed):
+    return np.random.default_rng([1, seed // TABLES_PER_MODEL])
+
+
 def run_case(seed, folder):
     """What came of one seed, and a description of the case."""
-    shared, rng = np.random.default_rng([1, seed // TABLES_PER_MODEL]), np.random.default_rng(seed)
+    shared, rng = model_rng(seed), np.random.default_rng(seed)
     names, kinds = draw_model(shared)
     size = shared.choice([9, 60, 450, 1500, 70_000], p=[0.05, 0.3, 0.3, 0.33, 0.02])
     model, file = parts.compose(*names), pick(rng, FORMATS)
@@ -157,19 +162,23 @@ def run_case(seed, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--first", type=int, default=1000, help="the first seed")
+    parser.add_argument("--first", type=int, default=4000, help="the first seed")
     parser.add_argument("--cases", type=int, default=1000)
+    parser.add_argument("--no-numpy", action="store_true", help="skip models that call NumPy")
     options = parser.parse_args()
     runtime.collect_rarely()
     jax.config.update("jax_disable_most_optimizations", True)
     outcomes = Counter()
-    for seed in range(options.first, options.first + options.cases):
+    seeds = itertools.count(options.first)
+    if options.no_numpy:
+        seeds = (one for one in seeds if not parts.calls_numpy(*draw_model(model_rng(one))[0]))
+    for seed in itertools.islice(seeds, options.cases):
         with tempfile.TemporaryDirectory() as scratch:
             outcome, case = run_case(seed, Path(scratch))
         outcomes[outcome] += 1
         if outcome in FAULTS:
             print(outcome, case, flush=True)
-        if seed % 50 == 49:
+        if outcomes.total() % 50 == 0:
             print(dict(outcomes), flush=True)
     columns = ["matched", "refused", *FAULTS]
     print_header("cases", *map(str.lower, columns))

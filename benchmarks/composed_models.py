@@ -178,6 +178,13 @@ DECORATORS = {
 }
 
 
+def calls_numpy(prior, covariate, effect, likelihoods, _):
+    """Such a model is compiled for each set of rows, which takes several times as long."""
+    others = ("counted levels", "looked up", "subset")
+    names = (prior, covariate, effect, *likelihoods)
+    return any(name.startswith("numpy") or name in others for name in names)
+
+
 def compose(prior, covariate, effect, likelihoods, decorator):
     def model(x, y, k, g, dose, flag, treated, batch, width):
         d = SimpleNamespace(**locals())
