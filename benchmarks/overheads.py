@@ -57,7 +57,7 @@ def sharding(scratch):
 
 
 def checking(scratch):
-    """Beside release 0.2.0, in turns. Each figure is the least of three."""
+    """Beside release 0.2.0, in turns."""
     release = scratch / "release"
     release.mkdir()
     archive = subprocess.check_output(["git", "archive", "5eb4cd6", "src"], cwd=ROOT)
@@ -80,7 +80,7 @@ def checking(scratch):
     for file, model in itertools.product(["rows.csv", "rows.parquet"], ["jax", "numpy"]):
         config = {"output": "out", "model": f"model.py:with_{model}", "data": file}
         (scratch / "config.yaml").write_text(yaml.safe_dump(config))
-        seconds, memory = np.min([[check(release), check(ROOT)] for _ in range(3)], axis=0).T
+        seconds, memory = np.transpose([check(release), check(ROOT)])
         print_row(file, model, *(f"{x:.1f}" for x in seconds), *(f"{x:.0f}" for x in memory))
 
 
