@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from shardwise.drivers.snakemake import Run
+from shardwise.run.snakemake import Run
 
 # Checks the config, data and model before any job. Without a config, it runs the example.
 work = Run(workflow, config, example=Path(workflow.basedir, "config/example.yaml"))
@@ -17,14 +17,8 @@ rule all:
         "true"
 
 
-include: "workflow/rules/shard.smk"
-include: "workflow/rules/fit.smk"
-include: "workflow/rules/sample.smk"
-include: "workflow/rules/combine.smk"
-include: "workflow/rules/refine.smk"
-include: "workflow/rules/mcmc.smk"
-include: "workflow/rules/inspect.smk"
-include: "workflow/rules/results.smk"
+# shard → [fit] → [sample] → refine → results
+include: "workflow/rules/stages.smk"
 include: "workflow/rules/compare.smk"
 
 

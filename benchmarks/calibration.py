@@ -14,7 +14,7 @@ from scipy import stats
 import shardwise
 from benchmarks import models, truths
 from benchmarks.common import print_header, print_row
-from shardwise.results.outcome import scalar_columns
+from shardwise.model.outcome import scalar_columns
 
 
 def trial(seed):

@@ -17,9 +17,9 @@ from numpyro.infer.util import log_density
 from benchmarks import composed_models as parts
 from benchmarks.common import print_header, print_row
 from shardwise import InputError, runtime, storage
-from shardwise.config import IN_MEMORY, parse_config
-from shardwise.models import problem_of
-from shardwise.stages.prepare import make_plan
+from shardwise.config.loading import IN_MEMORY, parse_config
+from shardwise.kinds import model_of
+from shardwise.run.check import make_plan
 
 LABELS = ["low", "medium", "high", "extreme"]
 TABLES_PER_MODEL = 4
@@ -143,16 +143,16 @@ def run_case(seed, folder):
         is_sum = kinds <= {parts.SUM, *[parts.BY_GROUP] * ("group_by" in dealing)}
         return "REFUSED A SUM" if is_sum else "refused", f"{case}: {error}"
 
-    problem = problem_of(plan)
-    problem.split()
+    kind = model_of(plan)
+    kind.split()
     with jax.enable_x64(True):
-        density = problem.density()
+        density = kind.density()
         shards = [density.load(*storage.load(plan.shard_file(k))) for k in range(plan.shards)]
         reference = numpyros_density(model, table, density.program.layout)
-        points = rng.normal(0, 0.7, (2, plan.survey["dimension"]))
+        points = rng.normal(0, 0.7, (2, plan.description.space.dimension))
         ours = [
             density.log_prior(x)
-            + sum(density.seed_log_likelihood(density.constrain(x), one) for one in shards)
+            + sum(density.smooth_log_likelihood(density.constrain(x), one) for one in shards)
             for x in points
         ]
         theirs = list(map(reference, points))

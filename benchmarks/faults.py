@@ -87,13 +87,15 @@ class Study:
     def damage(self, pattern, truncate):
         folder = shutil.copytree(self.reference, self.scratch / "damaged", symlinks=True)
         path = min((folder / "out").glob(pattern))
+        if "round" in pattern:  # which only a run that has to refine again reads
+            for result in (folder / "out").glob("**/posterior.nc"):
+                result.unlink()
         if truncate:
             os.truncate(path, int(self.rng.integers(path.stat().st_size)))
         else:
             with path.open("r+b") as file:
                 file.seek(path.stat().st_size // 2)
                 file.write(b"\xff" * 8)
-            (folder / "out/posterior.nc").unlink()
         outcome = self.settle(folder, *harness.finish(self.start(folder)))
         self.outcomes["file truncated" if truncate else "file overwritten", outcome] += 1
         shutil.rmtree(folder)
@@ -114,7 +116,7 @@ class Study:
 
     def schedulers(self):
         for fault, test in SCHEDULER_FAULTS.items():
-            words = [sys.executable, "-m", "pytest", "-q", "-m", "", test]
+            words = [sys.executable, "-m", "pytest", "-q", test]
             variables = harness.ENVIRONMENT | {"SHARDWISE_REQUIRE_SLURM": "1"}
             passed = (
                 subprocess.run(words, cwd=ROOT, env=variables, capture_output=True).returncode == 0
@@ -134,11 +136,11 @@ def main():
         if "kills" in arguments.parts:
             study.kills(arguments.kills)
         if "files" in arguments.parts:
-            for pattern in ["work/shards-*/*", "work/*/round-1/batch.npz", "posterior.nc"]:
+            for pattern in ["work/shards-*/*", "work/*/round-1/query.npz", "posterior.nc"]:
                 study.damage(pattern, truncate=True)
-            study.damage("work/*/round-1/weights.npz", truncate=False)
+            study.damage("work/*/round-1/evaluated.npz", truncate=False)
         if "disk" in arguments.parts:
-            for kilobytes in (64, 900, 3400):  # full while sampling, refining and writing results
+            for kilobytes in (64, 500, 1500):  # full while sampling, refining and writing results
                 study.fill_disk(kilobytes)
         if "schedulers" in arguments.parts:
             study.schedulers()

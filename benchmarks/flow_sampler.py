@@ -88,12 +88,12 @@ def throughput(rows, bars):
     """Kept steps per second on a logistic regression, by the same calls that `sample` makes."""
     import jax
 
-    from shardwise.core.devices import Devices
-    from shardwise.core.mcmc.sampler import FlowSampler, Settings
-    from shardwise.progress import Progress
+    from shardwise.numerics.devices import Devices
+    from shardwise.samplers.checkpoint import Checkpoint
+    from shardwise.samplers.flow.sampler import FlowSampler, Settings
+    from shardwise.samplers.progress import Progress
+    from shardwise.samplers.running import run_flow_sampler
     from shardwise.sampling import whole_target
-    from shardwise.stages.chains import run_flow_sampler
-    from shardwise.stages.checkpoint import Checkpoint
 
     signed = np.random.default_rng(0).normal(0.1, 1, size=(int(rows), 10))
     target = whole_target(lambda x: jax.nn.log_sigmoid(signed @ x).sum() - x @ x / 2)

@@ -44,6 +44,14 @@ def write_regression(folder, **settings):
     return folder / "config.yaml"
 
 
+def copy_samples(finished, folder):
+    """A copy of the finished regression that has still to be refined."""
+    left_out = shutil.ignore_patterns("rounds-*", "results-*", "logs", "receipt.json", ".snakemake")
+    shutil.copytree(finished, folder, ignore=left_out, dirs_exist_ok=True)
+    for name in ("posterior.nc", "summary.json", "report.html"):
+        (folder / "out" / name).unlink()
+
+
 def start(*words, cwd, prefix=(), **variables):
     """Start `shardwise` in its own process group."""
     return subprocess.Popen(

@@ -47,27 +47,26 @@ def unsharded(**changes):
     import jax
 
     from shardwise import storage
-    from shardwise.config import load_config
-    from shardwise.models import problem_of
-    from shardwise.stages.prepare import make_plan
+    from shardwise.config.loading import load_config
+    from shardwise.kinds import model_of
+    from shardwise.run.check import make_plan
 
     config = load_config(ROOT / "config/gwtc3.yaml")
     settings = config.gw.model_copy(update=changes)
     with tempfile.TemporaryDirectory() as scratch:
         plan = make_plan(config.model_copy(update={"shards": 1, "gw": settings, "output": scratch}))
-        problem_of(plan).split()
-        density = problem_of(plan).density()
+        model_of(plan).split()
+        density = model_of(plan).density()
         return density, jax.device_put(density.load(*storage.load(plan.shard_file(0))))
 
 
 def ours(density, shard):
     import jax
-    import jax.numpy as jnp
-
-    from shardwise.gw.totals import totals
 
     def batched(points, shard):
-        return totals(density.statistics(points, shard), jnp)["log_likelihood"]
+        return density.log_likelihood(density.statistics(density.prepare(points), shard))[
+            "log_likelihood"
+        ]
 
     def single(point, shard):
         return batched(jax.tree.map(lambda value: value[None], point), shard)[0]
@@ -100,7 +99,7 @@ def machine_limits():
     import jax.numpy as jnp
     import numpy as np
 
-    from shardwise.core.fastmath import exp
+    from shardwise.numerics.fastmath import exp
 
     found = []
     for function in (jnp.exp, exp):

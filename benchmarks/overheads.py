@@ -15,7 +15,7 @@ import yaml
 from benchmarks import harness
 from benchmarks.common import ROOT, print_header, print_row
 from shardwise import storage
-from shardwise.plan import Plan
+from shardwise.model.plan import Plan
 
 CHECKED_MODELS = """
 import numpy as np

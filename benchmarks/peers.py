@@ -1,19 +1,22 @@
-"""GWTC-3 by shardwise and by its peers: the same data, model, priors, float32 and one core.
+"""CPU seconds to a least ESS of 2,000 on GWTC-3, for shardwise and for its peers.
 
-Needs `uv sync --group benchmarks`. The peers would take hours, so their rows are extrapolated: each
-sampler is run on our kernel, which gives the same posterior, and its likelihood calls are then
-charged at the time measured for the peer's own. NUTS is given a start in the posterior and its
-covariance, is timed for a while, and is charged no warm-up. All of that favours the peers.
+All have the same data, model and priors, float32 samples and one core, and pay for start-up and
+compilation. Needs `uv sync --group benchmarks`, and Linux.
+
+On gwpopulation the peers would take hours, so those rows are extrapolated: each sampler is run on
+our kernel, which gives the same posterior, and its calls are then charged at the time measured for
+gwpopulation's own value or gradient. Each sampler's file says how it is set up and stopped.
 """
 
 import argparse
+import ctypes
 import json
-import logging
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -23,136 +26,38 @@ import yaml
 import shardwise
 from benchmarks import USER_ENVIRONMENT, gwtc3
 from benchmarks.common import ROOT, data_folder, print_header, print_row
-from benchmarks.likelihood_speed import peer, seconds_per_point, unsharded
+from benchmarks.peer_kernel import TARGET, reference
 
-TARGETS = (2000, 20_000)
+SAMPLERS = {"gwax": "gwax", "nautilus": "nautilus", "nessai": "bilby's nessai", "nuts": "NUTS"}
+ROWS = ["shardwise", *SAMPLERS]
+COLUMNS = {
+    "seconds": (f"CPU s to a least ESS of {TARGET:,}", "{:,.0f}"),
+    "ratio": ("ratio to shardwise", "{:,.1f}"),
+    "values": ("values", "{:,.0f}"),
+    "gradients": ("gradients", "{:,.0f}"),
+    "own": ("sampler's own s", "{:,.0f}"),
+    "least_ess": ("least ESS as run", "{:,.0f}"),
+    "pareto_k": ("Pareto k", "{:.2f}"),
+    "worst_median": ("worst median, sd", "{:.2f}"),
+    "worst_width": ("worst 90% width", "{:.0%}"),
+}
+PR_SET_CHILD_SUBREAPER = 36
 
 
-def reference():
-    return pd.read_csv(data_folder() / "gw/gwtc3_reference_draws.csv.gz")
-
-
-def own_kernel():
-    """The unsharded density, and its log-likelihood with the cut at one dict of parameters."""
+def time_gwpopulation():
+    """One point at a time: `likelihood_speed` finds that batches gain it nothing."""
     import jax
 
-    jax.config.update("jax_enable_x64", True)
-    jax.config.update("jax_enable_compilation_cache", False)
-    density, shard = unsharded()
-
-    def log_likelihood(point, shard):
-        batch = {name: value[None] for name, value in point.items()}
-        return density.full_log_likelihood(density.statistics(batch, shard))[0]
-
-    return density, log_likelihood, shard
-
-
-def nuts(scratch, seconds):
-    import jax
-    from numpyro.infer.hmc import hmc
-    from scipy.stats import norm
-
-    from shardwise.core.chain_checks import least_ess
-
-    density, log_likelihood, shard = own_kernel()
-    priors = density.population.priors
-    low, high = np.transpose([priors.bounds[name] for name in priors.free])
-    points = norm.ppf((reference()[priors.free].to_numpy() - low) / (high - low))
-
-    def potential(shard):
-        return lambda x: -density.log_prior(x) - log_likelihood(density.constrain(x), shard)
-
-    start, once = hmc(potential_fn_gen=potential)
-    options = {
-        "step_size": 0.1,
-        "adapt_mass_matrix": False,
-        "dense_mass": True,
-        "max_tree_depth": 6,
-    }
-    options |= {
-        "inverse_mass_matrix": np.cov(points.T),
-        "model_args": (shard,),
-        "trajectory_length": None,
-    }
-    state = jax.jit(lambda x: start(x, 60, rng_key=jax.random.PRNGKey(0), **options))(points[0])
-    step = jax.jit(lambda state, shard: once(state, model_args=(shard,)))
-    state = jax.block_until_ready(step(step(state, shard), shard))
-    start_up = time.process_time()
-    for _ in range(58):
-        state = step(state, shard)
-    jax.block_until_ready(state)
-    began, draws, gradients = time.process_time(), [], 0
-    while time.process_time() - began < seconds:
-        state = step(state, shard)
-        draws.append(np.array(state.z))
-        gradients += int(state.num_steps)
-    spent = time.process_time() - began
-    return {
-        "start_up": start_up,
-        "seconds": spent,
-        "calls": gradients,
-        "ess": least_ess(np.array([draws])),
-    }
-
-
-def nessai(scratch, _):
-    import bilby
-    import jax
-
-    from shardwise.gw.constraints import beta_shapes
-
-    logging.getLogger("bilby").setLevel(logging.ERROR)
-    density, log_likelihood, shard = own_kernel()
-    free = density.population.priors.free
-    compiled = jax.jit(
-        lambda values, shard: log_likelihood(dict(zip(free, values, strict=True)), shard)
-    )
-    compiled(reference()[free].to_numpy()[0], shard)
-    used = {"calls": 0, "in_likelihood": 0.0}
-
-    class StandIn(bilby.Likelihood):
-        def log_likelihood(self, parameters):
-            start = time.process_time()
-            value = float(compiled(np.array([parameters[name] for name in free], float), shard))
-            used["calls"] += 1
-            used["in_likelihood"] += time.process_time() - start
-            return value
-
-    kinds = bilby.core.prior
-    priors = {name: kinds.Uniform(*density.population.priors.bounds[name]) for name in free}
-    priors |= dict.fromkeys(["alpha_chi", "beta_chi"], kinds.Constraint(1, np.inf))
-    priors = kinds.PriorDict(priors, conversion_function=lambda p: dict(p) | beta_shapes(p))
-    began = time.process_time()
-    result = bilby.run_sampler(
-        StandIn(),
-        priors,
-        sampler="nessai",
-        nlive=500,
-        outdir=str(scratch),
-        seed=1,
-        plot=False,
-        save=False,
-        nessai_plot=False,
-    )
-    nested = result.nested_samples
-    return used | {
-        "own_seconds": time.process_time() - began - used["in_likelihood"],
-        "ess": gwtc3.least_weighted_ess(nested[free], nested["weights"].to_numpy()),
-        "worst_median": gwtc3.draw_errors(result.posterior)[0],
-    }
-
-
-def gwpopulation(scratch, _):
-    import jax
+    from benchmarks.likelihood_speed import peer, seconds_per_point
 
     jax.config.update("jax_enable_compilation_cache", False)
     points = {name: column.to_numpy()[:8] for name, column in reference().items()}
-    functions, found = peer(), {}
-    set_up = time.process_time()
+    functions = peer()
+    found = {"start_up": time.process_time()}
     for kind, variants in functions.items():
         began = time.process_time()
         jax.block_until_ready(variants[None](jax.device_put({n: v[0] for n, v in points.items()})))
-        found[f"{kind}_start_up"] = set_up + time.process_time() - began
+        found[f"{kind}_compilation"] = time.process_time() - began
         found[kind] = seconds_per_point(variants[None], points, None)
     return found
 
@@ -175,108 +80,165 @@ def write_for_gwkokab(path):
         )
 
 
-def measured(*words):
-    """What a process printed last, with its wall time and peak memory."""
-    began = time.perf_counter()
-    with subprocess.Popen(list(map(str, words)), stdout=subprocess.PIPE, text=True) as process:
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, output
-    return json.loads(output.splitlines()[-1]) | {
-        "wall": time.perf_counter() - began,
-        "mb": usage.ru_maxrss / 1024,
+def time_gwkokab(python):
+    with tempfile.TemporaryDirectory() as scratch:
+        write_for_gwkokab(f"{scratch}/data.npz")
+        return last_line_of(python, ROOT / "benchmarks/peer_gwkokab.py", f"{scratch}/data.npz")
+
+
+def last_line_of(*words):
+    output = subprocess.run(list(map(str, words)), stdout=subprocess.PIPE, text=True, check=True)
+    return json.loads(output.stdout.splitlines()[-1])
+
+
+def cpu_seconds_of(words, **options):
+    """Of a command and all its descendants, even those that outlive their parents."""
+    if ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+        raise SystemExit("Orphaned processes cannot be adopted here, so they would go uncounted.")
+    before = sum(os.times()[2:4])
+    subprocess.run(words, **options)
+    try:
+        while True:
+            os.wait()
+    except ChildProcessError:
+        return sum(os.times()[2:4]) - before
+
+
+def time_shardwise(seed):
+    """The whole workflow, Snakemake included, with a cold compilation cache."""
+    config = yaml.safe_load(gwtc3.CONFIG.read_text())
+    config |= {"output": "out", "seed": seed, "target_ess": TARGET}
+    cold = {k: v for k, v in USER_ENVIRONMENT.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        (scratch / "config.yaml").write_text(yaml.safe_dump(config))
+        with (scratch / "log").open("w") as log:
+            words = [*gwtc3.COMMAND, "run", "config.yaml", "--cores", "1"]
+            seconds = cpu_seconds_of(words, cwd=scratch, env=cold, stdout=log, stderr=log)
+        if not (scratch / "out/summary.json").exists():
+            raise SystemExit(f"Seed {seed} gave no result:\n{(scratch / 'log').read_text()}")
+        result = shardwise.load(scratch / "out")
+        median, width = gwtc3.draw_errors(result.posterior.to_dataframe())
+        return {
+            "seconds": seconds,
+            "trusted": result.summary["trusted"],
+            "values": result.summary["likelihood_evaluations"],
+            "least_ess": result.summary.get("least_ess") or gwtc3.least_ess_of(result),
+            "pareto_k": result.summary.get("pareto_k"),
+            "worst_median": float(median),
+            "worst_width": float(width),
+        }
+
+
+def own_rows(runs):
+    """The median and the worst run. Falling short of the target is charged; overshooting is not
+    refunded. Of an even number of runs, the median is the slower of the middle two."""
+    scaled = [run | {"seconds": run["seconds"] * max(1, TARGET / run["least_ess"])} for run in runs]
+    scaled.sort(key=lambda run: run["seconds"])
+    untrusted = sum(not run["trusted"] for run in runs)
+    among = f"of {len(runs)}" + (f" ({untrusted} UNTRUSTED)" if untrusted else "")
+    return {
+        f"shardwise, median {among}": scaled[len(runs) // 2],
+        f"shardwise, worst {among}": scaled[-1],
     }
 
 
-def ours(scratch):
-    """The whole workflow, Snakemake included. The higher target goes on from the lower."""
-    config, rows, cpu, wall = yaml.safe_load((ROOT / "config/gwtc3.yaml").read_text()), [], 0, 0
-    for target in TARGETS:
-        (scratch / "config.yaml").write_text(
-            yaml.safe_dump(config | {"output": "out", "target_ess": target})
-        )
-        began, before = time.perf_counter(), sum(os.times()[2:4])
-        words = [sys.executable, "-m", "shardwise", "run", "config.yaml", "--cores", "1"]
-        subprocess.run(words, cwd=scratch, env=USER_ENVIRONMENT, capture_output=True, check=True)
-        cpu, wall = cpu + sum(os.times()[2:4]) - before, wall + time.perf_counter() - began
-        result = shardwise.load(scratch / "out")
-        error = gwtc3.draw_errors(result.posterior.to_dataframe())[0]
-        ess, memory = gwtc3.least_ess_of(result), result.summary["peak_memory_mb"]
-        rows.append([f"shardwise, target {target:,}", ess, cpu, wall, memory, error])
+def peer_rows(name, run, theirs, gwkokab=None):
+    """One sampler on each likelihood. Its `scale` takes the work that it did to the target."""
+    scale = run.get("scale", 1)
+    work = {key: scale * run[key] for key in ("values", "gradients", "own", "in_kernel")}
+    used = [kind for kind in ("value", "gradient") if work[f"{kind}s"]]
+    on_gwpopulation = theirs["start_up"] + sum(
+        theirs[f"{kind}_compilation"] + work[f"{kind}s"] * theirs[kind] for kind in used
+    )
+    likelihoods = {
+        "our kernel": run["kernel_start_up"] + work["in_kernel"],
+        "gwpopulation": on_gwpopulation,
+    }
+    if gwkokab and used == ["gradient"]:
+        likelihoods["GWKokab"] = gwkokab["start_up"] + work["gradients"] * gwkokab["gradient"]
+    rows = {}
+    for likelihood, seconds in likelihoods.items():
+        label = f"{name} on {likelihood}"
+        if likelihood != "our kernel" or scale != 1:
+            label += " (extrapolated)"
+        if scale == 1 and run["least_ess"] < TARGET:
+            label += ", stopped short of the target"
+        rows[label] = run | work | {"seconds": seconds + work["own"]}
     return rows
 
 
-def plot(rows, path):
+def table_of(found):
+    rows = own_rows(found["shardwise"]) if "shardwise" in found else {}
+    for key, name in SAMPLERS.items():
+        if key in found:
+            rows |= peer_rows(name, found[key], found["gwpopulation"], found.get("gwkokab"))
+    table = pd.DataFrame(list(rows.values()), index=list(rows), columns=list(COLUMNS), dtype=float)
+    if "shardwise" in found:
+        table["ratio"] = table["seconds"] / table["seconds"].iloc[0]
+    return table
+
+
+def report(table, folder):
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(8, 3), layout="constrained")
-    axes = figure.add_subplot(xscale="log", xlabel="effective samples per CPU-second")
-    bars = axes.barh([row[0] for row in rows[::-1]], [row[1] / row[2] for row in rows[::-1]])
-    axes.bar_label(bars, fmt=" %.3g")
+    titles, forms = zip(*COLUMNS.values(), strict=True)
+    print_header("", *titles)
+    for name, row in table.iterrows():
+        cells = zip(forms, row, strict=True)
+        print_row(name, *("" if np.isnan(value) else form.format(value) for form, value in cells))
+    table.set_axis(titles, axis=1).to_csv(folder / "peers.csv")
+    figure = Figure(figsize=(8, 1 + 0.3 * len(table)), layout="constrained")
+    axes = figure.add_subplot(xscale="log", xlabel=titles[0])
+    axes.bar_label(axes.barh(table.index[::-1], table["seconds"].iloc[::-1]), fmt=" {:,.0f}")
     axes.margins(x=0.15)
-    figure.savefig(path)
+    figure.savefig(folder / "peers.png")
+
+
+def run_part(arguments):
+    if arguments.part == "gwpopulation":
+        return time_gwpopulation()
+    options = {"seconds": arguments.seconds} if arguments.part == "nuts" else {}
+    return import_module(f"benchmarks.peer_{arguments.part}").run(arguments.peer_seed, **options)
+
+
+def measurements(arguments):
+    """Each in a process of its own, so that it pays for its imports and compilation."""
+    samplers = [name for name in SAMPLERS if name in arguments.rows]
+    if "shardwise" in arguments.rows:
+        yield "shardwise", [time_shardwise(seed) for seed in arguments.seeds]
+    for name in ["gwpopulation", *samplers] if samplers else []:
+        options = ["--seconds", arguments.seconds, "--peer-seed", arguments.peer_seed]
+        yield name, last_line_of(sys.executable, "-m", __spec__.name, "--part", name, *options)
+    if arguments.gwkokab and "nuts" in samplers:
+        yield "gwkokab", time_gwkokab(arguments.gwkokab)
 
 
 def main():
-    parts = {part.__name__: part for part in (nuts, nessai, gwpopulation)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gwkokab", metavar="PYTHON", help="of an environment that has GWKokab")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("rows", nargs="*", choices=ROWS, help="all, if none is named")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5], help="of our runs")
+    parser.add_argument("--peer-seed", type=int, default=1, help="of each peer's one run")
     parser.add_argument("--seconds", type=float, default=150, help="for which NUTS is timed")
+    parser.add_argument("--gwkokab", metavar="PYTHON", help="of an environment that has GWKokab")
     parser.add_argument("--out", type=Path, default=ROOT / "results/peers")
-    parser.add_argument("--part", choices=parts, help=argparse.SUPPRESS)
+    parser.add_argument("--part", choices=["gwpopulation", *SAMPLERS], help=argparse.SUPPRESS)
     arguments = parser.parse_args()
+    arguments.rows = arguments.rows or ROWS
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
-        if arguments.part:
-            print(json.dumps(parts[arguments.part](scratch, arguments.seconds)))
-            return
-        found = {}
-        for name in parts:
-            found[name] = measured(
-                sys.executable, "-m", __spec__.name, "--part", name, "--seconds", arguments.seconds
-            )
-            print(name, found[name], file=sys.stderr, flush=True)
-        chain, nested, theirs = found.values()
-        gradients = {"gwpopulation": theirs | {"start_up": theirs["gradient_start_up"]}}
-        if arguments.gwkokab:
-            write_for_gwkokab(scratch / "data.npz")
-            gradients["GWKokab"] = measured(
-                arguments.gwkokab, ROOT / "benchmarks/peer_gwkokab.py", scratch / "data.npz"
-            )
-        rows = ours(scratch)
-
-    seconds = theirs["value_start_up"] + nested["own_seconds"] + nested["calls"] * theirs["value"]
-    rows.append(
-        [
-            "gwpopulation, bilby's nessai (extrapolated)",
-            nested["ess"],
-            seconds,
-            seconds,
-            theirs["mb"],
-            nested["worst_median"],
-        ]
-    )
-    calls = chain["calls"] * TARGETS[0] / chain["ess"]
-    gradients["our kernel"] = chain | {"gradient": chain["seconds"] / chain["calls"]}
-    for name, one in gradients.items():
-        seconds = one["start_up"] + calls * one["gradient"]
-        rows.append([f"{name}, NUTS (extrapolated)", TARGETS[0], seconds, seconds, one["mb"], None])
-    header = ["", "ESS", "CPU s", "wall s", "peak MB", "worst median, sd", "ESS per CPU s"]
-    print_header(*header)
-    for name, ess, cpu, wall, mb, error in rows:
-        print_row(
-            name,
-            *(f"{x:,.0f}" for x in (ess, cpu, wall, mb)),
-            f"{error:.2f}" if error else "",
-            f"{ess / cpu:.3g}",
-        )
+    if arguments.part:
+        print("\n" + json.dumps(run_part(arguments)))
+        return
+    data_folder()  # fails at once if it is not set
     arguments.out.mkdir(parents=True, exist_ok=True)
-    pd.DataFrame([[*row, row[1] / row[2]] for row in rows], columns=header).to_csv(
-        arguments.out / "peers.csv", index=False
-    )
-    (arguments.out / "measured.json").write_text(json.dumps(found | gradients, indent=1))
-    plot(rows, arguments.out / "peers.png")
+    found = {}
+    for name, result in measurements(arguments):
+        found[name] = result
+        print(name, result, file=sys.stderr, flush=True)
+        (arguments.out / "measured.json").write_text(json.dumps(found, indent=1))
+    report(table_of(found), arguments.out)
 
 
 if __name__ == "__main__":

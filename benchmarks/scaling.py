@@ -16,11 +16,12 @@ import yaml
 import shardwise
 from benchmarks import harness
 from benchmarks.common import moment_errors, print_header, print_row
-from shardwise import cost, storage
+from shardwise import storage
+from shardwise.config import GravitationalWaves
 from shardwise.gw import simulate
-from shardwise.plan import Plan
-from shardwise.results.outcome import scalar_columns
-from shardwise.settings import GravitationalWaves
+from shardwise.model.outcome import scalar_columns
+from shardwise.model.plan import Plan
+from shardwise.run import cost
 
 SAMPLES, INJECTIONS_PER_EVENT = 2000, 400
 # With 400, the verdict on 1,000 events asks for eight times as many.
@@ -127,7 +128,9 @@ def large(scratch, count=10_000):
             subprocess.run(words, env=harness.ENVIRONMENT, check=True, capture_output=True)
 
         job("shard")
-        draws = 0.3 * np.random.default_rng(0).normal(size=(1, 200, 13)) + plan.survey["prior_mean"]
+        draws = (
+            0.3 * np.random.default_rng(0).normal(size=(1, 200, 13)) + plan.description.prior_mean
+        )
         for shard in range(plan.shards):
             storage.save(plan.samples_file(shard), {"draws": draws, "log_density": np.zeros(1)}, {})
         for words in [

@@ -98,10 +98,10 @@ def full_data_nuts(model, data, draws=20_000, sites=None):
     import jax
     from numpyro.infer import MCMC, NUTS
 
-    from shardwise.results.outcome import one_chain, scalar_columns
+    from shardwise.model.outcome import as_chains, scalar_columns
 
     with jax.enable_x64(True):
         mcmc = MCMC(NUTS(model), num_warmup=1000, num_samples=draws, progress_bar=False)
         mcmc.run(jax.random.key(0), **data)
         samples = {n: np.array(v) for n, v in mcmc.get_samples().items() if n in (sites or [n])}
-    return scalar_columns(one_chain(samples))
+    return scalar_columns(as_chains(samples))

@@ -8,7 +8,8 @@ import re
 import sys
 from contextlib import nullcontext
 
-from shardwise import processes, runtime
+from shardwise import runtime
+from shardwise.pools import processes
 
 runtime.claim(int(sys.argv[-1]), gpus=0)
 
@@ -17,9 +18,9 @@ import jax.numpy as jnp  # noqa: E402
 import numpy as np  # noqa: E402
 
 import shardwise  # noqa: E402
-from shardwise.core.devices import SHARED, SPLIT, Devices  # noqa: E402
-from shardwise.core.mcmc.sampler import FlowSampler, Settings  # noqa: E402
-from shardwise.core.mcmc.training import Trainer  # noqa: E402
+from shardwise.numerics.devices import SHARED, SPLIT, Devices  # noqa: E402
+from shardwise.samplers.flow.sampler import FlowSampler, Settings  # noqa: E402
+from shardwise.samplers.flow.training import Trainer  # noqa: E402
 from shardwise.sampling import split_target, whole_target  # noqa: E402
 
 jax.config.update("jax_enable_compilation_cache", False)

@@ -14,8 +14,8 @@ import pandas as pd
 import xarray as xr
 from astropy.cosmology import Planck15
 
+from shardwise.config import GravitationalWaves
 from shardwise.gw import simulate
-from shardwise.settings import GravitationalWaves
 
 YEAR = 365.25 * 86400
 logging.getLogger("bilby").setLevel(logging.ERROR)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardwise.config import parse_config
+from shardwise.config.loading import parse_config
 from shardwise.tables import deal
 from shardwise.tables.binding import Binding, bind, expected_names
 from shardwise.tables.scan import Scan, scan

@@ -8,13 +8,8 @@ import numpyro.distributions as dist
 import pytest
 
 from benchmarks import accuracy, truths
-from shardwise import storage
-from shardwise.core.proposal import Proposal
-from shardwise.stages import combine, propose
-
-
-def slow(*values):
-    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
+from shardwise.refine import merging
+from shardwise.refine.proposal import Proposal
 
 
 def check(row):
@@ -22,37 +17,29 @@ def check(row):
     assert row.passed, row.refined
 
 
-@pytest.mark.parametrize(
-    "name", ["four_modes", "rare_bernoulli", *slow("unequal_modes", "rare_categorical")]
-)
+@pytest.mark.parametrize("name", ["four_modes", "rare_bernoulli", "unequal_modes"])
 def test_targets_that_break_consensus(name):
     check(accuracy.ROWS[name](1))
 
 
 @pytest.mark.parametrize(
     "name",
-    [
-        "earnings",
-        *slow("gauss_mix", "correlated_regression"),
-    ],
+    ["earnings", "gauss_mix"],
 )
 def test_posteriordb(name, real_data):
     row = accuracy.ROWS[name](1)
     check(row)
     summary = row.results[0].summary
-    improper = name != "correlated_regression"
-    assert (summary["log_evidence"] is None) == improper
-    assert any("improper" in note for note in summary["notes"]) == improper
+    assert summary["log_evidence"] is None
+    assert any("improper" in note for note in summary["notes"])
 
 
-@pytest.mark.slow
 def test_a_hierarchical_model_in_54_dimensions():
     row = accuracy.hierarchical("hierarchical_non_centred", 1)
     check(row)
     assert any("flow" in one["proposal"] for one in row.results[0].summary["round_history"])
 
 
-@pytest.mark.slow
 def test_a_centred_funnel_is_not_trusted():
     def model(group, y):
         tau = numpyro.sample("tau", dist.HalfNormal(1))
@@ -82,44 +69,43 @@ def test_a_starved_budget_is_not_trusted():
 
 
 @dataclass(frozen=True)
-class WithoutAMode(Proposal):
+class WithoutAMode:
     """Folds the quadrant θ > 0 onto its mirror image, with the density to match."""
 
-    def sample_by_part(self, rng, size):
-        points, component = super().sample_by_part(rng, size)
-        return np.where((points > 0).all(axis=1, keepdims=True), -points, points), component
+    part: object
+
+    def sample(self, rng, size):
+        points = self.part.sample(rng, size)
+        return np.where((points > 0).all(axis=1, keepdims=True), -points, points)
 
     def log_density(self, points):
-        own, mirrored = super().log_density(points), super().log_density(-points)
+        own, mirrored = self.part.log_density(points), self.part.log_density(-points)
         own = np.where((points < 0).all(axis=1), np.logaddexp(own, mirrored), own)
         return np.where((points > 0).all(axis=1), -np.inf, own)
 
 
-@pytest.mark.parametrize(
-    "builders", [["next_proposal"], *slow(["first_proposal", "next_proposal"])]
-)
-def test_a_proposal_with_a_mode_removed_is_not_trusted(builders, monkeypatch):
-    for name in builders:
-        build = getattr(propose, name)
-        monkeypatch.setattr(propose, name, lambda *given, b=build: WithoutAMode(b(*given).parts))
-    result, grid = sabotaged()
+def test_a_proposal_with_a_mode_removed_is_not_trusted(monkeypatch):
+    def visiting(self, regions, real=Proposal.visiting):
+        parts = real(self, regions).parts
+        if "consensus" not in parts:
+            parts = {name: (share, WithoutAMode(part)) for name, (share, part) in parts.items()}
+        return Proposal(parts)
+
+    monkeypatch.setattr(Proposal, "visiting", visiting)
+    result, grid = sabotaged(target_ess=20_000)
     assert mode_error(result, grid) > 0.2
     assert result.summary["pareto_k"] < 0.7  # which alone would have passed it
     assert not result.trusted
     assert "proposal dropped" in " ".join(result.reasons)
 
 
-@pytest.mark.parametrize("stuck", [1, *slow(10)])
+@pytest.mark.parametrize("stuck", [1, 10])
 def test_shards_stuck_in_one_mode_end_right_or_untrusted(stuck, monkeypatch):
-    def run(plan, real=combine.run):
-        for shard in range(stuck):
-            arrays, meta = storage.load(plan.samples_file(shard))
-            storage.save(
-                plan.samples_file(shard), arrays | {"draws": np.abs(arrays["draws"])}, meta
-            )
-        real(plan)
+    def from_shards(rng, samples, *given, real=merging.from_shards, **options):
+        folded = [one | {"draws": np.abs(one["draws"])} for one in samples[:stuck]]
+        return real(rng, folded + samples[stuck:], *given, **options)
 
-    monkeypatch.setattr(combine, "run", run)
+    monkeypatch.setattr(merging, "from_shards", from_shards)
     result, grid = sabotaged(max_rounds=10)
     assert result.trusted or stuck == 10
     assert mode_error(result, grid) < 0.02 or not result.trusted

@@ -10,9 +10,9 @@ import pytest
 from numpyro import handlers, sample
 
 import shardwise
-from shardwise.models import probes, problem_of, roles
-from shardwise.plan import Plan
-from shardwise.stages.final import load_final
+from shardwise.model.draws import Draws
+from shardwise.model.plan import Plan
+from shardwise.numpyro_models import model_of, probes, roles
 from shardwise.tables import deal
 
 RNG = np.random.default_rng(0)
@@ -43,8 +43,11 @@ def location(y):
 
 def as_if_large(output, model):
     plan = replace(Plan.load(output), functions={"model": model})
-    plan.survey["table"]["rows_at_once"] = 200
-    return problem_of(plan).audit(load_final(plan))
+    plan.description.facts["rows_at_once"] = 200
+    kept = shardwise.load(output).draws["restart"]
+    points, log_target = kept["points"].values, kept["log_target"].values
+    draws = Draws(points, np.zeros(len(points)), log_target, {}, np.arange(len(points)))
+    return model_of(plan).audit(draws)
 
 
 @pytest.fixture
@@ -107,5 +110,5 @@ def test_a_right_density_passes_with_whole_groups_dealt_anew(tmp_path):
     assert shardwise.fit(model, SORTED, **settings).trusted
     outcome = as_if_large(tmp_path, model)
     assert not outcome.reasons
-    assert outcome.figures["audit"]["against"] == "the rows dealt anew"
-    assert outcome.figures["audit"]["largest_difference"] < 1e-8
+    assert outcome.summary["audit"]["against"] == "the rows dealt anew"
+    assert outcome.summary["audit"]["largest_difference"] < 1e-8

@@ -8,8 +8,8 @@ import pytest
 
 from benchmarks.common import ROOT
 from shardwise import InputError, ShardwiseError, storage
-from shardwise.config import load_config
-from shardwise.reference import reference_tables
+from shardwise.config.loading import load_config
+from shardwise.config.reference import reference_tables
 
 GOOD = "output: out\nmodel: m.py:model\ndata: rows.csv\n"
 

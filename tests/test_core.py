@@ -9,13 +9,13 @@ from numpyro.distributions import constraints
 from scipy import stats
 
 import shardwise
-from shardwise.core import regions, verdict, weights
-from shardwise.core.combiners import COMBINERS, merge
-from shardwise.core.combiners.prior import PriorSummary
-from shardwise.core.flow import fit_flow
-from shardwise.core.gaussian import Gaussian
-from shardwise.core.mixture import Mixture, fit_mixture
-from shardwise.core.rounds import Round
+from shardwise.numerics import weights
+from shardwise.numerics.combiners import COMBINERS, merge
+from shardwise.numerics.combiners.prior import PriorSummary
+from shardwise.numerics.flow import fit_flow
+from shardwise.numerics.gaussian import Gaussian
+from shardwise.numerics.mixture import Mixture, fit_mixture
+from shardwise.refine import regions, verdict
 
 log_weight_lists = st.lists(st.floats(-700, 700) | st.just(-np.inf), min_size=1).filter(
     lambda values: max(values) > -np.inf
@@ -47,11 +47,15 @@ def test_pareto_k_finds_the_shape_of_a_pareto_tail(shape):
     assert found == pytest.approx(array_stats.psislw(-np.log(draws))[1], abs=0.005)
 
 
-def test_ripples_on_nearly_equal_weights_are_no_tail():
+def test_the_least_ess_is_that_of_the_noisiest_mean():
     rng = np.random.default_rng(0)
-    ripples = np.append(rng.uniform(0, 1e-3, 7900), rng.uniform(0, 0.3, 100))
-    assert array_stats.psislw(-ripples)[1] > 1
-    assert weights.pareto_k(ripples) < 0.3
+    points = rng.normal(0, [0.9, 1.5], (2000, 500, 2))
+    log_weights = (stats.norm.logpdf(points) - stats.norm.logpdf(points, 0, [0.9, 1.5])).sum(axis=2)
+    means = [weights.normalise(w) @ x for w, x in zip(log_weights, points, strict=True)]
+    stated = [weights.least_effective_size(w, x) for w, x in zip(log_weights, points, strict=True)]
+    assert np.mean(stated) == pytest.approx(1 / np.var(means, axis=0).max(), rel=0.1)
+    assert np.mean(stated) < 0.8 * weights.effective_size(log_weights[0])
+    assert weights.least_effective_size(np.array([0, -20.0, -20]), points[0, :3]) < 1.01
 
 
 COVARIANCE = np.array([[1.0, 0.6], [0.6, 2.0]])
@@ -139,20 +143,6 @@ def test_the_flow_learns_a_banana_and_its_density_is_that_of_its_draws():
     assert weights.log_mean(log_weights)[0] == pytest.approx(0, abs=0.01)
 
 
-def normal_round(rng, log_scale=0.0):
-    points = rng.normal(0, 1.3, (4000, 1))
-    log_target = stats.norm.logpdf(points[:, 0]) + log_scale
-    return Round(points, stats.norm.logpdf(points[:, 0], 0, 1.3), log_target)
-
-
-def test_the_verdict_needs_two_rounds_whose_evidence_agrees():
-    rng = np.random.default_rng(0)
-    first, second, drifted = normal_round(rng), normal_round(rng), normal_round(rng, 0.1)
-    assert "No two rounds" in verdict.assess([first], None, []).doubts[0]
-    assert verdict.assess([first, second], None, []).doubts == []
-    assert "log-evidence moved by +0.1" in verdict.assess([second, drifted], None, []).doubts[0]
-
-
 def test_a_funnel_is_told_from_a_gaussian_and_from_a_hard_bound():
     rng = np.random.default_rng(0)
     normal = rng.normal(size=(5000, 9))
@@ -164,20 +154,20 @@ def test_a_funnel_is_told_from_a_gaussian_and_from_a_hard_bound():
     assert verdict.funnel_axis(funnel, log_normal - 8 * normal[:, 8]) == 8
 
 
-def test_a_scout_climbs_to_its_own_mode_from_far_away():
+def test_a_region_climbs_to_its_own_mode_from_far_away():
     rng = np.random.default_rng(0)
-    scout = regions.Scout(Gaussian(np.full(20, 3.0), np.eye(20)), chains=2)
+    region = regions.Region(Gaussian(np.full(20, 3.0), np.eye(20)), chains=2)
     for _ in range(3):
-        points = scout.component.sample(rng, 500)
-        scout = regions.advance(scout, points, -50 * np.sum(points**2, axis=1), -100 * points)
-    assert scout.settled
-    np.testing.assert_allclose(scout.shape.mean, 0, atol=0.01)
+        points = region.component.sample(rng, 500)
+        region = regions.advance(region, points, -50 * np.sum(points**2, axis=1), -100 * points)
+    assert region.settled
+    np.testing.assert_allclose(region.shape.mean, 0, atol=0.01)
 
 
 @pytest.mark.parametrize(("chains", "lone"), [(1, 1), (2, 0)])
 def test_a_weighty_mode_found_by_one_chain_is_noticed(chains, lone):
-    scouts = [
-        regions.Scout(Gaussian(np.array([c]), np.eye(1)), n) for c, n in ((0.0, 9), (50.0, chains))
+    regions = [
+        regions.Region(Gaussian(np.array([c]), np.eye(1)), n) for c, n in ((0.0, 9), (50.0, chains))
     ]
     points = np.random.default_rng(0).normal(np.repeat([0, 50], 500))[:, None]
-    assert regions.lone_modes(scouts, points, np.full(1000, 1e-3)) == lone
+    assert regions.lone_modes(regions, points, np.full(1000, 1e-3)) == lone

@@ -105,7 +105,6 @@ def test_the_population_matches_quadrature():
     assert result.draws["fits"]["effect"].sizes["dataset"] == 40
 
 
-@pytest.mark.slow
 def test_a_population_over_starved_fits_is_not_trusted():
     result = fit_schools(shards=1, sampling={"chains": 1, "draws": 12})
     assert any("too few draws for this population" in reason for reason in result.reasons)

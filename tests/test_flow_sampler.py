@@ -4,6 +4,7 @@ import os
 import re
 import signal
 
+import arviz as az
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -12,8 +13,8 @@ from scipy import stats
 import shardwise
 from benchmarks import densities, harness, truths
 from benchmarks.common import moment_errors
-from shardwise.core.mcmc.local import fit_root
-from shardwise.results.outcome import scalar_columns
+from shardwise.model.outcome import scalar_columns
+from shardwise.samplers.flow.local import fit_root
 
 
 def test_mode_weights_from_a_scattered_start_where_nuts_fails():
@@ -28,9 +29,14 @@ def test_mode_weights_from_a_scattered_start_where_nuts_fails():
     )
     assert np.abs(densities.mixture_shares(nuts.draws) - densities.SHARES).max() > 0.1
     assert "R-hat" in nuts.reasons[0]
+    draws = np.concatenate([found.draws, found.log_density[..., None]], axis=2)
+    theirs = az.from_dict({"posterior": {"x": draws}})
+    assert found.summary["r_hat"] == pytest.approx(az.rhat(theirs)["x"].max().item())
+    for method in ("bulk", "tail"):
+        least = az.ess(theirs, method=method, prob=(0.05, 0.95) if method == "tail" else None)
+        assert found.summary[f"{method}_ess"] == pytest.approx(least["x"].min().item())
 
 
-@pytest.mark.slow
 def test_mala_finds_the_main_mode_from_inside_a_minor_one_and_resumes(
     tmp_path, monkeypatch, capsys
 ):
@@ -98,7 +104,6 @@ def assert_matches_the_regression(folder):
     assert abs(summary["log_evidence"] - log_evidence) < 4 * summary["log_evidence_error"] < 0.1
 
 
-@pytest.mark.slow
 def test_both_stages_by_the_flow_sampler_and_a_lost_process(tmp_path):
     settings = {"sampler": "flow", "sampling": {"chains": 9, "warmup": 100}, "shards": 3}
     settings |= {
@@ -112,19 +117,19 @@ def test_both_stages_by_the_flow_sampler_and_a_lost_process(tmp_path):
     harness.wait_for(
         lambda: run.poll() is not None or list(out.glob("work/rounds-*/chains.checkpoint"))
     )
-    *_, last = re.findall(r"process (\d+)", (out / "logs/mcmc.log").read_text())
+    *_, last = re.findall(r"process (\d+)", (out / "logs/refine.log").read_text())
     assert os.getsid(int(last)) == run.pid
     os.kill(int(last), signal.SIGKILL)
     status, output = harness.finish(run)
     assert status == 1
     assert "one of the job's 2 processes was lost" in output
     assert re.search(
-        r"mcmc chain 14 warm-up  \[.{20}\] \d+/700",
+        r"refine chain 14 warm-up  \[.{20}\] \d+/700",
         harness.command("status", config, cwd=tmp_path)[1],
     )
 
     status, output = harness.command("run", config, cwd=tmp_path)
     assert status == 0, output
-    assert "resuming at iteration" in (out / "logs/mcmc.log").read_text()
-    assert "chain 8 sampling 300/300" in (out / "logs/sample-2.log").read_text()
+    assert "resuming at iteration" in (out / "logs/refine.log").read_text()
+    assert "chain 8 sampling 300/300" in (out / "logs/sample-0to2.log").read_text()
     assert_matches_the_regression(out)

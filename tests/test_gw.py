@@ -15,14 +15,14 @@ import yaml
 from benchmarks import gwtc3
 from benchmarks.common import ROOT
 from shardwise import cli, storage
-from shardwise.config import load_config
-from shardwise.core.devices import Chunked
-from shardwise.core.statistics import merge
+from shardwise.config import Config
+from shardwise.config.loading import load_config
 from shardwise.gw.simulate import TRUTH
+from shardwise.kinds import model_of
 from shardwise.loglike import log_likelihood
-from shardwise.models import problem_of
-from shardwise.settings import Config
-from shardwise.stages.prepare import make_plan
+from shardwise.numerics.chunks import in_chunks
+from shardwise.numerics.statistics import merge
+from shardwise.run.check import make_plan
 
 PUBLISHED = "gw/gwpopulation_at_100_draws.csv"
 
@@ -56,7 +56,9 @@ def test_loglike_agrees_with_gwpopulation_for_any_number_of_shards(by_shards, re
 def test_the_posterior_and_evidence_are_those_of_the_reference(by_shards, tmp_path):
     result = gwtc3.in_process(tmp_path)
     assert result.trusted, result.reasons
-    assert result.summary["rounds"] <= 5
+    assert result.summary["likelihood_evaluations"] < 20_000
+    assert result.summary["least_ess"] == pytest.approx(gwtc3.least_ess_of(result))
+    assert 2000 <= min(result.summary["least_ess"], result.summary["ess"]) < 3500
     median, width = gwtc3.draw_errors(result.posterior.to_dataframe())
     assert median < 0.1
     assert width < 0.1
@@ -64,7 +66,6 @@ def test_the_posterior_and_evidence_are_those_of_the_reference(by_shards, tmp_pa
     assert result.summary["log_evidence"] == pytest.approx(evidence, abs=0.1)
 
 
-@pytest.mark.slow
 def test_loglike_agrees_with_the_installed_gwpopulation(by_shards, real_data):
     # In a process of its own, because gwpopulation changes JAX's global settings.
     script = f"""
@@ -80,23 +81,27 @@ print([float(peer(point)[0]) for point in points.to_dict("records")])
     assert np.abs(difference - difference.mean()).max() < 0.05
 
 
+def statistics(density, points, shard, chunk):
+    compiled = jax.jit(lambda points, shard: density.statistics(density.prepare(points), shard))
+    return in_chunks(lambda points: compiled(points, shard), points, chunk)
+
+
 def test_float32_weights_move_the_likelihood_by_under_a_thousandth(real_data, tmp_path):
     plan = make_plan(load_config(gwtc3_config(tmp_path)))
     draws = pd.read_csv(real_data / "gw/gwtc3_reference_draws.csv.gz", nrows=256)
     points = {name: draws[name].to_numpy() for name in draws}
-    problem = problem_of(plan)
-    problem.split()
+    kind = model_of(plan)
+    kind.split()
     with jax.enable_x64(True):
-        density = problem.density()
+        density = kind.density()
         shards = [density.load(*storage.load(plan.shard_file(k))) for k in range(4)]
-        evaluate = Chunked(density.statistics, 32)
-        summed = reduce(merge, (evaluate(points, shard) for shard in shards))
-    fast, exact = problem.log_likelihood(summed), log_likelihood(plan, points)
+        summed = reduce(merge, (statistics(density, points, shard, 32) for shard in shards))
+    fast, exact = density.log_likelihood(summed), log_likelihood(plan, points)
     assert np.abs(fast["log_likelihood"] - exact["log_likelihood"]).max() < 0.001
-    assert np.exp(plan.survey["log_kept_fraction"]) == pytest.approx(0.139, abs=0.001)
+    assert np.exp(plan.description.facts["log_kept_fraction"]) == pytest.approx(0.139, abs=0.001)
     # The cut is on the total: no shard alone comes near it.
-    assert problem.allowed(fast).mean() > 0.98
-    assert not problem.allowed(fast | {"variance": fast["variance"] + 2}).any()
+    assert (density.excess(fast) <= 0).mean() > 0.98
+    assert (density.excess(fast | {"variance": fast["variance"] + 2}) > 0).all()
 
 
 def test_an_accelerators_batches_fit_its_memory_and_give_the_same_sums(tmp_path, monkeypatch):
@@ -104,18 +109,18 @@ def test_an_accelerators_batches_fit_its_memory_and_give_the_same_sums(tmp_path,
     sizes = {"events": 5, "samples": 100, "injections": 2000}
     config = Config(output=str(tmp_path), shards=1, gw={"simulate": sizes, "max_variance": 100})
     plan = make_plan(config)
-    problem_of(plan).split()
+    model_of(plan).split()
     points = {name: np.linspace(0.9, 1.1, 100) * value for name, value in TRUTH.items()}
     with jax.enable_x64(True):
-        density = problem_of(plan).density()
+        density = model_of(plan).density()
         shard = density.load(*storage.load(plan.shard_file(0)))
-        on_cpu = Chunked(density.statistics, density.chunk(shard))(points, shard)
+        on_cpu = statistics(density, points, shard, density.chunk(shard))
         monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
         with monkeypatch.context() as patch:
             device = SimpleNamespace(memory_stats=lambda: {"bytes_limit": 2**24})
             patch.setattr(jax, "local_devices", lambda: [device])
             chunk = density.chunk(shard)
-        on_gpu = Chunked(density.statistics, chunk)(points, shard)
+        on_gpu = statistics(density, points, shard, chunk)
     assert 2**24 / 8 < 8 * chunk * shard["constant"].size <= 2**24 / 4
     for name, values in on_cpu.items():
         np.testing.assert_allclose(on_gpu[name], values, rtol=1e-4)

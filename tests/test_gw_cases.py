@@ -8,8 +8,8 @@ import yaml
 
 import shardwise
 from shardwise import InputError, cli
-from shardwise.config import load_config
-from shardwise.stages.prepare import make_plan
+from shardwise.config.loading import load_config
+from shardwise.run.check import make_plan
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def test_mixed_label(case):
 
 def test_unused_threshold(case):
     folder = case("unused_threshold")
-    assert make_plan(load_config(folder / "config.yaml")).survey["catalogue"]["found"] == 731
+    assert make_plan(load_config(folder / "config.yaml")).description.facts["found"] == 731
     assert loglike(folder, "config.yaml") == pytest.approx(loglike(folder, "already_cut.yaml"))
 
 
@@ -51,7 +51,7 @@ def test_class_stalls(case):
     result = shardwise.run(folder / "config.yaml", progress=False)
     assert result.trusted, result.reasons
     sizes = result.draws["events"].sizes
-    assert sizes["draw"] + sizes["catalogue"] <= result.summary["likelihood_evaluations"] / 2
+    assert sizes["draw"] <= result.summary["likelihood_evaluations"] / 2
     # By quadrature of gwpopulation's densities on NumPy.
     assert result.summary["log_evidence"] == pytest.approx(-24.339, abs=0.05)
     for name, (mean, sd) in {"alpha": (2.792, 0.474), "mmax": (152.1, 26.8)}.items():
@@ -65,4 +65,4 @@ def test_inert_parameter(case):
     content = yaml.safe_load(config.read_text())
     content["priors"] |= {"H0": 67.74, "lamb": {"uniform": [0, 4]}}
     config.write_text(yaml.safe_dump(content))
-    assert make_plan(load_config(config)).survey["axes"] == ["lamb"]
+    assert make_plan(load_config(config)).description.space.axes == ["lamb"]

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from shardwise import InputError, runtime
-from shardwise.config import parse_config
+from shardwise.config.loading import parse_config
 from shardwise.gw import components, prior_choice
 from shardwise.gw.priors import Priors
 

@@ -13,14 +13,14 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from shardwise import InputError, runtime
-from shardwise.config import parse_config
-from shardwise.gw import components, prior_choice, priors, survey, trial
+from shardwise.config import Prior
+from shardwise.config.loading import parse_config
+from shardwise.gw import components, describe, prior_choice, priors, trial
 from shardwise.gw.reading import event_formats
 from shardwise.gw.reading.events import name_from_path
 from shardwise.gw.simulate import TRUTH
 from shardwise.loglike import log_likelihood
-from shardwise.settings import Prior
-from shardwise.stages.prepare import make_plan
+from shardwise.run.check import make_plan
 
 EVENTS, FOUND, GENERATED = files.simulated(events=3, samples=200, injections=2000)
 FIRST, SECOND, THIRD = EVENTS
@@ -37,8 +37,8 @@ def config_for(folder, gw=(), **settings):
 @pytest.fixture
 def plan_for(tmp_path, monkeypatch):
     """Without the trials of the prior and likelihood, which are slow and tested apart."""
-    monkeypatch.setattr(trial, "check", lambda *_: [])
-    monkeypatch.setattr(survey, "_explore_prior", lambda _: (1.0, np.eye(13)))
+    monkeypatch.setattr(trial, "check", lambda *_: ([], 1e-9))
+    monkeypatch.setattr(describe, "_explore_prior", lambda _: (1.0, np.eye(13)))
     return lambda **options: make_plan(config_for(tmp_path, **options))
 
 
@@ -129,10 +129,10 @@ def test_every_injection_layout_gives_the_same_likelihood(layout, expected, plan
     files.write_injections(tmp_path / "injections.h5", FOUND, GENERATED, layout)
     plan = plan_for()
     np.testing.assert_allclose(values_of(plan), expected["comoving"], rtol=1e-5)
-    assert plan.survey["catalogue"]["years"] == pytest.approx(2)
+    assert plan.description.facts["years"] == pytest.approx(2)
     if layout == "o3_mixture":
         looser = plan_for(gw={"far_threshold": 3, "snr_threshold": 8})
-        assert looser.survey["catalogue"]["found"] == 2 * len(FOUND)
+        assert looser.description.facts["found"] == 2 * len(FOUND)
 
 
 def test_a_prior_flat_in_chirp_mass_gets_its_jacobian(plan_for, tmp_path):
@@ -173,7 +173,7 @@ def test_adding_an_event_reads_only_that_one(plan_for, tmp_path, monkeypatch):
     before = plan_for()
     assert read == [FIRST, SECOND, THIRD]
 
-    os.truncate(before.survey["catalogue"]["events"][0]["path"], 100)
+    os.truncate(before.description.facts["events"][0]["path"], 100)
     write_tables(tmp_path, {SECOND: EVENTS[SECOND]})
     assert plan_for().keys == before.keys
     assert read[3:] == [FIRST, SECOND]
@@ -271,7 +271,7 @@ def test_files_named_as_reweighted_and_events_under_two_names_are_not_taken_on_t
     with pytest.raises(InputError, match=f"{FIRST} is the same as {FIRST[:8]}"):
         plan_for(gw=gw)
     path.write_text("an excluded file need not be readable")
-    assert plan_for(gw=gw | {"exclude": FIRST}).survey["description"].startswith("3 events")
+    assert plan_for(gw=gw | {"exclude": FIRST}).description.headline.startswith("3 events")
     assert name_from_path(tmp_path / "S230518h/result/posterior_samples.h5") == "S230518h"
 
 

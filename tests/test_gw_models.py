@@ -9,15 +9,15 @@ from scipy import integrate, stats
 from scipy.stats import qmc
 
 from shardwise import InputError, runtime
-from shardwise.config import parse_config
-from shardwise.core import fastmath
+from shardwise.config import Config
+from shardwise.config.loading import parse_config
 from shardwise.gw import components, induced_prior, prior_choice
 from shardwise.gw.cosmology import volume_table
-from shardwise.gw.population import Population, features, weigher
+from shardwise.gw.population import Population, features, prepare, weigher
 from shardwise.gw.simulate import TRUTH
 from shardwise.loglike import log_likelihood
-from shardwise.settings import Config
-from shardwise.stages.prepare import make_plan
+from shardwise.numerics import fastmath
+from shardwise.run.check import make_plan
 
 BOXES = {"redshift": (0, 2.3), "a_1": (0, 1), "a_2": (0, 1), "chi_p": (0, 1)}
 BOXES |= dict.fromkeys(["cos_tilt_1", "cos_tilt_2", "chi_eff"], (-1, 1))
@@ -67,7 +67,9 @@ def density(part, points, samples, dtype=np.float64):
     inputs = jax.tree.map(
         lambda x: x.astype(dtype) if x.dtype.kind == "f" else x, features([part], samples)
     )
-    return jax.jit(lambda points, inputs: weigher([part], points, dtype)(inputs))(points, inputs)
+    return jax.jit(lambda points, inputs: weigher([part], prepare([part], points, dtype))(inputs))(
+        points, inputs
+    )
 
 
 @pytest.mark.parametrize(("key", "name"), SINGLE)
@@ -83,7 +85,9 @@ def test_every_model_is_normalised_and_has_finite_gradients(key, name):
 
     def totals(points):
         return sum(
-            jax.numpy.log(weigher([part], points, np.float64, s)(few).sum(axis=0)).sum()
+            jax.numpy.log(
+                weigher([part], prepare([part], points, np.float64, s))(few).sum(axis=0)
+            ).sum()
             for s in (False, True)
         )
 
@@ -233,7 +237,7 @@ def likelihood(folder, gw=(), values=TRUTH, **settings):
     sizes = {"events": 3, "samples": 200, "injections": 2000}
     content = {"output": "out", "shards": 1, "gw": {"simulate": sizes} | dict(gw)} | settings
     plan = make_plan(parse_config(content, folder, "config"))
-    points = {name: np.array([float(values[name])]) for name in plan.survey["parameters"]}
+    points = {name: np.array([float(values[name])]) for name in plan.description.parameters}
     return np.ravel(list(log_likelihood(plan, points).values()))
 
 
@@ -286,7 +290,6 @@ def test_gwpopulations_models_and_a_users_own_plug_in(tmp_path):
         likelihood(tmp_path, {"spin": "own.py:misspelt"}, priors={"width": 1})
 
 
-@pytest.mark.slow
 def test_effective_spin_models_share_the_measure_of_the_others(tmp_path):
     """Simulated detection ignores spins, so no spin model may change the detected fraction."""
     sizes = {"simulate": {"events": 3, "samples": 200, "injections": 100_000}}

@@ -10,13 +10,14 @@ import pytest
 from gwpopulation.models import mass, redshift, spin
 
 from shardwise import InputError, runtime
-from shardwise.config import parse_config
+from shardwise.config.loading import parse_config
 from shardwise.gw import components, prior_choice
 from shardwise.gw.cosmology import volume_table
-from shardwise.gw.population import Population, features, weigher
+from shardwise.gw.density import GWDensity
+from shardwise.gw.population import Population, features, prepare, weigher
 from shardwise.gw.products.distributions import marginals
 from shardwise.loglike import log_likelihood
-from shardwise.stages.prepare import make_plan
+from shardwise.run.check import make_plan
 
 COARSE = {"normalization_shape": [200, 60]}
 TAPER = {"beta": 1.2, "mmin": (1.5, 6), "mmax": (110, 180), "delta_m": 4}
@@ -114,7 +115,9 @@ def test_each_class_gives_what_gwpopulation_does_on_numpy(kind, tmp_path):
         samples["mass_1"] = np.geomspace(1.6, 179, 300)
     points = {name: np.linspace(*np.resize(one, 2), 2) for name, one in priors.items()}
     inputs = features([part], samples)
-    ours = jax.jit(lambda points, inputs: weigher([part], points, float)(inputs))(points, inputs)
+    ours = jax.jit(lambda points, inputs: weigher([part], prepare([part], points, float))(inputs))(
+        points, inputs
+    )
     with on_numpy():
         for at in range(2):
             theirs = kind(**built)(samples, **{name: one[at] for name, one in points.items()})
@@ -173,9 +176,12 @@ def own(tmp_path):
 
 
 def test_a_subclass_covers_the_priors_and_is_normalised_there(own):
-    population = population_of(own("Inherited", TAPER | PEAK | {"alpha": 1, "lamb": 2}))
+    config = own("Inherited", TAPER | PEAK | {"alpha": 1, "lamb": 2})
+    population = population_of(config)
     point = {"mmin": np.array([5.0]), "mmax": np.array([170.0]), "sigpp": np.array([3.0])}
-    found = marginals(population, point)["mass_1"]
+    with jax.enable_x64(True):
+        density = GWDensity(config.gw, population)
+        found = marginals(density, jax.jit(density.prepare), point)["mass_1"]
     assert found.masses.sum() == pytest.approx(1, abs=0.02)
     # 0.9 of a density ∝ 1/m, which the taper starts at about 7.
     assert 1 - found.share_below(100) == pytest.approx(
@@ -212,7 +218,9 @@ def test_the_measure_of_a_mass_function_is_said_and_can_be_stated(own, tmp_path)
         ("in_ratio_reading_mass", "mass_ratio", "mass_ratio"),
     ]:
         plan = make_plan(own(name, {"beta": (0, 2), "lamb": 2}, mass_density=stated))
-        assert f"{name} is taken as a density in `mass_1` and `{taken}`" in plan.survey["notes"][-1]
+        assert (
+            f"{name} is taken as a density in `mass_1` and `{taken}`" in plan.description.notes[-1]
+        )
         found.append(log_likelihood(plan, {"beta": np.array([0.5, 1.5])})["log_likelihood"])
     np.testing.assert_allclose(found[1:], [found[0]] * 3)
     with pytest.raises(InputError, match="is for a mass model of your own"):
@@ -229,13 +237,13 @@ def test_a_parameter_that_changes_nothing_is_refused(name, own):
 
 
 def test_a_parameter_that_matters_somewhere_is_kept_and_nan_is_reported(own):
-    assert len(make_plan(own("rarely_read", RANGES)).survey["notes"]) == 1
-    notes = make_plan(own("rooted", RANGES)).survey["notes"]
+    assert len(make_plan(own("rarely_read", RANGES)).description.notes) == 1
+    notes = make_plan(own("rooted", RANGES)).description.notes
     assert "The likelihood is NaN at" in notes[0]
     assert "one with width = 1. " in notes[0]
 
 
 def test_default_priors_and_keys_that_a_setting_makes_idle_get_notes(tmp_path):
     config = config_of(tmp_path, {"spin": "none", "spline_nodes": 12}, {"lam": 0})
-    notes = make_plan(config).survey["notes"]
+    notes = make_plan(config).description.notes
     assert [note.split("`")[1] for note in notes] == ["mpp", "sigpp", "gw.spline_nodes"]

@@ -12,12 +12,12 @@ from scipy import stats
 
 import shardwise
 from benchmarks.common import moment_errors
-from shardwise.core.emulator import Emulator
 from shardwise.gw.products import predictive
+from shardwise.gw.products.comparison import bayes_factor
 from shardwise.gw.products.distributions import Marginal, warnings
 from shardwise.gw.simulate import TRUTH
-from shardwise.results.outcome import scalar_columns
-from shardwise.stages.compare import bayes_factor
+from shardwise.model.outcome import scalar_columns
+from shardwise.refine.importance.surrogate import Surrogate
 
 EVENTS, FOUND, GENERATED = files.simulated(events=20, samples=300, injections=8000)
 EVENTS["a<b>'$(x)"] = EVENTS.pop("GW200120_120000")
@@ -129,8 +129,11 @@ def test_an_event_left_out_and_then_added_from_the_earlier_run(whole, folder):
         )
 
     members = {"whole": whole.summary, "without": without.summary, "again": again.summary}
-    assert "events or their samples differ" in bayes_factor("without", "whole", members)["note"]
-    same = bayes_factor("again", "whole", members)
+    assert (
+        "events or their samples differ"
+        in bayes_factor({name: members[name] for name in ("without", "whole")})["note"]
+    )
+    same = bayes_factor({name: members[name] for name in ("again", "whole")})
     assert abs(same["log_bayes_factor"]) < 4 * same["sampling_error"] <= 4 * same["error"] < 0.2
     with pytest.raises(shardwise.InputError, match="other parameters or priors"):
         run(
@@ -141,13 +144,12 @@ def test_an_event_left_out_and_then_added_from_the_earlier_run(whole, folder):
         )
 
 
-def test_a_flow_takes_over_from_an_emulator_that_misleads(whole, folder, monkeypatch):
-    honest = Emulator.__call__
-    monkeypatch.setattr(Emulator, "__call__", lambda self, x: honest(self, x) - 30 * x[:, 0])
-    monkeypatch.setattr("shardwise.core.proposal._CLOSE_ENOUGH", -np.inf)
+def test_a_surrogate_that_misleads_costs_draws_and_not_accuracy(whole, folder, monkeypatch):
+    honest = Surrogate.__call__
+    monkeypatch.setattr(Surrogate, "__call__", lambda self, x: honest(self, x) - 30 * x[:, 0])
     misled = run(folder, "misled", gw={"min_event_ess": 5})
     assert misled.trusted, misled.reasons
-    assert {"emulator", "flow"} <= misled.summary["round_history"][-1]["proposal"].keys()
+    assert misled.summary["likelihood_evaluations"] > whole.summary["likelihood_evaluations"]
     mean, sd = moment_errors(*(scalar_columns(one.posterior) for one in (misled, whole)))
     assert max(mean, sd) < 0.1
 
@@ -159,10 +161,7 @@ def test_starved_injections_are_not_trusted_and_it_says_how_many_are_needed(whol
         r.startswith("There are too few injections") and "times as many" in r
         for r in starved.reasons
     )
-    assert (
-        "injections differ"
-        in bayes_factor("a", "b", {"a": starved.summary, "b": whole.summary})["note"]
-    )
+    assert "injections differ" in bayes_factor({"a": starved.summary, "b": whole.summary})["note"]
 
 
 def test_the_files_open_with_the_fields_own_tools(whole):
@@ -208,7 +207,6 @@ def test_a_population_outside_the_injections_gets_a_warning():
     assert text.startswith("1.00% of the population lies outside the injections' range of `mass_1`")
 
 
-@pytest.mark.slow
 def test_the_flow_sampler_gives_the_same_posterior_in_both_stages(whole, folder):
     settings = {"sampler": "flow", "sampling": {"chains": 4, "warmup": 60, "draws": 60}}
     settings |= {"refinement": {"method": "flow", "chains": 8, "warmup": 200}, "target_ess": 1000}
@@ -218,5 +216,5 @@ def test_the_flow_sampler_gives_the_same_posterior_in_both_stages(whole, folder)
     assert max(moment_errors(found, expected)) < 4 / chains.summary["ess"] ** 0.5
     assert chains.draws["sample_stats"]["least_event_ess"].min() >= 5
     assert chains.draws["rates"]["rate"].shape == chains.posterior["alpha"].shape
-    factor = bayes_factor("a", "b", {"a": chains.summary, "b": whole.summary})
+    factor = bayes_factor({"a": chains.summary, "b": whole.summary})
     assert abs(factor["log_bayes_factor"]) < 4 * factor["sampling_error"]

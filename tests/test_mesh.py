@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks import harness
 from benchmarks.common import ROOT
-from shardwise import processes
+from shardwise.pools import processes
 
 PROBE = [sys.executable, str(ROOT / "tests/mesh_probe.py")]
 ROWS = np.random.default_rng(0).normal(size=(1001, 3))

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,15 +16,15 @@ from hypothesis import strategies as st
 import shardwise
 from benchmarks import harness
 from benchmarks.common import ROOT
-from shardwise import InputError, unused
-from shardwise.config import load_config
+from shardwise import InputError
+from shardwise.config import Config, unused
+from shardwise.config.loading import load_config
 from shardwise.errors import exit_refused
-from shardwise.plan import Plan
-from shardwise.results import names
-from shardwise.results.outcome import dataset
-from shardwise.settings import Config
-from shardwise.stages import stopping
-from shardwise.stages.prepare import make_plans, make_plans_apart
+from shardwise.model import names
+from shardwise.model.outcome import dataset
+from shardwise.model.plan import Plan
+from shardwise.run.check import make_plans, make_plans_apart
+from shardwise.run.status import stages_so_far
 
 TABLE = {"output": "out", "model": "model.py:model", "data": "rows.csv"}
 EACH = {"mode": "each", "group_by": "g"}
@@ -133,27 +134,32 @@ def test_site_names_are_refused_if_and_only_if_netcdf_loses_them(tmp_path_factor
             return False
 
     try:
-        names.require_storable(Config.model_validate(TABLE), {"parameters": shapes})
+        names.require_storable(Config.model_validate(TABLE), described(shapes))
     except InputError:
         assert not (survives(("chain", "draw")) and survives(("sample",)))
     else:
         assert survives(("chain", "draw")) and survives(("sample",))
 
 
+def described(parameters):
+    return SimpleNamespace(parameters=parameters, derived=[], fits=None, loglike=["log_likelihood"])
+
+
 def test_names_that_clash_only_in_a_table_are_refused():
     with pytest.raises(InputError, match="an element of 'b'"):
-        names.require_storable(Config.model_validate(TABLE), {"parameters": {"b": [2], "b[0]": []}})
+        names.require_storable(Config.model_validate(TABLE), described({"b": [2], "b[0]": []}))
     with pytest.raises(InputError, match="a column that `loglike` adds"):
-        names.require_distinct_columns({"parameters": {"Log_Likelihood": []}})
+        names.require_distinct_columns(described({"Log_Likelihood": []}))
 
 
 def test_nan_is_reported_for_the_first_round_that_meets_it(tmp_path):
     observe = 'numpyro.sample("y", dist.Normal(jnp.sqrt(mu), 1, validate_args=False), obs=y)'
     settings = "target_ess: 200\nmax_rounds: 2\ndraws_per_round: 1000\nsampling: {chains: 2}"
     result = shardwise.run(write_analysis(tmp_path, MEAN, observe, settings=settings))
-    plan = Plan.load(result.folder)
-    assert re.match(r"In round 1 .*'y' is NaN at mu = -", stopping.first_nan(plan, 0))
-    assert stopping.first_nan(plan, 1) is None
+    lines = stages_so_far(Plan.load(result.folder))[0]
+    [warning] = [line for line in lines if line.startswith("Warning")]
+    assert re.match(r"Warning: In round 1 .*'y' is NaN at mu = -", warning)
+    assert lines[lines.index(warning) + 1].startswith("round 2")
 
 
 @pytest.mark.parametrize(

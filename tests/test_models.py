@@ -13,10 +13,10 @@ from scipy import stats
 
 import shardwise
 from shardwise import storage
-from shardwise.config import IN_MEMORY, parse_config
+from shardwise.config.loading import IN_MEMORY, parse_config
+from shardwise.kinds import model_of
 from shardwise.loglike import log_likelihood, write_log_likelihood
-from shardwise.models import problem_of
-from shardwise.stages.prepare import make_plan
+from shardwise.run.check import make_plan
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(
@@ -77,21 +77,21 @@ def centred_in_groups(g, x, y):
 )
 def test_shards_add_up_to_numpyros_own_density_and_gradient(model, settings, tmp_path):
     plan = plan_of(model, tmp_path, **settings)
-    problem = problem_of(plan)
-    problem.split()
+    kind = model_of(plan)
+    kind.split()
     with jax.enable_x64(True):
-        density = problem.density()
+        density = kind.density()
         shards = [density.load(*storage.load(plan.shard_file(k))) for k in range(plan.shards)]
         data = {name: TABLE[name].to_numpy() for name in density.binding.columns}
 
         def ours(x):
-            parts = [density.seed_log_likelihood(density.constrain(x), one) for one in shards]
+            parts = [density.smooth_log_likelihood(density.constrain(x), one) for one in shards]
             return density.log_prior(x) + sum(parts)
 
         def theirs(x):
             return -potential_energy(model, (), data, density.program.layout.unpack(x))
 
-        x = np.random.default_rng(1).normal(0, 0.5, plan.survey["dimension"])
+        x = np.random.default_rng(1).normal(0, 0.5, plan.description.space.dimension)
         for one, other in zip(
             *(jax.jit(jax.value_and_grad(f))(x) for f in (ours, theirs)), strict=True
         ):
@@ -99,7 +99,7 @@ def test_shards_add_up_to_numpyros_own_density_and_gradient(model, settings, tmp
     if model is supports:
         assert len({str(jax.tree.map(np.shape, shard)) for shard in shards}) == 1
         assert density.program.layout.derived == ["mean"]
-        assert "residual" in plan.survey["notes"][0]
+        assert "residual" in plan.description.notes[0]
 
 
 def test_enumerated_latents_are_summed_out_and_a_prior_factor_counts_once(tmp_path):
@@ -113,7 +113,7 @@ def test_enumerated_latents_are_summed_out_and_a_prior_factor_counts_once(tmp_pa
     found = log_likelihood(plan, {"mu": np.array([0.8])})["log_likelihood"]
     expected = np.log(0.3 * stats.norm.pdf(TABLE.y, 0.8) + 0.7 * stats.norm.pdf(TABLE.y)).sum()
     assert found == pytest.approx(expected)
-    assert plan.survey["table"]["layout"]["prior"] == ["mu", "penalty"]
+    assert plan.description.facts["layout"]["prior"] == ["mu", "penalty"]
 
 
 def test_codes_levels_constants_and_row_counts(tmp_path):
@@ -139,13 +139,13 @@ def test_codes_levels_constants_and_row_counts(tmp_path):
         float(joint) - stats.norm.logpdf(np.array(effect)).sum(), rel=1e-5
     )
     assert out.note[0] == "'=1+1"
-    assert plan.survey["levels"] == {"town": ["Bern", "Graz", "Oslo"]}
+    assert plan.description.summary["levels"] == {"town": ["Bern", "Graz", "Oslo"]}
 
 
 def test_labels_that_are_nearly_alike_get_a_note(tmp_path):
     table = TABLE.assign(town=["bern", *TABLE.town[1:]])
     plan = plan_of(location, tmp_path, table, stratify_by="town")
-    assert "'Bern' and 'bern' count as different" in plan.survey["notes"][0]
+    assert "'Bern' and 'bern' count as different" in plan.description.notes[0]
 
 
 def standardises(x, y):
@@ -260,9 +260,7 @@ def test_a_conflicting_shard_is_a_warning_and_the_posterior_is_still_exact(setti
     assert result.posterior["mu"].std() == pytest.approx(301**-0.5, rel=0.04)
 
 
-@pytest.mark.parametrize(
-    "settings", [{}, pytest.param({"mode": "each", "group_by": "town"}, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("settings", [{}, {"mode": "each", "group_by": "town"}])
 def test_a_model_that_needs_concrete_arrays_runs_to_its_closed_form(settings):
     result = shardwise.fit(concrete, TABLE, shards=2, progress=False, **settings)
     assert result.trusted

@@ -7,13 +7,14 @@ from pathlib import Path
 import pytest
 from matplotlib.figure import Figure
 
-from shardwise import InputError, cli, folder, ownership, storage
-from shardwise.batch import Batch
-from shardwise.config import parse_config
+from shardwise import InputError, cli, storage
+from shardwise.config.loading import parse_config
 from shardwise.gw import products
 from shardwise.gw.products import export, review
-from shardwise.results import report
-from shardwise.stages.prepare import make_plans
+from shardwise.report import report
+from shardwise.run import folder, ownership
+from shardwise.run.batch import Batch
+from shardwise.run.check import make_plans
 
 STORED = Path(__file__).parent / "stored/0.2.0"
 MODEL = """

@@ -42,11 +42,17 @@ def test_the_example_runs_by_the_literal_command_and_finds_the_truth(tmp_path):
         assert 0.001 < (result.posterior[name] < truth).mean() < 0.999, name
     jobs = [line.split() for line in (tmp_path / "jobs.txt").read_text().splitlines()]
     assert {job[0] for job in jobs} == {"COMPLETED"}
-    # Only the work on shards waits in the queue.
-    assert len(jobs) == 2 * (2 + result.summary["rounds"])
+    # There are two waits in the queue: for the shards' jobs, and for the one that refines.
+    assert sorted(job[-1].partition("_wildcards")[0] for job in jobs) == [
+        "rule_refine",
+        *["rule_sample"] * 2,
+    ]
+    logs = tmp_path / "results/example/logs"
+    assert {path.stem for path in logs.iterdir()} == {
+        *("shard", "sample-0", "sample-1", "refine", "results")
+    }
 
 
-@pytest.mark.slow
 @needs_slurm
 def test_a_cancelled_job_is_retried_with_more_memory_and_gives_the_same_draws(tmp_path, reference):
     folder = tmp_path / 'it\'s a "folder" $(touch pwned) {x}'
@@ -69,10 +75,9 @@ def test_a_cancelled_job_is_retried_with_more_memory_and_gives_the_same_draws(tm
     assert not list(tmp_path.rglob("pwned"))
 
 
-@pytest.mark.slow
 @needs_slurm
 def test_dask_workers_started_by_slurm_give_the_same_draws(tmp_path, reference):
-    harness.write_regression(tmp_path)
+    harness.copy_samples(reference, tmp_path)
     (tmp_path / "driver.py").write_text(
         """
 import shardwise
@@ -92,11 +97,11 @@ with SLURMCluster(
     assert harness.same_result(tmp_path / "out", reference / "out")
 
 
-@pytest.mark.slow
 @needs_slurm
-def test_the_flow_sampler_runs_as_one_job_across_two_nodes(tmp_path, reference):
-    shutil.copytree(reference, tmp_path, dirs_exist_ok=True)  # its shards and samples serve again
-    refinement = {"method": "flow", "chains": 16, "warmup": 200}
+@pytest.mark.parametrize("method", ["importance", "flow"])
+def test_refinement_runs_as_one_job_across_two_nodes(method, tmp_path, reference):
+    harness.copy_samples(reference, tmp_path)
+    refinement = {"method": method} | ({"chains": 16, "warmup": 200} if method == "flow" else {})
     cluster = {"tasks": 2, "cores": 1, "memory_mb": 5000}  # which one node cannot hold twice
     harness.write_regression(tmp_path, refinement=refinement, cluster=cluster)
     status, output = harness.on_slurm(
@@ -104,4 +109,7 @@ def test_the_flow_sampler_runs_as_one_job_across_two_nodes(tmp_path, reference):
     )
     assert status == 0, output
     assert (tmp_path / "jobs.txt").read_text().split()[:2] == ["COMPLETED", "node[1-2]"]
-    assert_matches_the_regression(tmp_path / "out")
+    if method == "flow":
+        assert_matches_the_regression(tmp_path / "out")
+    else:
+        assert harness.same_result(tmp_path / "out", reference / "out")

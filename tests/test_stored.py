@@ -18,8 +18,9 @@ import yaml
 import shardwise
 from benchmarks import harness, truths
 from benchmarks.common import moment_errors
-from shardwise import settings
-from shardwise.results.outcome import scalar_columns
+from shardwise import cli, storage
+from shardwise import config as sections
+from shardwise.model.outcome import scalar_columns
 
 STORED = Path(__file__).parent / "stored"
 GROUPS = {"posterior", "sample_stats", "consensus", "weighted", "weighted_stats", "restart"}
@@ -52,7 +53,7 @@ def test_the_released_names_arguments_and_config_keys_remain():
         kind = getattr(shardwise, name)
         assert set(attributes) <= {*dir(kind), *kind.__dataclass_fields__}
     for section, keys in released["config"].items():
-        assert set(keys) <= set(getattr(settings, section).model_fields)
+        assert set(keys) <= set(getattr(sections, section).model_fields)
 
 
 @pytest.mark.parametrize("kind", ["table", "each", "gw"])
@@ -66,7 +67,7 @@ def test_a_released_analysis_opens_whole_and_runs_to_the_same_names_and_posterio
 
     shutil.copytree(stored.parent, tmp_path / kind, ignore=shutil.ignore_patterns("result"))
     config = tmp_path / kind / "config.yaml"
-    if kind == "gw":  # from the stored draws, which also spares the shard sampler
+    if kind != "each":  # from the stored draws, which also spares the shard sampler
         content = yaml.safe_load(config.read_text()) | {"start_from": str(stored)}
         config.write_text(yaml.safe_dump(content))
     new = shardwise.run(config, progress=False)
@@ -85,3 +86,11 @@ def test_a_released_analysis_opens_whole_and_runs_to_the_same_names_and_posterio
     after = scalar_columns(new.posterior)
     for name, before in scalar_columns(old.posterior).items():
         assert abs(after[name].mean() - before.mean()) < 5 * error * before.std()
+
+
+def test_status_reads_the_folder_of_an_earlier_release(tmp_path, capsys):
+    folder = shutil.copytree(STORED / "0.2.0/table/result", tmp_path / "out")
+    plan = {"survey": {}, "provenance": {"versions": {"shardwise": "0.2.0"}}}
+    storage.write_json(folder / "work/plan.json", plan)
+    assert cli.main(["status", str(folder)]) == 0
+    assert "started by shardwise 0.2.0.\nTrusted: ESS" in capsys.readouterr().out

@@ -14,9 +14,9 @@ from test_models import TABLE, plan_of
 
 import shardwise
 from benchmarks import composed, harness
-from shardwise.config import load_config
+from shardwise.config.loading import load_config
 from shardwise.loglike import log_likelihood
-from shardwise.stages.prepare import make_plan
+from shardwise.run.check import make_plan
 
 NOISE = np.array([1.0, 0.3, 2.0])
 TYPED = TABLE.assign(
@@ -146,8 +146,8 @@ def test_each_argument_has_its_own_type_unless_it_indexes(model, mean, shown, tm
     plan = plan_of(model, tmp_path, TYPED)
     found = log_likelihood(plan, {"b": np.array([0.7])})["log_likelihood"]
     assert found == pytest.approx(stats.norm.logpdf(TYPED.y, 0.7 * mean).sum())
-    assert shown in " ".join(plan.survey["arguments"].values())
-    assert not plan.survey["warnings"]
+    assert shown in " ".join(plan.description.arguments.values())
+    assert not plan.description.warnings
 
 
 def sometimes_a_parameter(y):
@@ -224,7 +224,7 @@ def nan_for_half_the_prior(y):
     ],
 )
 def test_warnings(model, message, tmp_path):
-    [warning] = plan_of(model, tmp_path, TYPED).survey["warnings"]
+    [warning] = plan_of(model, tmp_path, TYPED).description.warnings
     assert pd.Series([warning]).str.contains(message).all(), warning
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardwise import InputError
-from shardwise.core.balance import balance
+from shardwise.numerics.balance import balance
 from shardwise.tables import deal
 from shardwise.tables.table import Field, Table
 

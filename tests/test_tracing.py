@@ -8,8 +8,8 @@ import pytest
 from jax import lax
 from jax.scipy.special import logsumexp, xlogy
 
-from shardwise.models.tracing import digests, flow
-from shardwise.models.tracing import marks as m
+from shardwise.numpyro_models.tracing import digests, flow
+from shardwise.numpyro_models.tracing import marks as m
 
 N = m.ROWS
 GRID = np.linspace(-3, 3, 50)

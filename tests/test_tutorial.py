@@ -32,7 +32,7 @@ def test_the_tutorial_goes_from_release_files_to_figures(tmp_path):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert "C01:Mixed for 8 event(s)" in done.stdout
-    assert re.search(r"Projected for 4 rounds: [1-9] CPU-minutes", done.stdout)
+    assert re.search(r"ms per point .* Projected: [1-9] CPU-minute", done.stdout)
     assert "Log Bayes factor of truncated against peak" in done.stdout
     assert (tmp_path / "masses.pdf").stat().st_size > 5000
 

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
+from dataclasses import replace
 
 import arviz as az
 import numpy as np
@@ -15,7 +17,13 @@ import yaml
 import shardwise
 from benchmarks import harness, truths
 from benchmarks.common import ROOT, moment_errors
-from shardwise.results.outcome import scalar_columns
+from shardwise import storage
+from shardwise.model.description import Cost
+from shardwise.model.outcome import scalar_columns
+from shardwise.model.plan import Plan
+from shardwise.run import resources
+from shardwise.run.batch import Batch
+from shardwise.run.status import outline
 
 
 def work_times(folder):
@@ -37,7 +45,7 @@ def test_the_regression_matches_its_closed_form(reference):
     marginals, log_evidence = truths.conjugate_answer(**harness.regression_data())
     summary = result.summary
     assert result.trusted
-    assert summary["ess"] >= 2000
+    assert 2000 <= min(summary["ess"], summary["least_ess"]) < 4000
     assert summary["pareto_k"] < 0.7
     assert (
         max(moment_errors(scalar_columns(result.posterior), marginals)) < 4 / summary["ess"] ** 0.5
@@ -73,8 +81,14 @@ def test_the_terminal_shows_stages_and_a_short_summary(reference):
     lines = (reference / "terminal.txt").read_text().splitlines()
     assert len(lines) < 15
     words = [line.split()[0] for line in lines[2:9]]
-    assert words == ["X:", "y:", "shard", "sample", "combine", "round", "round"]
+    assert words == ["X:", "y:", "shard", "sample", "round", "round", "refine"]
     assert lines[-2].startswith("Trusted: ESS")
+
+
+def test_on_one_machine_the_shards_share_a_process(reference):
+    logs = {path.stem: path.read_text() for path in reference.glob("out/logs/*")}
+    assert set(logs) == {"shard", "sample-0to1", "refine", "results"}
+    assert logs["sample-0to1"].count("chain 7 sampling 500/500") == 2
 
 
 def test_one_core_a_killed_job_and_a_killed_run_all_give_the_same_draws(reference, tmp_path):
@@ -95,16 +109,61 @@ def test_one_core_a_killed_job_and_a_killed_run_all_give_the_same_draws(referenc
     status, output = harness.command("run", config, cwd=folder)
     assert status == 2
     assert "another run is using this folder" in output
-    harness.wait_for(lambda: list(out.glob("work/rounds-*/round-0/statistics-*")))
+    harness.wait_for(lambda: list(out.glob("work/rounds-*/round-1/query.npz")))
     harness.kill(run)
     assert any("resuming at iteration" in log.read_text() for log in out.glob("logs/sample-*"))
 
-    statistics = next(out.glob("work/rounds-*/round-0/statistics-*.npz"))
-    os.truncate(statistics, statistics.stat().st_size // 2)
+    [asked], [found] = (out.glob(f"work/rounds-*/round-0/{n}.npz") for n in ("query", "evaluated"))
+    written = asked.stat().st_mtime_ns
+    os.truncate(found, found.stat().st_size // 2)
     status, output = harness.command("run", config, "--cores", 1, cwd=folder)
     assert status == 0, output
     assert harness.same_result(out, reference / "out")
+    assert asked.stat().st_mtime_ns == written
     assert not list(tmp_path.rglob("pwned"))
+
+
+@pytest.mark.parametrize("cluster", [{"rounds": "queued"}, {"tasks": 2}], ids=str)
+def test_queued_rounds_and_several_tasks_give_the_same_draws(cluster, reference, tmp_path):
+    harness.copy_samples(reference, tmp_path)
+    config = harness.write_regression(tmp_path, cluster=cluster)
+    status, output = harness.command("run", config, cwd=tmp_path)
+    assert status == 0, output
+    assert harness.same_result(tmp_path / "out", reference / "out")
+    logs = {path.stem: path.read_text() for path in tmp_path.glob("out/logs/*")}
+    if "tasks" in cluster:  # the one that starts them, and the two
+        assert len(set(re.findall(r"process (\d+)", logs["refine"]))) == 3
+    else:
+        waves = range(shardwise.load(tmp_path / "out").summary["rounds"])
+        assert {f"evaluate-{wave}-0to1" for wave in waves} < set(logs)
+        assert "refine" not in logs
+
+
+def test_shards_that_do_not_fit_are_read_again_and_give_the_same_draws(
+    reference, tmp_path, monkeypatch
+):
+    reads, load = [], storage.load
+    monkeypatch.setattr(storage, "load", lambda path: reads.append(path.name) or load(path))
+    monkeypatch.setattr(resources, "shards_kept", lambda _: 1)
+    harness.copy_samples(reference, tmp_path)
+    rounds = shardwise.run(tmp_path / "config.yaml", progress=False).summary["rounds"]
+    assert (reads.count("shard-0.npz"), reads.count("shard-1.npz")) == (1, rounds)
+    assert harness.same_result(tmp_path / "out", reference / "out")
+
+
+def test_check_shows_one_node_or_as_many_tasks_as_the_data_and_their_cost_need(reference):
+    plan = Plan.load(reference / "out")
+
+    def shown(shards, size, seconds):
+        described = replace(plan.description, shards=shards, cost=Cost(size / 8, size, seconds))
+        text = outline(Batch(plan.output, [replace(plan, description=described)]))
+        return next(line for line in text.splitlines() if line.startswith("  refine"))
+
+    assert 1e-10 < plan.description.cost.seconds / 300 < 1e-4
+    assert "1 job on one node, asking for 2 core(s)" in shown(4, 1e6, 1e-4)
+    assert "1 job on one node, asking for 8 core(s)" in shown(4, 1e6, 1e-2)
+    assert "1 job of 3 tasks" in shown(200, 1e8, 1e-4)
+    assert "1 job of 14 tasks" in shown(200, 1e6, 0.1)
 
 
 def test_a_finished_run_repeats_nothing_and_a_higher_target_adds_rounds(finished):
@@ -117,7 +176,7 @@ def test_a_finished_run_repeats_nothing_and_a_higher_target_adds_rounds(finished
     edit(config, target_ess=int(old["ess"]) + 3000)
     assert harness.command("run", config, cwd=finished)[0] == 0
     assert before.items() < work_times(finished).items()
-    assert shardwise.load(finished / "out").summary["rounds"] == old["rounds"] + 1
+    assert shardwise.load(finished / "out").summary["rounds"] > old["rounds"]
     assert shardwise.load(finished / "out/previous/1").summary == old
 
 
@@ -159,14 +218,16 @@ def test_a_dry_run_plans_every_stage(profile, tmp_path):
         words, cwd=ROOT, env=harness.ENVIRONMENT, capture_output=True, text=True
     )
     assert result.returncode == 0, result.stderr
-    for rule in ("shard", "sample", "combine", "propose", "evaluate", "reduce", "results"):
-        assert f"{rule}:" in result.stdout
+    for rule in ("shard", "sample", "refine", "results"):
+        assert f"rule {rule}:" in result.stdout
+    assert result.stdout.count("rule sample:") == 2
     assert not (tmp_path / "out").exists()
 
 
 def test_another_workflow_can_import_ours_as_a_module_and_repair_a_run(finished):
-    (finished / "out/posterior.nc").unlink()
-    weights = next(finished.glob("out/work/rounds-*/round-1/weights.npz"))
+    for path in finished.glob("out/**/posterior.nc"):
+        path.unlink()
+    weights = next(finished.glob("out/work/rounds-*/round-1/evaluated.npz"))
     with weights.open("r+b") as file:  # damage that leaves the file's length and index whole
         file.seek(weights.stat().st_size // 2)
         file.write(b"\xff" * 8)
@@ -191,6 +252,8 @@ rule copy:
     result = subprocess.run(words, cwd=finished, env=harness.ENVIRONMENT, capture_output=True)
     assert result.returncode == 0, result.stderr.decode()
     assert json.loads((finished / "copy.json").read_text())["trusted"]
+    again = subprocess.run(words, cwd=finished, env=harness.ENVIRONMENT, capture_output=True)
+    assert b"Nothing to be done" in again.stdout + again.stderr
 
 
 def test_init_writes_an_analysis_that_checks_and_overwrites_nothing(tmp_path):

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from shardwise import runtime, storage
-from shardwise.batch import Batch
-from shardwise.config import IN_MEMORY, load_config, parse_config
-from shardwise.drivers.direct import drive, run_here
+from shardwise.config import Config
+from shardwise.config.loading import IN_MEMORY, load_config, parse_config
 from shardwise.errors import InputError, suggest
-from shardwise.plan import Functions, work_folder
-from shardwise.settings import Config
-from shardwise.stages import prepare
+from shardwise.model.plan import Functions, work_folder
+from shardwise.run import check
+from shardwise.run.batch import Batch
+from shardwise.run.direct import drive, run_here
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -117,32 +117,30 @@ def combine(
     does. `supports` gives NumPyro constraints for the sites that have one, which are then merged
     in the unconstrained space. Without the likelihood there is no refinement and no verdict.
     """
-    from shardwise.core.combiners import COMBINERS
+    from shardwise.numerics.combiners import COMBINERS
 
     if method not in COMBINERS:
         raise InputError(f"There is no method '{method}'. {suggest(method, COMBINERS)}")
     with runtime.double_precision():
-        from shardwise.core.combiners.sites import merge_sites
+        from shardwise.numerics.combiners.sites import merge_sites
 
         return merge_sites(np.random.default_rng(seed), shards, method, supports or {})
 
 
 def _execute(config: Config, functions: Functions, client: Any, progress: bool) -> Result:
     client = client or config.cluster.dask_scheduler
-    runtime.restart_clock()
+    runtime.lap()
     # For Dask it is checked as the command line checks it, so that the plans are identical.
     apart = client is not None and not functions
     plans = (
-        prepare.make_plans_apart(config, keep=True)
-        if apart
-        else prepare.make_plans(config, functions)
+        check.make_plans_apart(config, keep=True) if apart else check.make_plans(config, functions)
     )
     batch = Batch(Path(config.output), plans)
     if client is None:
         drive(batch, run_here, progress=progress)
         return load(config.output)
 
-    from shardwise.drivers.dask import DaskRunner
+    from shardwise.run.dask import DaskRunner
 
     runner = DaskRunner(client)
     try:

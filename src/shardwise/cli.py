@@ -8,8 +8,14 @@ from importlib.metadata import version
 from pathlib import Path
 
 from shardwise import bundle, runtime
-from shardwise.errors import InputError, ShardwiseError, exit_refused, suggest
-from shardwise.job import explain
+from shardwise.errors import (
+    InputError,
+    OlderPlanError,
+    ShardwiseError,
+    exit_refused,
+    explain,
+    suggest,
+)
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -52,9 +58,10 @@ def _parser() -> argparse.ArgumentParser:
 
 def _run(arguments: argparse.Namespace) -> int:
     """Run or resume an analysis. Other flags go to Snakemake."""
-    from shardwise import api, status
-    from shardwise.batch import Batch
-    from shardwise.config import load_config
+    from shardwise import api
+    from shardwise.config.loading import load_config
+    from shardwise.run import status
+    from shardwise.run.batch import Batch
 
     config = load_config(arguments.config)
     if config.cluster.dask_scheduler and not arguments.profile:
@@ -90,10 +97,10 @@ def _working_folder(flags: list[str]) -> list[str]:
 
 def _check(arguments: argparse.Namespace) -> int:
     """Read and validate the config, data and model. Run nothing."""
-    from shardwise import status
-    from shardwise.batch import Batch
-    from shardwise.config import load_config
-    from shardwise.stages.prepare import make_plans_apart
+    from shardwise.config.loading import load_config
+    from shardwise.run import status
+    from shardwise.run.batch import Batch
+    from shardwise.run.check import make_plans_apart
 
     config = load_config(arguments.config)
     batch = Batch(Path(config.output), make_plans_apart(config, keep=False))
@@ -106,42 +113,49 @@ def _check(arguments: argparse.Namespace) -> int:
 def _loglike(arguments: argparse.Namespace) -> int:
     """Add the full log-likelihood to a table of parameter values."""
     runtime.claim(cores=1)
-    from shardwise import ownership
-    from shardwise.config import load_config
+    from shardwise.config.loading import load_config
     from shardwise.loglike import write_log_likelihood
-    from shardwise.plan import store_folder
-    from shardwise.results import names
-    from shardwise.stages.prepare import make_plan
+    from shardwise.model import names
+    from shardwise.model.plan import store_folder
+    from shardwise.run import ownership
+    from shardwise.run.check import make_plan
 
     config = load_config(arguments.config)
     if config.analyses:
         raise InputError(f"{arguments.config}: `loglike` takes one model. Remove `analyses`.")
     with tempfile.TemporaryDirectory() as scratch:
         plan = make_plan(config, stores=[Path(scratch), store_folder(Path(config.output))])
-        names.require_distinct_columns(plan.survey)
-        inputs = [arguments.config, arguments.points, *plan.survey["files"]]
+        names.require_distinct_columns(plan.description)
+        inputs = [arguments.config, arguments.points, *plan.description.files]
         header = b"log_likelihood(,variance,selection)?"
         ownership.require_replaceable(arguments.out, header, list(map(str, inputs)))
         write_log_likelihood(plan, arguments.points, arguments.out)
-    for word, key in (("Warning", "warnings"), ("Note", "notes")):
-        for line in plan.survey.get(key, []):
+    for word, lines in (("Warning", plan.description.warnings), ("Note", plan.description.notes)):
+        for line in lines:
             print(f"{word}: {line}", file=sys.stderr)
     return 0
 
 
 def _status(arguments: argparse.Namespace) -> int:
     """Show how far a run has come, and why any job failed. CONFIG may be the output folder."""
-    from shardwise import status
-    from shardwise.batch import Batch
-    from shardwise.config import output_folder
-    from shardwise.yaml_file import read_yaml
+    from shardwise.config.loading import output_folder
+    from shardwise.config.yaml_file import read_yaml
+    from shardwise.run import status
+    from shardwise.run.batch import Batch
 
     given = arguments.config
     output = given
     if not given.is_dir():
         output = output_folder(read_yaml(given), given.absolute().parent, str(given))
-    started = Batch.is_stored(output)
-    print(status.overview(Batch.load(output)) if started else f"No run has started in {output}.")
+    if not Batch.is_stored(output):
+        print(f"No run has started in {output}.")
+        return 0
+    try:
+        print(status.overview(Batch.load(output)))
+    except OlderPlanError as older:
+        is_finished = (output / "summary.json").exists()
+        lines = status.verdict_lines(output) if is_finished else ["Run it again to start afresh."]
+        print(older, *lines, sep="\n")
     return 0
 
 

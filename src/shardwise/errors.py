@@ -1,6 +1,7 @@
 """The failures that shardwise explains in one message, and the exit statuses."""
 
 import difflib
+import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from traceback import extract_tb
@@ -27,6 +28,24 @@ class InputError(ShardwiseError, ValueError):
 
 class DamagedFileError(ShardwiseError):
     """A file that shardwise wrote cannot be read back."""
+
+
+class OlderPlanError(ShardwiseError):
+    """The work in a folder is that of an earlier release. Its results still open."""
+
+
+def explain(error: BaseException) -> tuple[int, str]:
+    """An exit status and one line for any failure."""
+    if isinstance(error, ShardwiseError):
+        return error.exit_status, " ".join(str(error).split("\n"))
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return EXIT_FAILED, "the disk is full. Free some space and run the same command again."
+    if isinstance(error, OSError) and error.errno in (errno.EACCES, errno.EROFS):
+        return EXIT_FAILED, f"{error.filename}: {error.strerror}. Change its permissions."
+    if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
+        return EXIT_FAILED, "out of memory. Raise `cluster.memory_mb` or `shards`."
+    first_line = str(error).strip().partition("\n")[0]
+    return EXIT_FAILED, f"{type(error).__name__}: {first_line}"
 
 
 @contextmanager

@@ -1,10 +1,9 @@
-"""One job as a process: `python -m shardwise.job OUTPUT STAGE [INDEX ...] [--cores N] [--tasks N]`.
+"""One job as a process: `python -m shardwise.job OUTPUT JOB [--cores N] [--gpus N]`.
 
 Its log ends with `done`, or with one line that gives the cause of its failure.
 """
 
 import argparse
-import errno
 import os
 import socket
 import sys
@@ -12,84 +11,62 @@ import traceback
 from contextlib import nullcontext
 from pathlib import Path
 
-from shardwise import processes, runtime
-from shardwise.errors import CAUSES, EXIT_FAILED, ShardwiseError, exit_refused
-
-
-def explain(error: BaseException) -> tuple[int, str]:
-    """An exit status and one line for any failure."""
-    if isinstance(error, ShardwiseError):
-        return error.exit_status, " ".join(str(error).split("\n"))
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return EXIT_FAILED, "the disk is full. Free some space and run the same command again."
-    if isinstance(error, OSError) and error.errno in (errno.EACCES, errno.EROFS):
-        return EXIT_FAILED, f"{error.filename}: {error.strerror}. Change its permissions."
-    if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
-        return EXIT_FAILED, "out of memory. Raise `cluster.memory_mb` or `shards`."
-    first_line = str(error).strip().partition("\n")[0]
-    return EXIT_FAILED, f"{type(error).__name__}: {first_line}"
+from shardwise import runtime
+from shardwise.errors import CAUSES, ShardwiseError, explain
+from shardwise.pools import processes
 
 
 def main() -> int:
     runtime.collect_rarely()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path)
-    parser.add_argument("stage")
-    parser.add_argument("indices", type=int, nargs="*")
+    parser.add_argument("job", help="its name in the graph, such as sample-3, or `compare`")
     parser.add_argument("--cores", type=int, default=1)
     parser.add_argument("--gpus", type=int, default=0)
-    parser.add_argument("--tasks", type=int, default=1)
     arguments = parser.parse_args()
-    together = arguments.tasks > 1
     try:
-        print(
-            f"process {os.getpid()} on {socket.gethostname()}, {arguments.cores} core(s)",
-            flush=True,
-        )
-        if together and not processes.is_task():
-            command = [sys.executable, "-m", "shardwise.job", *sys.argv[1:]]
-            processes.launch(command, arguments.tasks, arguments.cores)
-        else:
-            runtime.claim(arguments.cores, arguments.gpus)
-            _share_compilation(arguments.output)
-            with processes.joined(arguments.gpus) if together else nullcontext(), exit_refused():
-                _run(arguments)
-            if together:
-                return 0
+        where = f"process {os.getpid()} on {socket.gethostname()}"
+        print(f"{where}, {arguments.cores} core(s)", flush=True)
+        runtime.claim(arguments.cores, arguments.gpus)
+        _run(arguments)
     except Exception as error:
         if not isinstance(error, ShardwiseError):
             traceback.print_exc()
         status, cause = explain(error)
         print(f"\n{CAUSES[status]}{cause}", flush=True)
         return status
-    print("\ndone", flush=True)
+    if not processes.is_task():
+        print("\ndone", flush=True)
     return 0
 
 
-# The imports below wait for `claim`, because NumPy reads its thread count as it is imported.
-
-
-def _share_compilation(output: Path) -> None:
-    from shardwise.plan import work_folder
-
-    runtime.cache_compilation(work_folder(output.resolve()))
-
-
 def _run(arguments: argparse.Namespace) -> None:
-    from shardwise import progress
-    from shardwise.plan import Plan
-    from shardwise.stages import run_stage
+    # These wait for `claim`, because NumPy reads its thread count as it is imported.
+    from shardwise import storage
+    from shardwise.model.plan import Plan
+    from shardwise.run import execute, graph, resources
+    from shardwise.run.batch import Batch
+    from shardwise.samplers import progress
 
-    progress.log_to(sys.stdout)
-    if arguments.gpus:
-        runtime.require_gpu()
-    if arguments.stage == "compare":
-        from shardwise.batch import Batch
-        from shardwise.stages import compare
-
-        compare.run(Batch.load(arguments.output))
+    if arguments.job == "compare":
+        Batch.load(arguments.output).compare()
+        return
+    plan, job = Plan.load(arguments.output), graph.Job.parse(arguments.job)
+    tasks = resources.request(plan, job.stage, several_nodes=processes.has_slurm_tasks()).tasks
+    if tasks > 1 and not processes.is_task():
+        command = [sys.executable, "-m", "shardwise.job", *sys.argv[1:]]
+        processes.launch(command, tasks, arguments.cores)
     else:
-        run_stage(Plan.load(arguments.output), arguments.stage, *arguments.indices)
+        if not execute.runs_chains(plan, job):
+            runtime.share_one_device()
+        runtime.cache_compilation(plan.work)
+        progress.log_to(sys.stdout)
+        with processes.joined(arguments.gpus) if processes.is_task() else nullcontext():
+            if arguments.gpus:
+                runtime.require_gpu()
+            execute.execute(plan, job)
+    if not processes.is_task():
+        storage.write_json(plan.done_file(job.name), {})
 
 
 if __name__ == "__main__":

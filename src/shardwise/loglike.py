@@ -4,18 +4,20 @@ import csv
 import re
 import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 
 from shardwise import runtime, storage
-from shardwise.core.devices import Chunked
-from shardwise.core.statistics import merge
 from shardwise.errors import InputError
-from shardwise.models import problem_of
-from shardwise.plan import Plan
-from shardwise.results.outcome import element_names
+from shardwise.kinds import model_of
+from shardwise.model.outcome import element_names
+from shardwise.model.plan import Plan
+from shardwise.numerics.chunks import in_chunks
+from shardwise.numerics.statistics import merge
 from shardwise.storage import Arrays
 from shardwise.tables.cells import as_text
 from shardwise.tables.table import Field, Table
@@ -26,18 +28,18 @@ def log_likelihood(plan: Plan, parameters: Arrays) -> Arrays:
     """No cut is applied. The shards are made afresh, so a run's own folder is not touched."""
     with tempfile.TemporaryDirectory() as scratch, runtime.double_precision():
         plan = replace(plan, config=plan.config.model_copy(update={"output": scratch}))
-        problem = problem_of(plan)
-        problem.split()
-        density = problem.density(exact=True)
-        summed: Arrays = {}
-        evaluate = None
+        model = model_of(plan)
+        model.split()
+        density = model.density(exact=True)
+        statistics = jax.jit(lambda points, data: density.statistics(density.prepare(points), data))
+        total: Arrays = {}
         for shard in range(plan.shards):
-            data = density.load(*storage.load(plan.shard_file(shard)))
-            evaluate = evaluate or Chunked(density.statistics, density.chunk(data))
-            summed = merge(summed, evaluate(parameters, data))
+            data = jax.device_put(density.load(*storage.load(plan.shard_file(shard))))
+            at = partial(statistics, data=data)
+            total = merge(total, in_chunks(at, parameters, density.chunk(data)))
         with np.errstate(all="ignore"):
-            values = problem.log_likelihood(summed)
-    return {name: values[name] for name in plan.survey.get("loglike", values)}
+            values = density.log_likelihood(total)
+    return {name: values[name] for name in plan.description.loglike}
 
 
 def write_log_likelihood(plan: Plan, points: Path, out: Path) -> None:
@@ -47,7 +49,7 @@ def write_log_likelihood(plan: Plan, points: Path, out: Path) -> None:
         raise InputError(f"{points}: no such file. Give a table with one column per parameter.")
     if out.is_dir():
         raise InputError(f"{out} is a folder. Name a file to write.")
-    shapes = {name: tuple(shape) for name, shape in plan.survey["parameters"].items()}
+    shapes = {name: tuple(shape) for name, shape in plan.description.parameters.items()}
     table = Table([str(points)], [re.sub(r"[*?[]", "?", name) + "*" for name in shapes])
     parameters = _read_parameters(table, shapes)
     values = log_likelihood(plan, parameters)

@@ -15,14 +15,17 @@ from shardwise.errors import ShardwiseError
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _cpu_start = 0.0
 _claimed = False
+_cores = 1
 
 
 def claim(cores: int, gpus: int | None = None) -> None:
-    """Limit this process to its share of the machine. Call before JAX first computes.
+    """Limit this process to its share of the machine. Call before NumPy and JAX are imported.
 
-    Each core becomes one CPU device that runs one chain or one chunk of points, so the arithmetic
-    is the same for any number of cores. `gpus=None` leaves the choice of platform to JAX.
+    Each core runs one chain or one chunk of points, so the arithmetic is the same for any number
+    of cores. `gpus=None` leaves the choice of platform to JAX.
     """
+    global _cores
+    _cores = cores
     os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
     os.environ["JAX_NUM_CPU_DEVICES"] = os.environ["PJRT_NPROC"] = str(cores)
     flags = "--xla_cpu_prefer_vector_width=512 --xla_cpu_multi_thread_eigen=false"
@@ -32,14 +35,29 @@ def claim(cores: int, gpus: int | None = None) -> None:
         os.environ["JAX_PLATFORMS"] = "cpu"
 
 
+def share_one_device() -> None:
+    """For a job without chains. Its threads then share one copy of the data and of each program."""
+    os.environ["JAX_NUM_CPU_DEVICES"] = os.environ["PJRT_NPROC"] = "1"
+    os.environ["JAX_CPU_ENABLE_ASYNC_DISPATCH"] = "false"  # or the threads would take turns
+
+
+def cores() -> int:
+    return _cores
+
+
 def collect_rarely() -> None:
     """For a short-lived process, whose imports would set off many needless garbage collections."""
     gc.set_threshold(100_000)
 
 
+def cache_folder(work: Path) -> Path:
+    return work / "compiled"
+
+
 def cache_compilation(work: Path) -> None:
     """Share compiled programs between the jobs of a run, unless the user named another cache."""
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(work / "compiled"))
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder(work)))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES", "none")  # whose path is in keys
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
@@ -74,14 +92,16 @@ def double_precision() -> Iterator[None]:
         yield
 
 
-def restart_clock() -> None:
-    """For a process that runs many jobs: count CPU time from now, not from its start."""
+def lap() -> dict[str, Any]:
+    """`usage`, after which CPU time is counted from zero again."""
     global _cpu_start
-    _cpu_start = time.process_time()
+    used = usage()
+    _cpu_start += used["cpu_seconds"]
+    return used
 
 
 def usage() -> dict[str, Any]:
-    """What the current job has used so far."""
+    """What this process has used since the last `lap`."""
     jax = sys.modules.get("jax")
     return {
         "cpu_seconds": time.process_time() - _cpu_start,

@@ -12,15 +12,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from shardwise import runtime, storage
-from shardwise.core import chain_checks
-from shardwise.core.devices import SHARED, SPLIT, Devices
-from shardwise.core.mcmc.sampler import FlowSampler, Settings, lanes_for
-from shardwise.core.mcmc.target import Target, place_pieces, summed
-from shardwise.core.nuts import MAX_DENSE, Nuts, Start, Tuning
 from shardwise.errors import InputError, suggest
-from shardwise.progress import Progress
-from shardwise.stages.chains import run_flow_sampler, run_nuts, start_flow_sampler
-from shardwise.stages.checkpoint import Checkpoint
+from shardwise.numerics.devices import SHARED, SPLIT, Devices
+from shardwise.refine import verdict
+from shardwise.samplers import chain_checks
+from shardwise.samplers.checkpoint import Checkpoint
+from shardwise.samplers.flow.sampler import FlowSampler, Settings, lanes_for
+from shardwise.samplers.flow.target import Target, place_pieces, summed
+from shardwise.samplers.nuts import MAX_DENSE, Nuts, Start, Tuning
+from shardwise.samplers.progress import Progress
+from shardwise.samplers.running import run_flow_sampler, run_nuts, start_flow_sampler
 
 _LEAST_ESS = 400
 
@@ -32,7 +33,7 @@ class Samples:
     log_density: np.ndarray
     diverging: np.ndarray
     summary: dict[str, Any]
-    """`r_hat`, `ess`, `divergent_fraction`, `pareto_k`, the evidence, and `acceptance`."""
+    """The diagnostics that summary.json has for chains, the evidence, and `acceptance`."""
     reasons: list[str]
     """Why the draws cannot be trusted."""
 
@@ -106,9 +107,9 @@ def sample(
             )
             seeds = np.random.default_rng(seed).integers(2**31, size=chains)
             found = run_nuts(nuts, Start(seeds, points), target.data, saved, shown)
-    summary = chain_checks.diagnose(found) | {"acceptance": extra}
-    reasons = chain_checks.doubts(summary, _LEAST_ESS, "`warmup` and `draws`")
-    return Samples(found.draws, found.log_density, found.diverging, summary, reasons)
+    judged = verdict.of_chains(chain_checks.diagnose(found), _LEAST_ESS, "`warmup` and `draws`")
+    summary = judged.summary | {"acceptance": extra}
+    return Samples(found.draws, found.log_density, found.diverging, summary, judged.objections)
 
 
 def whole_target(log_density: Callable[..., jax.Array]) -> Target:

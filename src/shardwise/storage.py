@@ -1,6 +1,7 @@
 """Atomic, versioned files. Arrays are stored as .npz, which carries checksums and no pickle."""
 
 import hashlib
+import io
 import json
 import math
 import os
@@ -11,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -79,28 +80,31 @@ def read_json(path: Path) -> Json:
 
 
 def save(path: Path, arrays: Mapping[str, np.ndarray | Spilled], meta: Json) -> None:
-    with atomic(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
-        archive.writestr(_META, _encode(meta))
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                if isinstance(array, Spilled):
-                    header = {"descr": "<f8", "fortran_order": False, "shape": array.shape}
-                    np.lib.format.write_array_header_1_0(member, header)
-                    with array.path.open("rb") as source:
-                        shutil.copyfileobj(source, member)
-                else:
-                    np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+    with atomic(path) as scratch:
+        _write(scratch, arrays, meta)
 
 
 def load(path: Path) -> tuple[Arrays, Json]:
-    with _reading(path), zipfile.ZipFile(path) as archive:
-        meta = _decode(path, archive.read(_META))
-        arrays = {}
-        for name in archive.namelist():
-            if name != _META:
-                with archive.open(name) as member:
-                    arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member)
-        return arrays, meta
+    with _reading(path):
+        return _read(path, path)
+
+
+def to_bytes(arrays: Arrays, meta: Json) -> bytes:
+    _write(buffer := io.BytesIO(), arrays, meta)
+    return buffer.getvalue()
+
+
+def from_bytes(content: bytes) -> tuple[Arrays, Json]:
+    return _read(io.BytesIO(content), Path("a message from another process"))
+
+
+def pack(prefix: str, arrays: Arrays) -> Arrays:
+    return {f"{prefix}/{name}": values for name, values in arrays.items()}
+
+
+def unpack(prefix: str, arrays: Arrays) -> Arrays:
+    start = f"{prefix}/"
+    return {name.removeprefix(start): v for name, v in arrays.items() if name.startswith(start)}
 
 
 def load_meta(path: Path) -> Json:
@@ -121,9 +125,38 @@ def file_hash(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def array_hashes(arrays: Arrays) -> dict[str, str]:
+    return {name: hashlib.sha256(one.tobytes()).hexdigest() for name, one in arrays.items()}
+
+
 def digest(*parts: Any) -> str:
     """A short, stable name for JSON-like values."""
     return hashlib.sha256(json.dumps(plain(parts), sort_keys=True).encode()).hexdigest()[:12]
+
+
+def _write(file: Path | IO[bytes], arrays: Mapping[str, np.ndarray | Spilled], meta: Json) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(_META, _encode(meta))
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                if isinstance(array, Spilled):
+                    header = {"descr": "<f8", "fortran_order": False, "shape": array.shape}
+                    np.lib.format.write_array_header_1_0(member, header)
+                    with array.path.open("rb") as source:
+                        shutil.copyfileobj(source, member)
+                else:
+                    np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+
+
+def _read(file: Path | IO[bytes], path: Path) -> tuple[Arrays, Json]:
+    with zipfile.ZipFile(file) as archive:
+        meta = _decode(path, archive.read(_META))
+        arrays = {}
+        for name in archive.namelist():
+            if name != _META:
+                with archive.open(name) as member:
+                    arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member)
+        return arrays, meta
 
 
 @contextmanager

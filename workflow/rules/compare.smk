@@ -12,6 +12,6 @@ if work.batch.is_compared:
         log:
             path(batch.output / "logs/compare.log"),
         params:
-            job=work.folder.job(batch.output),
+            job=lambda wildcards: work.folder.command(work.batch.output, "compare"),
         shell:
-            "{params.job} compare > {log} 2>&1"
+            "{params.job} > {log} 2>&1"

@@ -5,23 +5,24 @@ are Σ log L̂ᵢ over its events, the variance of that sum, and Σw and Σw² o
 Each event, and the injections, are summed as two halves, whose disagreement the verdict uses.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from shardwise.core import devices, montecarlo
+from shardwise.config import GravitationalWaves
 from shardwise.gw import layout
-from shardwise.gw.population import Population, features, weigher
-from shardwise.gw.totals import failed_cuts, totals
-from shardwise.models.base import Density, Parameters
-from shardwise.settings import GravitationalWaves
+from shardwise.gw.population import Population, count_points, features, prepare, weigher
+from shardwise.gw.totals import excess, totals
+from shardwise.model.density import Density, Parameters, Values
+from shardwise.numerics import blocks, montecarlo
+from shardwise.numerics.chunks import points_per_call
 from shardwise.storage import Arrays, Json
 
-# Shard chains would fall into the false peaks of a noisy estimate without this penalty.
+# A shard's sampler would fall into the false peaks of a noisy estimate without this penalty.
 _VARIANCE_PENALTY = 2.0
 # Densities are mostly far below one, so this centres the weights' squares in float32's range.
 _LOG_BOOST = 10.0
@@ -41,14 +42,11 @@ class GWDensity(Density):
         double = self.exact or self.population.has_custom
         return np.dtype("float64" if double else self.settings.precision)
 
-    def load(self, arrays: Arrays, meta: Json) -> Any:
-        return self.lay_out(arrays, meta)[0]
-
-    def load_for_seed(self, arrays: Arrays, meta: Json) -> Any:
+    def load_to_sample(self, arrays: Arrays, meta: Json) -> Any:
         return self.load(*layout.thinned(arrays, meta))
 
-    def lay_out(self, arrays: Arrays, meta: Json) -> tuple[Any, np.ndarray]:
-        """The shard as the kernel reads it, and the sample behind each of its places."""
+    def load(self, arrays: Arrays, meta: Json) -> Any:
+        """The shard as the kernel reads it. `index` is the sample behind each of its places."""
         sizes = arrays["sizes"]
         halves = layout.halves(sizes)
         half = np.repeat(np.arange(halves.size), halves.ravel())
@@ -70,13 +68,14 @@ class GWDensity(Density):
             """The injections come last, after spare events that give every shard one shape."""
             return np.insert(values, [-1] * (meta["most_events"] + 1 - len(sizes)), 0, axis=0)
 
-        index, used, block_owner = montecarlo.lay_out(with_spares(kept).ravel(), meta["blocks"])
+        index, used, block_owner = blocks.lay_out(with_spares(kept).ravel(), meta["blocks"])
         index = np.append(order, 0)[index]
 
         def place(values: np.ndarray) -> np.ndarray:
             return values[index].astype(self.dtype if values.dtype.kind == "f" else values.dtype)
 
-        shard = {
+        return {
+            "index": index.astype(np.uint32),
             "constant": np.where(used, place(constant - scale[owner]), -np.inf),
             "features": jax.tree.map(place, inputs),
             "owner": block_owner,
@@ -84,7 +83,6 @@ class GWDensity(Density):
             "log_scale": with_spares(scale),
             "generated": np.float64(meta["generated"]),
         }
-        return shard, index
 
     def constrain(self, x: jax.Array | np.ndarray) -> Parameters:
         return self.population.priors.from_normal(x)
@@ -92,12 +90,32 @@ class GWDensity(Density):
     def log_prior(self, x: jax.Array) -> jax.Array:
         return self.population.priors.log_density(x) - self.log_kept_fraction
 
-    def statistics(
-        self, parameters: Parameters, shard: Any, smooth: bool = False
-    ) -> dict[str, jax.Array]:
-        return self.from_sums(self.weight_sums(parameters, shard, smooth), shard)
+    def normal_prior(self) -> Callable[[np.ndarray], np.ndarray]:
+        log_density = np.errstate(all="ignore")(self.population.priors.log_density)
+        return lambda points: log_density(points) - self.log_kept_fraction
 
-    def from_sums(self, sums: tuple[jax.Array, jax.Array], shard: Any) -> dict[str, jax.Array]:
+    def prepare(self, parameters: Parameters, smooth: bool = False) -> Any:
+        complete = self.population.priors.with_fixed(parameters)
+        return prepare(self.population.parts, complete, self.dtype, smooth)
+
+    def statistics(self, prepared: Any, shard: Any) -> Values:
+        return self.from_sums(self.half_sums(self.block_sums(prepared, shard), shard), shard)
+
+    def block_sums(self, prepared: Any, shard: Any) -> tuple[jax.Array, jax.Array]:
+        return montecarlo.block_sums(
+            weigher(self.population.parts, prepared),
+            (shard["constant"], shard["features"]),
+            count_points(prepared),
+            # A user's function may normalise itself on a grid, which each tile would repeat.
+            tiled=not self.population.has_custom,
+        )
+
+    def half_sums(self, sums: tuple[jax.Array, jax.Array], shard: Any) -> tuple[Any, Any]:
+        """Σw and Σw², with shape (set, half, point), before each set's `log_scale`."""
+        first, second = montecarlo.set_sums(sums, shard["owner"], shard["counts"].size)
+        return first.reshape(-1, 2, first.shape[1]), second.reshape(-1, 2, first.shape[1])
+
+    def from_sums(self, sums: tuple[jax.Array, jax.Array], shard: Any) -> Values:
         first, second = (part.sum(axis=1) for part in sums)
         counts, scale = shard["counts"][:-1].sum(axis=1), jnp.exp(shard["log_scale"][-1])
         log_events, variance = montecarlo.log_means(first[:-1], second[:-1], counts)
@@ -112,41 +130,24 @@ class GWDensity(Density):
             "generated": jnp.full_like(variance, shard["generated"]),
         }
 
-    def weight_sums(
-        self, parameters: Parameters, shard: Any, smooth: bool = False
-    ) -> tuple[jax.Array, jax.Array]:
-        """Σw and Σw², with shape (set, half, point), before each set's `log_scale`."""
-        points, counts = len(next(iter(parameters.values()))), shard["counts"]
-        first, second = montecarlo.weight_sums(
-            self._weigher(parameters, smooth),
-            (shard["constant"], shard["features"]),
-            shard["owner"],
-            counts.size,
-            points,
-            # A user's function may normalise itself on a grid, which each tile would repeat.
-            tiled=not self.population.has_custom,
-        )
-        return first.reshape(-1, 2, points), second.reshape(-1, 2, points)
+    def log_likelihood(self, total: Values) -> Values:
+        return totals(total)
 
-    def weights(self, parameters: Parameters, shard: Any) -> jax.Array:
-        """Of every place, with shape (block, place, point)."""
-        return self._weigher(parameters, False)((shard["constant"], shard["features"]))
+    def excess(self, values: Values) -> Any:
+        return excess(self.settings, values)
 
-    def full_log_likelihood(self, summed: dict[str, jax.Array]) -> jax.Array:
-        values = totals(summed, jnp)
-        cut = reduce(jnp.logical_or, failed_cuts(self.settings, values).values())
-        return jnp.where(cut, -jnp.inf, values["log_likelihood"])
+    def shard_log_likelihood(self, statistics: Values) -> Any:
+        values = totals(statistics)
+        return values["log_likelihood"] - _VARIANCE_PENALTY * values["variance"]
 
-    def seed_log_likelihood(self, parameters: Parameters, shard: Any) -> jax.Array:
-        batch = {name: value[None] for name, value in parameters.items()}
-        values = totals(self.statistics(batch, shard, smooth=True), jnp)
-        return (values["log_likelihood"] - _VARIANCE_PENALTY * values["variance"])[0]
+    def smooth_log_likelihood(self, parameters: Parameters, shard: Any) -> jax.Array:
+        prepared = self.prepare({name: one[None] for name, one in parameters.items()}, smooth=True)
+        return self.shard_log_likelihood(self.statistics(prepared, shard))[0]
 
     def chunk(self, shard: Any) -> int:
-        if self.population.has_custom:
-            return devices.points_per_call(64 * shard["constant"].size, on_cpu=4)
-        return devices.points_per_call(8 * shard["constant"].size, on_cpu=32)
+        each = 64 if self.population.has_custom else 8
+        return points_per_call(each * shard["constant"].size, on_cpu=self.points_per_call)
 
-    def _weigher(self, parameters: Parameters, smooth: bool) -> Any:
-        complete = self.population.priors.with_fixed(parameters)
-        return weigher(self.population.parts, complete, self.dtype, smooth)
+    @property
+    def points_per_call(self) -> int:
+        return 4 if self.population.has_custom else 32

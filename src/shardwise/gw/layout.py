@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shardwise.core.montecarlo import count_blocks
+from shardwise.numerics.blocks import count_blocks
 from shardwise.storage import Arrays, Json
 
-# The shard sampler only seeds the proposal, and gets no more than this.
-_SEED_SAMPLES = 256
-_SEED_INJECTIONS_PER_EVENT = 300
-_SEED_INJECTIONS = 5000
+# The shard sampler only starts the refinement, and gets no more than this.
+_THINNED_SAMPLES = 256
+_THINNED_INJECTIONS_PER_EVENT = 300
+_THINNED_INJECTIONS = 5000
 
 
 def halves(sizes: np.ndarray) -> np.ndarray:
@@ -30,20 +30,25 @@ def common_shape(sizes_by_shard: Sequence[np.ndarray]) -> Json:
     return {
         "most_events": max(map(len, sizes_by_shard)) - 1,
         "blocks": max(count_blocks(halves(sizes).ravel()) for sizes in sizes_by_shard),
-        "seed_blocks": max(count_blocks(halves(_for_seed(s)).ravel()) for s in sizes_by_shard),
+        "thinned_blocks": max(
+            count_blocks(halves(_thinned_sizes(s)).ravel()) for s in sizes_by_shard
+        ),
     }
 
 
 def thinned(arrays: Arrays, meta: Json) -> tuple[Arrays, Json]:
     sizes = arrays["sizes"]
-    kept = _for_seed(sizes)
+    kept = _thinned_sizes(sizes)
     place = np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     keep = place < np.repeat(kept, sizes)
     fewer = {name: values[keep] for name, values in arrays.items() if name != "sizes"}
-    changed = {"blocks": meta["seed_blocks"], "generated": meta["generated"] * kept[-1] / sizes[-1]}
+    changed = {
+        "blocks": meta["thinned_blocks"],
+        "generated": meta["generated"] * kept[-1] / sizes[-1],
+    }
     return fewer | {"sizes": kept}, meta | changed
 
 
-def _for_seed(sizes: np.ndarray) -> np.ndarray:
-    injections = max(_SEED_INJECTIONS, _SEED_INJECTIONS_PER_EVENT * (len(sizes) - 1))
-    return np.append(np.minimum(sizes[:-1], _SEED_SAMPLES), min(sizes[-1], injections))
+def _thinned_sizes(sizes: np.ndarray) -> np.ndarray:
+    injections = max(_THINNED_INJECTIONS, _THINNED_INJECTIONS_PER_EVENT * (len(sizes) - 1))
+    return np.append(np.minimum(sizes[:-1], _THINNED_SAMPLES), min(sizes[-1], injections))

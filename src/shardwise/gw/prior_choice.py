@@ -5,14 +5,14 @@ from graphlib import CycleError
 from pathlib import Path
 
 import numpy as np
-from scipy.stats import qmc
 
+from shardwise.config import Config, Prior
 from shardwise.errors import InputError, suggest
 from shardwise.gw import constraints
 from shardwise.gw.components import Component, Custom
 from shardwise.gw.prior_file import PriorFile, read_prior_file
 from shardwise.gw.priors import Priors
-from shardwise.settings import Config, Prior
+from shardwise.numerics.lattice import even_quantiles
 
 
 def resolve(parts: Sequence[Component], config: Config) -> tuple[Priors, list[str]]:
@@ -90,7 +90,7 @@ def _check_conditions(priors: Priors, places: dict[str, str]) -> list[str]:
         ) from None
     if not conditional:
         return []
-    quantiles = qmc.Sobol(len(priors.free), rng=0).random_base2(14).clip(1e-9, 1 - 1e-9)
+    quantiles = even_quantiles(2**14, len(priors.free)).clip(1e-9, 1 - 1e-9)
     with np.errstate(all="ignore"):
         values = priors.at_quantiles(dict(zip(priors.free, quantiles.T, strict=True)))
         for name in conditional:

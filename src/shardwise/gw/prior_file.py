@@ -10,10 +10,10 @@ import numpy as np
 from pydantic import ValidationError
 
 from shardwise import limits
+from shardwise.config import Prior
 from shardwise.errors import InputError
 from shardwise.gw.condition_function import changed_arguments
 from shardwise.gw.constraints import evaluate
-from shardwise.settings import Prior
 from shardwise.text import read_text
 
 _CONSTANTS = {"pi": np.pi, "e": np.e, "inf": np.inf}

@@ -14,9 +14,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from shardwise.config import Prior
 from shardwise.gw import constraints
-from shardwise.models.base import Parameters
-from shardwise.settings import Prior
+from shardwise.model.density import Parameters
 from shardwise.storage import Json
 
 _GRID = 100_000

@@ -1,38 +1,40 @@
 """Deal the converted events and injections into shards, holding one shard at a time."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
 from shardwise import runtime, storage
-from shardwise.core.balance import balance
 from shardwise.gw import layout
-from shardwise.gw.population import Population
+from shardwise.gw.conversion import Conversion
+from shardwise.gw.facts import Facts
 from shardwise.gw.reading import store
-from shardwise.plan import Plan
-from shardwise.storage import Arrays, Json
-from shardwise.tables.deal import spill
+from shardwise.model.plan import Plan
+from shardwise.numerics.balance import balance
+from shardwise.storage import Arrays
+from shardwise.tables.spill import spill
 
 
-def load_event(event: Json, population: Population, most: int | None) -> Arrays:
+def load_event(event: Mapping[str, Any], conversion: Conversion, most: int | None) -> Arrays:
     """In an order that depends on the event alone, so that all analyses keep the same samples."""
     samples = store.load(event["path"])
     rng = np.random.default_rng(zlib.crc32(event["name"].encode()))
     order = rng.permutation(len(samples["prior"]))[:most]
-    return population.convert({name: values[order] for name, values in samples.items()})
+    return conversion.convert({name: values[order] for name, values in samples.items()})
 
 
-def split(plan: Plan, population: Population) -> None:
+def split(plan: Plan, facts: Facts) -> None:
     assert plan.config.gw is not None
-    facts, rng = plan.survey["catalogue"], plan.rng("shard")
+    conversion, rng = Conversion(facts["modelled"]), plan.rng("shard")
     sizes = np.array([event["size"] for event in facts["events"]])
     assigned = balance(rng, sizes, plan.shards)
 
     def dealt() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         count = 0
         for path in facts["injections"]:
-            rows = np.column_stack(list(population.convert(store.load(path)).values()))
+            rows = np.column_stack(list(conversion.convert(store.load(path)).values()))
             yield rows, rng.permutation(count + np.arange(len(rows))) % plan.shards
             count += len(rows)
 
@@ -43,8 +45,8 @@ def split(plan: Plan, population: Population) -> None:
         for shard, one in enumerate(spilled):
             events = [facts["events"][index] for index in np.flatnonzero(assigned == shard)]
             rows = rng.permutation(np.fromfile(one.path, "<f8").reshape(one.shape))
-            sets = [load_event(event, population, plan.config.gw.max_samples) for event in events]
-            sets.append(dict(zip(population.columns, rows.T, strict=True)))
+            sets = [load_event(event, conversion, plan.config.gw.max_samples) for event in events]
+            sets.append(dict(zip(conversion.columns, rows.T, strict=True)))
             meta = {
                 "events": [event["name"] for event in events],
                 "generated": facts["generated"] * len(rows) / facts["found"],

@@ -8,13 +8,13 @@ coordinates, an event's posterior is then an exact product of truncated normals.
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
+from shardwise.config import GravitationalWaves
 from shardwise.errors import InputError
 from shardwise.gw.columns import SPINS
 from shardwise.gw.cosmology import volume_table
 from shardwise.gw.reading.injections import ROWS_PER_PIECE, Piece
-from shardwise.settings import GravitationalWaves
 from shardwise.storage import Arrays
 
 TRUTH = {
@@ -154,7 +154,7 @@ def _true_masses(t: dict[str, float]) -> tuple[np.ndarray, np.ndarray]:
         return density / np.trapezoid(density * (masses > t["mmin"]), masses)
 
     power = normalised(masses ** -t["alpha"] * (masses < t["mmax"]))
-    peak = normalised(stats.norm.pdf(masses, t["mpp"], t["sigpp"]))
+    peak = normalised(np.exp(-(((masses - t["mpp"]) / t["sigpp"]) ** 2) / 2))
     return ((1 - t["lam"]) * power + t["lam"] * peak) * taper, masses ** t["beta"] * taper
 
 
@@ -162,6 +162,8 @@ def _true_spins(rng: np.random.Generator, t: dict[str, float], size: int) -> Arr
     mean, width = t["mu_chi"], t["sigma_spin"]
     total = mean * (1 - mean) / t["sigma_chi"] - 1
     magnitudes = rng.beta(mean * total, (1 - mean) * total, (2, size))
+    from scipy import stats  # slow to import
+
     aligned = stats.truncnorm.rvs(-2 / width, 0, 1, width, (2, size), random_state=rng)
     tilts = np.where(rng.random(size) < t["xi_spin"], aligned, rng.uniform(-1, 1, (2, size)))
     return dict(zip(SPINS, [*magnitudes, *tilts], strict=True))

@@ -1,17 +1,13 @@
 """The likelihood from statistics that have been merged over shards."""
 
-from types import ModuleType
 from typing import Any
 
-import numpy as np
-
-from shardwise.settings import GravitationalWaves
-
-# `xp` is NumPy, or `jax.numpy` inside a sampler.
+from shardwise.config import GravitationalWaves
 
 
-def totals(summed: dict[str, Any], xp: ModuleType) -> dict[str, Any]:
+def totals(summed: dict[str, Any]) -> dict[str, Any]:
     """log L = Σ log L̂ᵢ − N log ξ̂, its variance (Talbot & Golomb 2023), ξ̂, and sample sizes."""
+    xp = summed["events"].__array_namespace__()  # NumPy, or `jax.numpy` inside a sampler
     found = summed["injection_sum"] > 0
     total = xp.where(found, summed["injection_sum"], 1.0)
     events, generated = summed["events"], summed["generated"]
@@ -36,12 +32,12 @@ def failed_cuts(settings: GravitationalWaves, values: dict[str, Any]) -> dict[st
     }
 
 
-def excess(settings: GravitationalWaves, values: dict[str, np.ndarray]) -> np.ndarray:
+def excess(settings: GravitationalWaves, values: dict[str, Any]) -> Any:
     """The log of the factor by which each point fails the worst of the cuts."""
-    with np.errstate(all="ignore"):
-        factors = [
-            values["variance"] / settings.max_variance,
-            settings.min_event_ess / values["least_event_ess"],
-            settings.min_injection_ess / values["injection_ess"],
-        ]
-        return np.log(np.maximum(np.max(factors, axis=0), 1e-3))
+    xp, worst = values["variance"].__array_namespace__(), values["variance"] / settings.max_variance
+    for least, size in (
+        (settings.min_event_ess, values["least_event_ess"]),
+        (settings.min_injection_ess, values["injection_ess"]),
+    ):
+        worst = xp.maximum(worst, least / size) if least else worst
+    return xp.log(xp.maximum(worst, 1e-3))

@@ -1,14 +1,12 @@
 """Try the likelihood at points from the prior, to learn of a faulty model before it runs."""
 
+import time
 from collections.abc import Callable, Collection
-from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from shardwise.core.devices import Chunked
 from shardwise.errors import InputError
 from shardwise.gw import dependence, layout
 from shardwise.gw.density import GWDensity
@@ -16,6 +14,8 @@ from shardwise.gw.reading import store
 from shardwise.gw.reading.catalogue import Catalogue
 from shardwise.gw.sharding import load_event
 from shardwise.gw.totals import totals
+from shardwise.model.evaluation import Evaluation
+from shardwise.numerics.chunks import in_chunks
 from shardwise.storage import Arrays, Json
 
 _MOST_EVENTS = 100
@@ -29,10 +29,11 @@ def check(
     points: np.ndarray,
     source: str,
     given: Collection[str],
-) -> list[str]:
-    """Returns notes. `given` are the parameters whose prior the user chose.
+) -> tuple[list[str], float]:
+    """Returns notes, and the seconds that one sample takes at one point.
 
-    A large catalogue is judged by a part, which includes its most extreme events.
+    `given` are the parameters whose prior the user chose. A large catalogue is judged by a part,
+    which includes its most extreme events.
     """
     events = _some_events(catalogue.events)
     sets = [load_event(e, density.population, density.settings.max_samples) for e in events]
@@ -40,20 +41,30 @@ def check(
     event_scale, share = len(catalogue.events) / len(events), arrays["sizes"][-1] / catalogue.found
     meta = layout.common_shape([arrays["sizes"]]) | {"generated": catalogue.generated * share}
 
-    def trial(x: jax.Array, shard: Any) -> tuple[jax.Array, jax.Array]:
-        sums = density.weight_sums(jax.vmap(density.constrain)(x), shard)
-        part = density.from_sums(sums, shard)
+    shard, evaluation = jax.device_put(density.load(arrays, meta)), Evaluation(density)
+    seconds = []
+
+    @jax.jit
+    def trial(prepared: Any, shard: Any) -> Any:
+        sums = density.half_sums(density.block_sums(prepared, shard), shard)
+        return sums[0].sum(axis=1).T, density.from_sums(sums, shard)
+
+    def timed(x: np.ndarray) -> Any:
+        began = time.perf_counter()
+        found = jax.block_until_ready(trial(evaluation.prepare(x), shard))
+        seconds.append((time.perf_counter() - began) / len(x) / arrays["sizes"].sum())
+        return found
+
+    def evaluate(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        sums, part = in_chunks(timed, x, density.chunk(shard))
         whole = {name: part[name] * event_scale for name in ("events", "event_variance")}
         whole |= {
             name: part[name] / share for name in ("injection_sum", "injection_squares", "generated")
         }
-        variance = totals(part | whole, jnp)["variance"]
-        return sums[0].sum(axis=1).T, jnp.where(
-            jax.vmap(density.log_prior)(x) > -jnp.inf, variance, jnp.inf
-        )
+        with np.errstate(all="ignore"):
+            variance = totals(part | whole)["variance"]
+        return sums, np.where(density.normal_prior()(x) > -np.inf, variance, np.inf)
 
-    shard = density.load(arrays, meta)
-    evaluate = partial(Chunked(trial, density.chunk(shard)), shared=shard)
     # A formula most often fails at an end of a range, so those come first.
     ends = np.unique([points.argmin(axis=0), points.argmax(axis=0)])
     points = np.concatenate([points[ends], points[:_MOST_POINTS]])
@@ -67,7 +78,7 @@ def check(
             prior = density.population.priors
             inert = dependence.inert(*tried, density.dtype.name)
             notes = [_inert_note(prior.free[axis], given) for axis in inert]
-            return notes + dependence.undefined(*tried, prior)
+            return notes + dependence.undefined(*tried, prior), min(seconds)
     labels = [*(f"event {event['name']}" for event in events), "the injection set"]
     worst = int((sums > 0).sum(axis=0).argmin())
     if not (sums[:, worst] >= 0).all():

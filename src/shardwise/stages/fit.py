@@ -9,19 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from shardwise import runtime, storage
-from shardwise.core import chain_checks
-from shardwise.core.devices import Devices
-from shardwise.core.nuts import Nuts, Start, Tuning
-from shardwise.models.program import site_log_prob
-from shardwise.models.rows import RowDensity
-from shardwise.models.table import TableProblem
-from shardwise.plan import Plan
-from shardwise.progress import Progress
-from shardwise.resources import fit_sampling
-from shardwise.stages.chains import find_starts, run_nuts
-from shardwise.stages.checkpoint import Checkpoint
+from shardwise.model.plan import Plan
+from shardwise.numerics.devices import Devices
+from shardwise.numpyro_models.program import site_log_prob
+from shardwise.numpyro_models.rows import RowDensity
+from shardwise.numpyro_models.table import TableModel
+from shardwise.samplers import chain_checks
+from shardwise.samplers.checkpoint import Checkpoint
+from shardwise.samplers.nuts import Nuts, Start, Tuning
+from shardwise.samplers.progress import Progress
+from shardwise.samplers.running import find_starts, run_nuts
+from shardwise.stages import chain_settings
 from shardwise.stages.reuse import reused
-from shardwise.stages.shard import require_same_model
 from shardwise.storage import Arrays
 
 _LANES = 64
@@ -37,7 +36,7 @@ class _Pack:
 
 
 def run(plan: Plan, shard: int) -> None:
-    require_same_model(plan)
+    plan.require_unchanged("fits", "samples")
     rows = storage.load(plan.shard_file(shard))[0]["rows"]
     rows = rows[np.argsort(rows[:, -1], kind="stable")]
     datasets, first = np.unique(rows[:, -1].astype(int), return_index=True)
@@ -45,7 +44,7 @@ def run(plan: Plan, shard: int) -> None:
     fitter = reused(plan, "fitter", lambda: _Fitter(plan))
 
     target = plan.fits_file(shard)
-    packs = list(_packs(plan, fitter.density.style, datasets))
+    packs = list(_packs(fitter.fits.rows, fitter.density.style, datasets))
     checkpoints = [
         Checkpoint(target.with_suffix(f".{index}.checkpoint")) for index in range(len(packs))
     ]
@@ -64,13 +63,13 @@ def run(plan: Plan, shard: int) -> None:
             failures[int(datasets[pack.members[failed]])] = fitter.explain(data[failed])
         results.append(result | {"datasets": datasets[pack.members]})
     arrays = {name: np.concatenate([one[name] for one in results]) for name in results[0]}
-    storage.save(target, arrays, {"failures": failures} | runtime.usage())
+    storage.save(target, arrays, {"failures": failures} | runtime.lap())
     for checkpoint in checkpoints:
         checkpoint.remove()
 
 
-def _packs(plan: Plan, style: str, datasets: np.ndarray) -> Iterator[_Pack]:
-    everywhere = np.array(plan.survey["table"]["unit_rows"])
+def _packs(rows: list[int], style: str, datasets: np.ndarray) -> Iterator[_Pack]:
+    everywhere = np.array(rows)
     if style == "padded":
         # Bands a factor of eight wide bound both the padding and the number of compilations.
         bands = np.floor(np.log(everywhere.max() / np.maximum(everywhere, 32)) / np.log(8)).clip(0)
@@ -82,10 +81,11 @@ def _packs(plan: Plan, style: str, datasets: np.ndarray) -> Iterator[_Pack]:
 
 class _Fitter:
     def __init__(self, plan: Plan) -> None:
-        self.plan = plan
-        self.density: RowDensity = TableProblem(plan).row_density()
+        assert plan.description.fits is not None
+        self.fits = plan.description.fits
+        self.density: RowDensity = TableModel(plan).row_density()
         dense = self.density.program.layout.dimension <= 10
-        self.tuning = Tuning(**fit_sampling(plan), dense_mass=dense)
+        self.tuning = Tuning(**chain_settings.of_fits(plan), dense_mass=dense)
         self._samplers: dict[int, Nuts] = {}
         self._log_density = jax.jit(self._joint)
         self._at_points = jax.jit(jax.vmap(self._log_density, (0, 0, None)))
@@ -103,7 +103,7 @@ class _Fitter:
         own = jax.tree.map(lambda *leaves: np.repeat(leaves, per, axis=0), *data)
         count = len(data) * per
         points, values = find_starts(
-            rng, lambda x: np.array(self._at_points(x, own, None)), self.plan.survey["table"], count
+            rng, lambda x: np.array(self._at_points(x, own, None)), self.fits.space, count
         )
         lanes = int(np.clip(min(_ROWS_PER_DEVICE // rows, count // 2), 1, _LANES))
         if lanes not in self._samplers:
@@ -131,7 +131,7 @@ class _Fitter:
         return result | {"fitted": fitted}
 
     def explain(self, data: Any) -> str:
-        x = jnp.array(self.plan.survey["table"]["prior_mean"])
+        x = jnp.array(self.fits.space.prior_mean)
         culprit = self.density.blame(self.density.constrain(x), data)
         return f"{culprit} is zero or NaN at every starting point tried"
 
@@ -139,7 +139,9 @@ class _Fitter:
         # Unlike a shard's, a dataset's prior may depend on its own rows.
         program, arguments = self.density.program, self.density.arguments(data)
         parameters = program.values(x, arguments, program.layout.free)
-        return program.log_prior(x, arguments) + self.density.seed_log_likelihood(parameters, data)
+        return program.log_prior(x, arguments) + self.density.smooth_log_likelihood(
+            parameters, data
+        )
 
     def _report(self, x: jax.Array, data: Any) -> dict[str, jax.Array]:
         layout = self.density.program.layout
@@ -148,6 +150,6 @@ class _Fitter:
             f"draws/{name}": jnp.asarray(trace[name]["value"], float)
             for name in [*layout.free, *layout.derived]
         }
-        if linked := self.plan.survey.get("population", {}).get("linked"):
+        if linked := self.fits.linked:
             values["log_prior"] = jnp.asarray(sum(site_log_prob(trace[n]).sum() for n in linked))
         return values

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from shardwise.models import loading
-from shardwise.plan import Plan
+from shardwise.model import loading
+from shardwise.model.plan import Plan
 
 _kept: dict[Hashable, Any] = {}
 _owner: tuple[str, str] | None = None
@@ -12,7 +12,7 @@ _owner: tuple[str, str] | None = None
 
 def reused[T](plan: Plan, name: Hashable, build: Callable[[], T]) -> T:
     global _owner
-    owner = (plan.config.output, plan.keys["samples"])
+    owner = (plan.config.output, plan.keys["results"])
     if owner != _owner:
         _kept.clear()
         loading.forget()

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from shardwise.config import Argument, Config
 from shardwise.errors import InputError, suggest
-from shardwise.settings import Argument, Config
 from shardwise.storage import Arrays, Json
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from shardwise.config.tables import SECONDS
 from shardwise.errors import InputError
-from shardwise.settings.tables import SECONDS
 from shardwise.storage import Json
 from shardwise.tables import cells
 from shardwise.tables.cells import Kind, Locate

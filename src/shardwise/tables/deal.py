@@ -1,14 +1,10 @@
 """Deal a table's rows into shard files, in memory that does not grow with the table."""
 
-import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 
-from shardwise import storage
-from shardwise.core.balance import balance
+from shardwise.numerics.balance import balance
 from shardwise.tables.binding import Binding
 from shardwise.tables.table import Field, Table
 
@@ -52,22 +48,3 @@ def evenly(rng: np.random.Generator, shards: int, column: int | None, strata: in
 def by_group(rng: np.random.Generator, shards: int, column: int, sizes: np.ndarray) -> Dealer:
     assigned = balance(rng, sizes, shards)
     return lambda rows: assigned[rows[:, column].astype(int)]
-
-
-@contextmanager
-def spill(
-    dealt: Iterator[tuple[np.ndarray, np.ndarray]], shards: int, folder: Path
-) -> Iterator[list[storage.Spilled]]:
-    """Append each piece's rows to their shards' scratch files, and yield those."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(storage.PARTIAL_SUFFIX, ".", folder) as scratch:
-        paths = [Path(scratch, str(shard)) for shard in range(shards)]
-        totals, width = np.zeros(shards, dtype=int), 0
-        for rows, assigned in dealt:
-            counts, width = np.bincount(assigned, minlength=shards), rows.shape[1]
-            parts = np.split(rows[np.argsort(assigned, kind="stable")], np.cumsum(counts)[:-1])
-            for shard in np.flatnonzero((counts > 0) | (totals.sum() == 0)):
-                with paths[shard].open("ab") as file:
-                    file.write(parts[shard].astype("<f8").tobytes())
-            totals += counts
-        yield [storage.Spilled(p, (int(n), width)) for p, n in zip(paths, totals, strict=True)]

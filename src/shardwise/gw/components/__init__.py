@@ -1,5 +1,6 @@
 """The factors of a population density. To add one, write a `Component` and name it here."""
 
+from shardwise.config import GravitationalWaves
 from shardwise.errors import InputError, suggest
 from shardwise.gw.components.base import Component, Domain
 from shardwise.gw.components.beta_magnitudes import BetaMagnitudes
@@ -15,7 +16,6 @@ from shardwise.gw.components.power_law_redshift import PowerLawRedshift
 from shardwise.gw.components.power_law_spline import PowerLawSpline
 from shardwise.gw.components.tilt_mixture import TiltMixture
 from shardwise.gw.components.truncated_power_law import TruncatedPowerLaw
-from shardwise.settings import GravitationalWaves
 
 BUILT_IN: dict[str, dict[str, list[type[Component]]]] = {
     "mass": {

@@ -17,9 +17,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import erf
 
+from shardwise.config import GravitationalWaves, Prior
 from shardwise.gw.cosmology import Volume
-from shardwise.models.base import Parameters
-from shardwise.settings import GravitationalWaves, Prior
+from shardwise.model.density import Parameters
 from shardwise.storage import Arrays
 
 type Range = tuple[float, float]

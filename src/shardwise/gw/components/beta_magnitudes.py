@@ -12,7 +12,7 @@ from jax.scipy.special import gammaln
 
 from shardwise.gw.components.base import Component, cast
 from shardwise.gw.constraints import beta_shapes
-from shardwise.models.base import Parameters
+from shardwise.model.density import Parameters
 from shardwise.storage import Arrays
 
 

@@ -7,7 +7,7 @@ with the break at m_b = m_min + b (m_max − m_min)
 import jax
 
 from shardwise.gw.components.tapered import TaperedMass, broken_power_law
-from shardwise.models.base import Parameters
+from shardwise.model.density import Parameters
 
 
 class BrokenPowerLaw(TaperedMass):

@@ -8,7 +8,7 @@ Each mass has a taper of its own. The constraints make the shares a flat Dirichl
 import jax
 
 from shardwise.gw.components.tapered import Peak, TaperedMass, broken_power_law
-from shardwise.models.base import Parameters
+from shardwise.model.density import Parameters
 
 
 class BrokenPowerLawTwoPeaks(TaperedMass):

@@ -4,9 +4,9 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from shardwise.config import GravitationalWaves
 from shardwise.errors import InputError, suggest
 from shardwise.gw.components.base import Range
-from shardwise.settings import GravitationalWaves
 
 _LOWER_EDGES = ("mmin", "mlow_1", "mlow_2", "mmin_1", "mmin_2")
 

@@ -13,13 +13,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from shardwise.config import GravitationalWaves
 from shardwise.errors import InputError, suggest
 from shardwise.gw.components import classes
 from shardwise.gw.components.base import Component, Domain, Range
 from shardwise.gw.constraints import beta_shapes
-from shardwise.models import loading
-from shardwise.models.base import Parameters
-from shardwise.settings import GravitationalWaves
+from shardwise.model import loading
+from shardwise.model.density import Parameters
 from shardwise.storage import Arrays
 
 _TYPICAL = {

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from shardwise.gw.components.base import Component, Range, cast, normal_area
-from shardwise.models.base import Parameters
+from shardwise.model.density import Parameters
 from shardwise.storage import Arrays
 
 _REACH = 6.0  # standard deviations

@@ -7,9 +7,9 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from shardwise.core.fastmath import exp
 from shardwise.gw.components.redshift import Redshift
-from shardwise.models.base import Parameters
+from shardwise.model.density import Parameters
+from shardwise.numerics.fastmath import exp
 
 
 class MadauDickinson(Redshift):

@@ -5,7 +5,7 @@ p(m₁) ∝ [(1 − λ) PL(m₁; −α, m_min, m_max) + λ λ₁ N(m₁; μ₁, 
 
 from shardwise.gw.components.power_law_peak import PowerLawPeak
 from shardwise.gw.components.tapered import Peak
-from shardwise.models.base import Parameters
+from shardwise.model.density import Parameters
 
 
 class MultiPeak(PowerLawPeak):

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from shardwise.gw.components.base import Component, cast, normal_area
-from shardwise.models.base import Parameters
+from shardwise.model.density import Parameters
 from shardwise.storage import Arrays
 
 

@@ -6,7 +6,7 @@ p(m₁) ∝ [(1 − λ) PL(m₁; −α, m_min, m_max) + λ N(m₁; μ, σ)] S(m�
 import jax
 
 from shardwise.gw.components.tapered import Peak, TaperedMass, power_law
-from shardwise.models.base import Parameters
+from shardwise.model.density import Parameters
 
 
 class PowerLawPeak(TaperedMass):

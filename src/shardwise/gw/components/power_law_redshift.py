@@ -6,7 +6,7 @@
 from typing import Any
 
 from shardwise.gw.components.redshift import Redshift
-from shardwise.models.base import Parameters
+from shardwise.model.density import Parameters
 
 
 class PowerLawRedshift(Redshift):

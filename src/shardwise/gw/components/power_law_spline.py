@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from shardwise.core.fastmath import exp
+from shardwise.config import GravitationalWaves, Prior
 from shardwise.gw.components.base import Domain
 from shardwise.gw.components.tapered import TaperedMass, power_law
-from shardwise.models.base import Parameters
-from shardwise.settings import GravitationalWaves, Prior
+from shardwise.model.density import Parameters
+from shardwise.numerics.fastmath import exp
 
 
 class PowerLawSpline(TaperedMass):

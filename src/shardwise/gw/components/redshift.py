@@ -8,7 +8,7 @@ import numpy as np
 
 from shardwise.gw.components.base import Component, cast
 from shardwise.gw.cosmology import volume_slope
-from shardwise.models.base import Parameters
+from shardwise.model.density import Parameters
 from shardwise.storage import Arrays
 
 

@@ -17,9 +17,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from shardwise.core.fastmath import exp
 from shardwise.gw.components.base import Component, Domain, Range, cast, normal_area, power_area
-from shardwise.models.base import Parameters
+from shardwise.model.density import Parameters
+from shardwise.numerics.fastmath import exp
 from shardwise.storage import Arrays
 
 PIVOT = 20.0  # masses are divided by this before they are raised to a power

@@ -8,9 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from shardwise.core.fastmath import exp
 from shardwise.gw.components.base import Component, cast, normal_area
-from shardwise.models.base import Parameters
+from shardwise.model.density import Parameters
+from shardwise.numerics.fastmath import exp
 from shardwise.storage import Arrays
 
 

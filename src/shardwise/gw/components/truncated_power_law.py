@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from shardwise.core.fastmath import exp
 from shardwise.gw.components.base import Component, Range, cast, power_area
 from shardwise.gw.components.tapered import SOFT_EDGE, mass_limits
-from shardwise.models.base import Parameters
+from shardwise.model.density import Parameters
+from shardwise.numerics.fastmath import exp
 from shardwise.storage import Arrays
 
 

@@ -1,5 +1,6 @@
 """The population's one-dimensional distributions and its merger rate, draw by draw."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,10 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from shardwise.core.devices import Chunked
 from shardwise.gw.components import Component, Custom
 from shardwise.gw.cosmology import volume_slope
+from shardwise.gw.density import GWDensity
 from shardwise.gw.population import Population, features, weigher
+from shardwise.numerics.chunks import in_chunks
 from shardwise.storage import Arrays, Json
 
 REFERENCE_REDSHIFT = 0.2
@@ -34,6 +36,8 @@ _OUTSIDE_LIMITS = {
     "redshift": (1, 0.01),
 }
 
+type Prepare = Callable[[np.ndarray], Any]
+
 
 @dataclass(frozen=True)
 class Marginal:
@@ -54,8 +58,9 @@ class Marginal:
         return float(np.interp(value, self.edges, cumulative / cumulative[-1]))
 
 
-def marginals(population: Population, parameters: Arrays) -> dict[str, Marginal]:
+def marginals(density: GWDensity, prepare: Prepare, points: np.ndarray) -> dict[str, Marginal]:
     """By the midpoint rule, on one grid for each set of components that share columns."""
+    population = density.population
     groups = _groups(population.parts)
     edges: Arrays = {}
     grids = []
@@ -72,36 +77,46 @@ def marginals(population: Population, parameters: Arrays) -> dict[str, Marginal]
         grids.append((constant + np.log(volume.ravel()), inputs))
         edges |= own
 
-    def masses(points: Arrays, grids: Any) -> dict[str, jax.Array]:
+    @jax.jit
+    def masses(prepared: list[Any], grids: Any) -> dict[str, jax.Array]:
         found = {}
         for (names, parts), grid in zip(groups, grids, strict=True):
             shape = [len(edges[name]) - 1 for name in names]
-            weigh = weigher(parts, population.priors.with_fixed(points), np.float64)
-            cells = weigh(grid).reshape(*shape, -1)
+            cells = _weigher(population, parts, prepared)(grid).reshape(*shape, -1)
             for axis, name in enumerate(names):
                 found[name] = jnp.moveaxis(cells, axis, 0).sum(range(1, len(names))).T
         return found
 
-    found = Chunked(masses, 16)(parameters, grids)
+    placed = _placed(grids, density.dtype)
+    found = in_chunks(lambda x: masses(prepare(x), placed), points, density.points_per_call)
     return {n: Marginal(edges[n], found[n] / np.diff(edges[n])) for n in _ORDER if n in found}
 
 
 def rates(
-    population: Population, parameters: Arrays, per_year: np.ndarray, redshifts: np.ndarray
+    density: GWDensity, prepare: Prepare, points: np.ndarray, redshifts: np.ndarray
 ) -> np.ndarray | None:
-    """(draw, redshift), in Gpc⁻³ yr⁻¹, from the mergers `per_year` of detector time up to z_max.
+    """(draw, redshift), in Gpc⁻³ yr⁻¹, for one merger per year of detector time up to z_max.
 
     None if the redshift's distribution depends on other columns.
     """
+    population = density.population
     names, parts = next(group for group in _groups(population.parts) if "redshift" in group[0])
     if len(names) > 1:
         return None
+    at = jax.jit(lambda prepared, grid: _weigher(population, parts, prepared)(grid).T)
+    grid = _placed(features(parts, {"redshift": redshifts}), density.dtype)
+    found = in_chunks(lambda x: at(prepare(x), grid), points, density.points_per_call)
+    return found * (1 + redshifts) / volume_slope(population.volume, redshifts)
 
-    def density(points: Arrays, grid: Any) -> jax.Array:
-        return weigher(parts, population.priors.with_fixed(points), np.float64)(grid).T
 
-    found = Chunked(density, 512)(parameters, features(parts, {"redshift": redshifts}))
-    return per_year[:, None] * found * (1 + redshifts) / volume_slope(population.volume, redshifts)
+def _weigher(population: Population, parts: list[Component], prepared: list[Any]) -> Any:
+    return weigher(parts, [prepared[population.parts.index(part)] for part in parts])
+
+
+def _placed(tree: Any, dtype: np.dtype) -> Any:
+    return jax.device_put(
+        jax.tree.map(lambda a: a.astype(dtype) if a.dtype.kind == "f" else a, tree)
+    )
 
 
 def warnings(found: dict[str, Marginal], extent: Json, has_custom: bool) -> list[str]:

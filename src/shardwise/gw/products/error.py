@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
-from shardwise.core import weights
+from shardwise.config import GravitationalWaves
+from shardwise.gw.facts import Facts
 from shardwise.gw.products.inspection import Inspection
 from shardwise.gw.totals import failed_cuts
-from shardwise.results.outcome import Outcome, Section, listing
-from shardwise.settings import GravitationalWaves
-from shardwise.stages.final import Final
+from shardwise.model.draws import Draws
+from shardwise.model.outcome import Outcome, Section, listing
+from shardwise.numerics import weights
 from shardwise.storage import Arrays, Json
 
 MAX_SHIFT = 0.5
@@ -31,7 +32,7 @@ def shifts(parameters: Arrays, changes: np.ndarray) -> np.ndarray:
 
 
 def assess(
-    settings: GravitationalWaves, facts: Json, final: Final, seen: Inspection, parameters: Arrays
+    settings: GravitationalWaves, facts: Facts, final: Draws, seen: Inspection, parameters: Arrays
 ) -> Outcome:
     """`parameters` are those at the inspected draws."""
     outcome, names = Outcome(), [event["name"] for event in facts["events"]]
@@ -62,7 +63,7 @@ def assess(
         if max(cut["removed"] or 0, cut["near"]) > _NOTABLE_CUT:
             outcome.warnings.append(_describe_cut(key, cut, settings))
     spread = {name: np.percentile(one, [5, 50, 95]) for name, one in values.items()}
-    outcome.figures["monte_carlo"] = {"halves": halves, "cuts": cuts, "quantiles": spread}
+    outcome.summary["monte_carlo"] = {"halves": halves, "cuts": cuts, "quantiles": spread}
     text = [
         f"With half of the {what}, no mean moves by more than {half['shift']:.2f} standard "
         f"deviations ({half['parameter']}; the limit is {MAX_SHIFT})."
@@ -79,7 +80,7 @@ def assess(
 
 def _cuts(
     settings: GravitationalWaves,
-    final: Final,
+    final: Draws,
     seen: Inspection,
     variances: np.ndarray,
     names: list[str],

@@ -3,10 +3,10 @@
 import numpy as np
 import xarray as xr
 
-from shardwise.core import weights
 from shardwise.gw.products.error import shifts
 from shardwise.gw.products.inspection import Inspection
-from shardwise.results.outcome import Section, Table
+from shardwise.model.outcome import Section, Table
+from shardwise.numerics import weights
 from shardwise.storage import Arrays
 
 _SHOWN = 10

@@ -1,22 +1,23 @@
 """What each shard computes at the posterior's draws, and those results joined over shards."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from shardwise import storage
-from shardwise.core import montecarlo
-from shardwise.core.devices import Chunked
 from shardwise.gw.density import GWDensity
-from shardwise.plan import Plan
-from shardwise.stages.final import Final
-from shardwise.stages.reuse import reused
+from shardwise.gw.facts import Facts
+from shardwise.gw.population import weigher
+from shardwise.model.draws import Draws
+from shardwise.model.evaluation import Evaluation
+from shardwise.model.plan import Plan
+from shardwise.numerics.chunks import in_chunks
 from shardwise.storage import Arrays, Json
 
-_MOST_VALUES = 10_000_000
+_MOST_VALUES = 1_000_000
 _MOST_CATALOGUES = 512
 _FEWEST_DRAWS = 1000
 
@@ -40,47 +41,99 @@ class Inspection:
     """(catalogue, event): as many found injections, weighted likewise."""
 
 
-def inspected_draws(plan: Plan, final: Final) -> tuple[np.ndarray, np.ndarray]:
+def inspected_draws(facts: Facts, final: Draws) -> tuple[np.ndarray, np.ndarray]:
     """Positions in the posterior: of the draws to sum at, and of those to draw catalogues for."""
-    total, events = len(final.chosen), len(plan.survey["catalogue"]["events"])
+    total, events = len(final.chosen), len(facts["events"])
 
-    def spaced(most: int) -> np.ndarray:
-        return np.linspace(0, total - 1, min(total, most)).round().astype(int)
+    def spaced(count: int, most: int) -> np.ndarray:
+        return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
-    catalogues = int(np.clip(_MOST_VALUES // 10 // events, 64, _MOST_CATALOGUES))
-    is_costly = plan.survey["seconds_per_value"] is None  # a user's own component
-    most = _FEWEST_DRAWS if is_costly else max(_FEWEST_DRAWS, _MOST_VALUES // events)
-    return spaced(most), spaced(catalogues)
-
-
-def inspect(plan: Plan, density: GWDensity, shard: int, final: Final) -> tuple[Arrays, Json]:
-    arrays, meta = storage.load(plan.shard_file(shard))
-    data, index = density.lay_out(arrays, meta)
-    chunk, count = density.chunk(data), len(meta["events"])
-    sums, weights = reused(plan, "inspectors", lambda: _compile(density, chunk))
-    draws, catalogues = (final.points[final.chosen[part]] for part in inspected_draws(plan, final))
-    distinct, copies = np.unique(draws, axis=0, return_inverse=True)
-    found = {name: values[copies] for name, values in sums(distinct, data).items()}
-    found |= {name: found[name][:, :count] for name in ("log_events", "event_ess")}
-
-    # Room for chance, since it is not yet known what share of the detections this shard has.
-    quota = 2 * -(-len(plan.survey["catalogue"]["events"]) // plan.shards) + 10
-    sets = np.append(np.arange(count), np.full(quota, meta["most_events"]))
-    rng, picked, totals = plan.rng("inspect", shard), [], []
-    for start in range(0, len(catalogues), chunk):
-        batch = weights(catalogues[start : start + chunk], data)
-        for one in batch:
-            places, total = _draw(rng, one, data["owner"] // 2, sets)
-            picked.append(index.ravel()[places])
-            totals.append(total * np.exp(data["log_scale"][-1]))
-    for name in density.population.columns[:-1]:
-        found[f"samples/{name}"] = arrays[name][np.array(picked)].astype(np.float32)
-    found |= {"detections": np.array(totals), "half_counts": data["counts"][-1]}
-    return found, {"events": meta["events"]}
+    # A user's own component may cost a thousand times as much as ours.
+    most = _FEWEST_DRAWS if facts["has_custom"] else max(_FEWEST_DRAWS, _MOST_VALUES // events)
+    draws = spaced(total, most)
+    catalogues = int(np.clip(_MOST_VALUES // events, 64, _MOST_CATALOGUES))
+    return draws, draws[spaced(len(draws), catalogues)]
 
 
-def gather(plan: Plan, final: Final) -> Inspection:
-    shards = [storage.load(plan.inspection_file(shard)) for shard in range(plan.shards)]
+def question(facts: Facts, final: Draws) -> Arrays:
+    """The catalogues' draws come first. Each further point is asked for once."""
+    draws, catalogues = (final.chosen[part] for part in inspected_draws(facts, final))
+    asked = np.append(catalogues, np.setdiff1d(draws, catalogues))
+    order = np.argsort(asked, kind="stable")
+    return {
+        "points": final.points[asked],
+        "draws": order[np.searchsorted(asked[order], draws)],
+        "catalogues": np.array(len(catalogues)),
+    }
+
+
+class ShardInspector:
+    def __init__(self, plan: Plan, evaluation: Evaluation) -> None:
+        density = evaluation.density
+        assert isinstance(density, GWDensity)
+        self.plan, self.density, self.prepare = plan, density, evaluation.prepare
+
+        @jax.jit
+        def sums(prepared: Any, shard: Any) -> Any:
+            in_blocks = density.block_sums(prepared, shard)
+            return in_blocks[0], density.half_sums(in_blocks, shard)
+
+        @jax.jit
+        @partial(jax.vmap, in_axes=(-1, 0, None))
+        def weights(prepared: Any, blocks: jax.Array, shard: Any) -> jax.Array:
+            """Of the samples in some blocks, which are each point's own."""
+            one = jax.tree.map(lambda leaf: leaf[..., None], prepared)
+            samples = jax.tree.map(lambda a: a[blocks], (shard["constant"], shard["features"]))
+            return weigher(density.population.parts, one)(samples)
+
+        self._sums, self._weights = sums, weights
+
+    def __call__(self, index: int, shard: Any, asked: Arrays) -> tuple[Arrays, Json]:
+        arrays, meta = storage.load(self.plan.shard_file(index))
+        count, chunk = len(meta["events"]), self.density.chunk(shard)
+        counts, scale = np.asarray(shard["counts"]), np.exp(np.asarray(shard["log_scale"])[-1])
+        owner, places = np.asarray(shard["owner"]) // 2, np.asarray(shard["index"])
+        # Room for chance, since it is not yet known what share of the detections this shard has.
+        quota = 2 * -(-len(self.plan.description.facts["events"]) // self.plan.shards) + 10
+        sets = np.append(np.arange(count), np.full(quota, meta["most_events"]))
+
+        def at(given: Arrays) -> Arrays:
+            prepared = self.prepare(given["points"])
+            in_blocks, (first, second) = jax.tree.map(np.asarray, self._sums(prepared, shard))
+            whole, sizes = first[:count].sum(axis=1), counts[:count, :, None]
+            with np.errstate(all="ignore"):
+                share = first[:count] / whole[:, None] * sizes.sum(axis=1, keepdims=True) / sizes
+                found = {
+                    "log_events": np.log(whole).T.astype(np.float32),
+                    "event_ess": (whole**2 / second[:count].sum(axis=1)).T.astype(np.float32),
+                    "event_halves": np.where(sizes > 0, np.log(share), 0).sum(axis=0).T,
+                    "injection_halves": first[-1].T * scale,
+                }
+            if "chances" not in given:
+                return found
+            for_block, for_place = given["chances"].swapaxes(0, 1)
+            pairs = zip(in_blocks.T, for_block, strict=True)
+            blocks = np.array([_pick_blocks(own, owner, sets, chances) for own, chances in pairs])
+            within = np.cumsum(np.asarray(self._weights(prepared, blocks, shard), float), axis=2)
+            picked = np.sum(within < for_place[..., None] * within[..., -1:], axis=2)
+            return found | {"picked": places[blocks, picked]}
+
+        points, rest = np.split(asked["points"], [int(asked["catalogues"])])
+        chances = self.plan.rng("inspect", index).uniform(
+            1e-9, 1 - 1e-9, (len(points), 2, len(sets))
+        )
+        parts = [in_chunks(at, {"points": points, "chances": chances}, chunk)]
+        picked, detections = parts[0].pop("picked"), parts[0]["injection_halves"].sum(axis=1)
+        parts += [in_chunks(at, {"points": rest}, chunk)] if len(rest) else []
+        found = {n: np.concatenate([one[n] for one in parts])[asked["draws"]] for n in parts[0]}
+        for name in self.density.population.columns[:-1]:
+            found[f"samples/{name}"] = arrays[name][picked].astype(np.float32)
+        return found | {"detections": detections, "half_counts": counts[-1]}, {
+            "events": meta["events"]
+        }
+
+
+def gather(plan: Plan, final: Draws, shards: list[tuple[Arrays, Json]]) -> Inspection:
     names = [name for _, meta in shards for name in meta["events"]]
     order = np.array(sorted(range(len(names)), key=names.__getitem__))
     counts = np.array([len(meta["events"]) for _, meta in shards])
@@ -119,7 +172,7 @@ def gather(plan: Plan, final: Final) -> Inspection:
         for key in shards[0][0]
         if key.startswith("samples/")
     }
-    draws, catalogues = inspected_draws(plan, final)
+    draws, catalogues = inspected_draws(plan.description.facts, final)
     return Inspection(
         draws,
         joined("log_events")[:, order],
@@ -131,35 +184,11 @@ def gather(plan: Plan, final: Final) -> Inspection:
     )
 
 
-def _compile(density: GWDensity, chunk: int) -> tuple[Chunked, Chunked]:
-    def sums(points: jax.Array, shard: Any) -> dict[str, jax.Array]:
-        first, second = density.weight_sums(jax.vmap(density.constrain)(points), shard)
-        counts, whole = shard["counts"][:-1, :, None], first[:-1].sum(axis=1)
-        share = first[:-1] / whole[:, None] * counts.sum(axis=1, keepdims=True) / counts
-        sizes = montecarlo.effective_sizes(whole, second[:-1].sum(axis=1))
-        return {
-            "log_events": jnp.log(whole).T.astype(jnp.float32),
-            "event_ess": sizes.T.astype(jnp.float32),
-            "event_halves": jnp.where(counts > 0, jnp.log(share), 0).sum(axis=0).T,
-            "injection_halves": first[-1].T * jnp.exp(shard["log_scale"][-1]),
-        }
-
-    def weights(points: jax.Array, shard: Any) -> jax.Array:
-        return jnp.moveaxis(density.weights(jax.vmap(density.constrain)(points), shard), -1, 0)
-
-    return Chunked(sums, chunk), Chunked(weights, chunk)
-
-
-def _draw(
-    rng: np.random.Generator, weights: np.ndarray, owner: np.ndarray, sets: np.ndarray
-) -> tuple[np.ndarray, float]:
-    """A place from each of `sets` by weight, block first and then within it, and the last's Σw."""
-    in_blocks = weights.sum(axis=1, dtype=np.float64)
+def _pick_blocks(
+    in_blocks: np.ndarray, owner: np.ndarray, sets: np.ndarray, chances: np.ndarray
+) -> np.ndarray:
+    """A block from each of `sets`, by its weight."""
     totals = np.bincount(owner, in_blocks, sets[-1] + 1)
     cumulative = np.cumsum(in_blocks / np.where(totals > 0, totals, 1)[owner])
     before = np.cumsum(totals > 0) - (totals > 0)
-    marks = before[sets] + rng.uniform(1e-9, 1 - 1e-9, len(sets))
-    blocks = np.minimum(np.searchsorted(cumulative, marks), len(owner) - 1)
-    within = np.cumsum(weights[blocks], axis=1, dtype=np.float64)
-    places = np.sum(within < rng.random((len(sets), 1)) * within[:, -1:], axis=1)
-    return blocks * montecarlo.BLOCK + places, float(totals[sets[-1]])
+    return np.minimum(np.searchsorted(cumulative, before[sets] + chances), len(owner) - 1)

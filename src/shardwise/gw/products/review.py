@@ -12,16 +12,25 @@ from shardwise.gw.density import GWDensity
 from shardwise.gw.products import distributions, error, events, figures, predictive
 from shardwise.gw.products.export import write_popsummary
 from shardwise.gw.products.inspection import Inspection, gather
-from shardwise.plan import Plan
-from shardwise.results.outcome import Outcome, Section, Table, describe, write_table
-from shardwise.stages.final import Final
+from shardwise.model.draws import Draws
+from shardwise.model.evaluation import Evaluation
+from shardwise.model.outcome import Outcome, Section, Table, as_chains, describe, write_table
+from shardwise.model.plan import Plan
 from shardwise.storage import FORMAT_VERSION, Arrays, Json
 
 _POOR_FIT = 0.01
 
 
-def review(plan: Plan, density: GWDensity, final: Final, draws: Arrays) -> Outcome:
-    facts, settings = plan.survey["catalogue"], density.settings
+def review(
+    plan: Plan,
+    evaluation: Evaluation,
+    final: Draws,
+    draws: Arrays,
+    answers: list[tuple[Arrays, Json]],
+) -> Outcome:
+    density = evaluation.density
+    assert isinstance(density, GWDensity)
+    facts, settings = plan.description.facts, density.settings
     names = [event["name"] for event in facts["events"]]
     metadata = {
         "events": names,
@@ -34,11 +43,13 @@ def review(plan: Plan, density: GWDensity, final: Final, draws: Arrays) -> Outco
         return _without_draws(metadata, draws)
 
     values = {name: one[final.chosen] for name, one in final.values.items()}
-    seen = gather(plan, final)
+    seen = gather(plan, final, answers)
     inspected = {name: one[seen.draws] for name, one in draws.items()}
 
     outcome = Outcome()
-    curves, rates, attributes = _distributions(plan, density, draws, values, seen, outcome)
+    curves, rates, attributes = _distributions(
+        plan, density, evaluation.prepare, final, seen, outcome
+    )
     _predictive(seen, outcome)
     outcome.extend(error.assess(settings, facts, final, seen, inspected))
     outcome.groups["events"] = events.describe(
@@ -47,7 +58,7 @@ def review(plan: Plan, density: GWDensity, final: Final, draws: Arrays) -> Outco
     rows = events.table(outcome.groups["events"], list(seen.observed))
     outcome.sections.append(events.section(rows))
     if rates:
-        outcome.groups["rates"] = final.as_chains(rates)
+        outcome.groups["rates"] = as_chains(rates, final.chains)
     outcome.files |= {
         "events.csv": partial(write_table, rows=rows),
         "popsummary.h5": lambda path: write_popsummary(
@@ -60,15 +71,15 @@ def review(plan: Plan, density: GWDensity, final: Final, draws: Arrays) -> Outco
 def _distributions(
     plan: Plan,
     density: GWDensity,
-    draws: Arrays,
-    values: Arrays,
+    prepare: distributions.Prepare,
+    final: Draws,
     seen: Inspection,
     outcome: Outcome,
 ) -> tuple[figures.Curves, Arrays, Json]:
     """Adds to `outcome`. Returns the curves to publish, the rates, and what the curves are."""
-    facts, population = plan.survey["catalogue"], density.population
-    some = {name: one[seen.catalogues] for name, one in draws.items()}
-    found = distributions.marginals(population, some)
+    facts, population = plan.description.facts, density.population
+    points, selection = final.points[final.chosen], final.values["selection"][final.chosen]
+    found = distributions.marginals(density, prepare, points[seen.catalogues])
     outcome.warnings += distributions.warnings(found, facts["extent"], population.has_custom)
     curves = {name: (one.centres, one.density) for name, one in found.items()}
     stored = {f"p_{name}": (("catalogue", name), one.density) for name, one in found.items()}
@@ -77,14 +88,14 @@ def _distributions(
 
     reference = min(distributions.REFERENCE_REDSHIFT, density.settings.z_max)
     # With a log-uniform prior on the rate, the expected number of detections is Gamma(N).
-    detections = plan.rng("rate").gamma(len(facts["events"]), size=len(values["selection"]))
-    per_year = detections / values["selection"] / (facts["years"] or np.nan)
-    at_two = distributions.rates(population, draws, per_year, np.array([1e-6, reference]))
-    if facts["years"] and at_two is not None:
+    detections = plan.rng("rate").gamma(len(facts["events"]), size=len(selection))
+    per_year = detections / selection / (facts["years"] or np.nan)
+    grid = curves["redshift"][0]
+    shape = distributions.rates(density, prepare, points, np.append([1e-6, reference], grid))
+    if facts["years"] and shape is not None:
+        at_two, evolution = np.hsplit(per_year[:, None] * shape, [2])
+        evolution = evolution[seen.catalogues]
         rates = {"rate": at_two[:, 0], "reference_rate": at_two[:, 1]}
-        grid = curves["redshift"][0]
-        evolution = distributions.rates(population, some, per_year[seen.catalogues], grid)
-        assert evolution is not None
         stored["rate"], curves["redshift"] = (
             (("catalogue", "redshift"), evolution),
             (grid, evolution),
@@ -97,7 +108,7 @@ def _distributions(
                 "redshift": reference,
             }
         summary = {name: describe(one) for name, one in rates.items()}
-        outcome.figures["rates"] = summary | {"reference_redshift": reference}
+        outcome.summary["rates"] = summary | {"reference_redshift": reference}
         text.append(
             "The merger rate at z = {z:g} is {median:.3g} Gpc⁻³ yr⁻¹ (90%: {q05:.3g} to "
             "{q95:.3g}). The mass distributions are for that redshift.".format(
@@ -114,7 +125,7 @@ def _distributions(
 
 def _predictive(seen: Inspection, outcome: Outcome) -> None:
     p_values = {n: predictive.p_value(one, seen.predicted[n]) for n, one in seen.observed.items()}
-    outcome.figures["predictive_p_values"] = p_values
+    outcome.summary["predictive_p_values"] = p_values
     outcome.warnings += [
         f"The detections' `{name}` is unlike what the fitted population predicts (p = {p:.3f}). "
         "Try another model, and check that the injections match the events' selection."

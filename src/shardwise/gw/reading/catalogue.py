@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
+from shardwise.config import GravitationalWaves
 from shardwise.errors import InputError, suggest
 from shardwise.gw import columns, simulate
 from shardwise.gw.reading import detection, event_formats, events, injections, runs, stated_prior
 from shardwise.gw.reading.store import Item, Store, event_item, injection_items
-from shardwise.settings import GravitationalWaves
 from shardwise.storage import Json
 
 

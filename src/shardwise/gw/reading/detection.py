@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from shardwise.config import GravitationalWaves
 from shardwise.errors import InputError
-from shardwise.settings import GravitationalWaves
 from shardwise.storage import Arrays
 from shardwise.text import fold
 

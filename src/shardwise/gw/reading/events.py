@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
+from shardwise.config import GravitationalWaves
 from shardwise.errors import InputError
 from shardwise.gw import columns as checks
 from shardwise.gw.cosmology import Cosmology, cosmology
 from shardwise.gw.reading import runs, stated_prior
 from shardwise.gw.reading.event_formats import Release
 from shardwise.gw.reading.names import spherical_spins
-from shardwise.settings import GravitationalWaves
 from shardwise.storage import Arrays, Json
 
 _GENERIC_NAMES = ("posterior", "posterior_samples", "samples", "result", "metafile")

@@ -8,10 +8,10 @@ from typing import Any
 import h5py
 import numpy as np
 
+from shardwise.config import GravitationalWaves
 from shardwise.errors import InputError
 from shardwise.gw import columns as checks
 from shardwise.gw.reading import detection, names, runs
-from shardwise.settings import GravitationalWaves
 from shardwise.storage import Arrays
 from shardwise.text import fold
 

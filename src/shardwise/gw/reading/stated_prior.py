@@ -3,12 +3,12 @@
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from shardwise.config import GravitationalWaves
 from shardwise.errors import InputError
 from shardwise.gw.reading import recorded_prior
 from shardwise.gw.reading.event_formats import Release
 from shardwise.gw.reading.recorded_prior import UnclearError
 from shardwise.gw.reading.sampling_prior import SamplingPrior
-from shardwise.settings import GravitationalWaves
 from shardwise.storage import Json
 
 DEFAULT = "default"

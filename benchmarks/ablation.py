@@ -1,0 +1,144 @@
+"""Switch off each of refinement's heuristics in turn, and measure what a trusted result then costs.
+
+python -m benchmarks.ablation [--models NAME ...] [--variants NAME ...] [--seeds N ...]
+
+A variant is a name below, or settings of `shardwise.refine.tuning` such as `FLATTENING=1,DEPTH=5`.
+Shards are sampled once for each model and seed, and only the rounds are timed.
+"""
+
+import argparse
+import sys
+import time
+from contextlib import ExitStack
+from functools import partial
+from unittest.mock import patch
+
+import numpy as np
+import yaml
+
+from benchmarks import accuracy, gwtc3
+from benchmarks.common import ROOT, print_header, print_row
+from shardwise import api, runtime
+from shardwise.kinds import model_of
+from shardwise.pools.worker import LocalPool, Worker
+from shardwise.refine import loop, tuning, verdict
+from shardwise.run import check, execute, graph
+from shardwise.stages import refine
+
+FOLDER = ROOT / "results/ablation"
+VARIANTS = {
+    "all": "",
+    "no surrogate": "FEWEST_KNOWN=1e9",
+    "no flattening": "FLATTENING=1",
+    "no exploring": "EXPLORING_STEPS=0",
+    "no headroom": "HEADROOM=1e9",
+    "no flow": "FLOW_COST=1e99",
+    "flow always": "FLOW_COST=0",
+    "no gradients": "GRADIENTS_BELOW=0,GRADIENTS_FROM_AXES=1e9",
+    "no widening": "TEMPERED_WIDENING=1",
+    "large rounds": "DRAWS_PER_AXIS=500",
+}
+
+
+class Planned(Exception):
+    pass
+
+
+def plan_of(start, seed, name):
+    """The plan of the analysis that `start` would run, with its shards sampled."""
+
+    def stop(config, functions, *_):
+        changes = {"seed": seed, "output": str(FOLDER / f"{name}-{seed}")}
+        plan = check.make_plan(config.model_copy(update=changes), functions)
+        for step in graph.steps(plan, queued=False):
+            for job in step:
+                if job.stage == "refine":
+                    raise Planned(plan)
+                if not job.is_done(plan):
+                    execute.execute(plan, job)
+
+    with patch.object(api, "_execute", stop):
+        try:
+            start()
+        except Planned as planned:
+            return planned.args[0]
+
+
+def gw(**changes):
+    config = yaml.safe_load(gwtc3.CONFIG.read_text())
+    return partial(api.run, config | {"gw": config["gw"] | changes})
+
+
+MODELS = {
+    "gwtc3": gw(),
+    "gwtc4": partial(api.run, ROOT / "config/gwtc4_model.yaml"),
+    "spline": gw(mass="power_law_spline"),
+    "multi_peak": gw(mass="multi_peak"),
+    **{name: partial(row, 1) for name, row in accuracy.ROWS.items()},
+}
+
+
+class Memory:
+    def __init__(self, shown):
+        self.shown, self.seconds = shown, {}
+
+    def keep(self, number, kind, compute):
+        began, found = time.process_time(), compute()
+        self.seconds[kind] = self.seconds.get(kind, 0) + time.process_time() - began
+        return found
+
+    def note(self, history, found):
+        if self.shown:
+            last = history[-1]
+            print(
+                f"  {last.size} draws, ESS {last.ess:.0f}; from {last.query.counts_from}: "
+                f"{found.ess:.0f}, least {found.least_ess:.0f}, k {found.pareto_k:.2f}",
+                [round(one, 1) for one in self.seconds.values()],
+                [text[:22] for text in found.objections],
+                list(last.query.shares)[:-3],
+                file=sys.stderr,
+            )
+
+
+def rounds(plan, pool, variant, shown):
+    changes = [one.split("=") for one in VARIANTS.get(variant, variant).split(",") if one]
+    with ExitStack() as stack:
+        for name, value in changes:
+            number = float(value)
+            stack.enter_context(patch.object(tuning, name, number if number % 1 else int(number)))
+        began, config = time.process_time(), plan.config
+        merged = refine._merge(plan)
+        criteria = verdict.Criteria(config.target_ess, plan.description.space.axes)
+        refiner = refine._refiner(plan, merged, criteria, pool)
+        rng = partial(plan.rng, "round")
+        history, found = loop.refine(rng, merged, refiner, pool, Memory(shown), config.max_rounds)
+    draws = sum(one.size for one in history)
+    return not found.objections, len(history), draws, time.process_time() - began
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", default=["gwtc3", "gwtc4"], choices=MODELS)
+    parser.add_argument("--variants", nargs="+", default=list(VARIANTS))
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--rounds", action="store_true", help="show each round")
+    arguments = parser.parse_args()
+    print_header("model", "variant", "passed", "rounds", "evaluations, by seed", "mean CPU s")
+    for name in arguments.models:
+        found = {variant: [] for variant in arguments.variants}
+        for seed in arguments.seeds:
+            plan = plan_of(MODELS[name], seed, name)
+            with runtime.double_precision():
+                pool = LocalPool(Worker(model_of(plan), plan.shards))
+                for variant, results in found.items():
+                    results.append(rounds(plan, pool, variant, arguments.rounds))
+        for variant, results in found.items():
+            passed, counts, draws, seconds = zip(*results, strict=True)
+            print_row(
+                name, variant, f"{sum(passed)} of {len(passed)}", f"{np.mean(counts):.1f}",
+                "; ".join(f"{one:,}" for one in draws), f"{np.mean(seconds):.0f}",
+            )  # fmt: skip
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,165 @@
+"""The keys of a gravitational-wave population model."""
+
+import math
+from collections.abc import Sequence
+from numbers import Real
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from shardwise.config.base import Choice, Count, Finite, Names, Section, as_list
+
+SamplingPrior = Literal["euclidean", "comoving", "comoving_volume", "column"]
+
+
+def _as_term(value: Any) -> float | str:
+    """A number, or an expression of other parameters, which is checked with the model."""
+    if isinstance(value, bool) or not isinstance(value, Real | str):
+        raise ValueError("must be a number, or an expression of other parameters")
+    try:
+        number = float(value)
+    except ValueError:
+        return str(value).strip()
+    except OverflowError:
+        number = math.inf
+    if not math.isfinite(number):
+        raise ValueError("must be a finite number")
+    return number
+
+
+Term = Annotated[float | str, BeforeValidator(_as_term)]
+
+
+class Prior(Choice):
+    uniform: tuple[Term, Term] | None = None
+    """Uniform between two bounds. In this and the next four, an expression of other parameters may stand for any number, which makes the prior conditional."""  # noqa: E501
+    log_uniform: tuple[Term, Term] | None = None
+    """Uniform in the logarithm, between two positive bounds."""
+    power_law: tuple[Term, Term, Term] | None = None
+    """An exponent, and two positive bounds."""
+    normal: tuple[Term, Term] | None = None
+    """A mean and a standard deviation. It is cut at six of those."""
+    truncated_normal: tuple[Term, Term, Term, Term] | None = None
+    """A mean, a standard deviation and two bounds."""
+    fixed: Finite | None = None
+    """A fixed value. A bare number means the same."""
+
+    @property
+    def terms(self) -> tuple[float | str, ...]:
+        given = self.uniform or self.log_uniform or self.power_law or self.normal
+        return given or self.truncated_normal or (self.fixed or 0.0,)
+
+    @property
+    def expressions(self) -> list[str]:
+        return [term for term in self.terms if isinstance(term, str)]
+
+    def ends(self, terms: Sequence[Any]) -> tuple[Any, Any]:
+        """Of its range, where its terms have these values: numbers or arrays."""
+        if self.normal:
+            return terms[0] - 6 * terms[1], terms[0] + 6 * terms[1]
+        return terms[-2:][0], terms[-1]
+
+    def faults(self, terms: Sequence[Any]) -> dict[str, Any]:
+        """Each rule for those values, with where they break it."""
+        low, high = self.ends(terms)
+        rules = {}
+        if self.normal or self.truncated_normal:
+            mean, width = terms[:2]
+            far = (low - mean > 30 * width) | (mean - high > 30 * width)
+            rules["the standard deviation must be positive"] = width <= 0
+            rules["the bounds must come within 30 standard deviations of the mean"] = far
+        if self.fixed is None:
+            rules["the lower bound must come first, and be below the upper one"] = low >= high
+        if self.log_uniform or self.power_law:
+            diverges = terms[0] <= -1 if self.power_law else True
+            rules["this prior needs positive bounds"] = (low < 0) | ((low == 0) & diverges)
+        return rules
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        for rule, broken in ({} if self.expressions else self.faults(self.terms)).items():
+            if broken:
+                raise ValueError(rule)
+        return self
+
+
+class Simulation(Section):
+    events: Count = Field(40, ge=1, le=20_000)
+    """Detected events."""
+    samples: Count = Field(1000, ge=10, le=20_000)
+    """Posterior samples per event."""
+    injections: Count = Field(30_000, ge=100, le=50_000_000)
+    """Found injections."""
+    seed: Count = Field(1, ge=0)
+    """Seed of the catalogue, apart from the seed of the fit."""
+    truth: dict[str, Finite] = {}
+    """True values of the default model's parameters, in place of the built-in ones."""
+
+
+class GravitationalWaves(Section):
+    events: Names | None = None
+    """Event samples: a file, a glob or a list, in any of the formats of gw.md."""
+    labels: Names = []
+    """Which analysis to read from a file that holds several: the first of these that it has."""
+    sampling_prior: SamplingPrior | dict[str, SamplingPrior] | None = None
+    """The prior of events whose file does not say: `euclidean`, `comoving`, `comoving_volume` or `column`. Or a mapping from name patterns to those, which must agree with the files, and may have a `default`."""  # noqa: E501
+    override_prior: Names = []
+    """Names or patterns of events for which `sampling_prior` holds though their file, or its name, says otherwise."""  # noqa: E501
+    cosmology: str = "Planck15"
+    """Converts distances, and sets the comoving volume: `Planck15_LAL`, or any of Astropy's."""
+    max_samples: Count | None = Field(None, ge=2)
+    """Use at most this many samples of each event. By default all."""
+    include: Names = []
+    """Names or patterns of the only events to use. By default all."""
+    exclude: Names = []
+    """Names or patterns of events to leave out."""
+    injections: str | None = None
+    """The injections: an LVK sensitivity release, or a plain table."""
+    far_threshold: float | None = Field(None, gt=0, allow_inf_nan=False)
+    """An injection is found if any search gave it a lower false-alarm rate, per year. By default 1."""  # noqa: E501
+    snr_threshold: float | None = Field(None, ge=0, allow_inf_nan=False)
+    """Where no search was run, as in O1 and O2, it is found above this network SNR. By default 10. A plain table's optimal SNR is cut only if this is set."""  # noqa: E501
+    accept_other_runs: bool = False
+    """Accept events from observing runs that the injections do not cover."""
+    total_generated: Count | None = Field(None, ge=1)
+    """How many injections were drawn, found or not. By default read from their file."""
+    analysis_time: float | None = Field(None, gt=0, allow_inf_nan=False)
+    """The years that the injections span, for the rate. By default read from their file."""
+    simulate: Simulation | None = None
+    """A simulated catalogue with known truth, in place of `events` and `injections`."""
+    mass: str = "power_law_peak"
+    """The mass model: a name from gw-models.md, `file.py:function` or `module:function`."""
+    spin: Names = ["default"]
+    """The spin model, likewise, or a list of its factors."""
+    redshift: str = "power_law"
+    """The redshift model, likewise."""
+    arguments: dict[str, dict[str, Any]] = {}
+    """Constructor arguments of a model that is a class, under the class's name, or under `mass`, `spin` or `redshift`."""  # noqa: E501
+    mass_density: Literal["mass_ratio", "mass_2"] | None = None
+    """Whether your own mass model is a density in `mass_1` and `mass_ratio`, or in `mass_1` and `mass_2`. By default `mass_2` if it reads that and not `mass_ratio`."""  # noqa: E501
+    spline_nodes: Count | None = Field(None, ge=4, le=50)
+    """Nodes of `power_law_spline`. By default 10."""
+    prior_file: str | None = None
+    """A bilby prior file. `priors` overrides it."""
+    z_max: float = Field(2.3, gt=0, le=100)
+    """The population ends at this redshift."""
+    max_variance: float = Field(1.0, gt=0, allow_inf_nan=False)
+    """The likelihood is zero where its Monte Carlo variance is larger."""
+    min_event_ess: float = Field(0.0, ge=0, allow_inf_nan=False)
+    """It is zero too where any event has fewer effective samples."""
+    min_injection_ess: float = Field(0.0, ge=0, allow_inf_nan=False)
+    """It is zero too where the injections have fewer effective samples."""
+    precision: Literal["float32", "float64"] = "float32"
+    """Precision of each sample's weight. Totals are always float64."""
+
+    def models(self, key: str) -> list[str]:
+        """The names under `mass`, `spin` or `redshift`."""
+        return as_list(getattr(self, key))
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.simulate and (self.events or self.injections):
+            raise ValueError("give either `simulate`, or `events` and `injections`")
+        if not self.simulate and not (self.events and self.injections):
+            raise ValueError("both `events` and `injections` are required")
+        return self

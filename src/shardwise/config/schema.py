@@ -1,0 +1,158 @@
+"""The top-level keys, and those of the samplers and the cluster."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from shardwise import limits
+from shardwise.config.base import Count, Names, Section
+from shardwise.config.gw import GravitationalWaves, Prior
+from shardwise.config.tables import Argument
+
+
+def _as_prior(value: Any) -> Any:
+    return value if isinstance(value, dict) else {"fixed": value}
+
+
+def _as_argument(value: Any) -> Any:
+    return {"column": value} if isinstance(value, str) else value
+
+
+def _auto_as_none(value: Any) -> Any:
+    return None if value == "auto" else value
+
+
+class Sampling(Section):
+    chains: Count | None = Field(None, ge=1, le=256)
+    """Chains per shard or dataset. By default 4 to 8; 2 for GW models; 16 for `sampler: flow`."""
+    warmup: Count | None = Field(None, ge=10, le=1_000_000)
+    """Warm-up iterations per chain. By default 300; 50 for GW models; else 500."""
+    draws: Count | None = Field(None, ge=10, le=1_000_000)
+    """Kept draws per chain. By default 200; 40 for GW models; 1,000 in `each` mode."""
+    max_tree_depth: Count | None = Field(None, ge=1, le=15)
+    """NUTS tree depth. By default 7; 4 for GW models; 10 in `each` mode."""
+    local: Literal["hmc", "mala"] | None = None
+    """The local step of `sampler: flow`. By default `hmc`."""
+
+
+class Refinement(Section):
+    method: Literal["importance", "flow"] = "importance"
+    """Rounds of importance sampling, or the flow sampler on all the data, in one job."""
+    chains: Count = Field(32, ge=2, le=4096)
+    """Chains of the flow sampler."""
+    warmup: Count = Field(1000, ge=100, le=1_000_000)
+    """Its warm-up steps per chain."""
+    local: Literal["hmc", "mala"] = "hmc"
+    """Its local step."""
+
+
+class Cluster(Section):
+    account: str | None = Field(None, pattern=r"^[\w.@:+-]+$")
+    """The account to charge."""
+    partition: str | None = Field(None, pattern=r"^[\w.@:,+-]+$")
+    """The partition or queue."""
+    cores: Count | None = Field(None, ge=1, le=256)
+    """Cores per job or task. By default 2 to sample, and from the measured cost to refine."""
+    gpus: Count = Field(0, ge=0, le=16)
+    """GPUs per job or task."""
+    tasks: Count | None = Field(None, ge=1, le=1024)
+    """Processes of the refinement job, which split the shards. By default as many as the data need."""  # noqa: E501
+    rounds: Literal["one_job", "queued"] = "one_job"
+    """`queued` makes each round of importance sampling a wave of short jobs."""
+    memory_mb: Count | None = Field(None, ge=100)
+    """Memory per job or task on its first attempt. By default estimated from the data's size."""
+    minutes: Count | None = Field(None, ge=1)
+    """Time per job on its first attempt. By default estimated from the measured cost."""
+    dask_scheduler: str | None = None
+    """Address of a Dask scheduler. `shardwise run` then uses its workers, not Snakemake."""
+
+
+class Config(Section):
+    output: str
+    """The folder for results and intermediate files."""
+    seed: Count = Field(1, ge=0, lt=2**53)
+    """Every random number derives from this."""
+    shards: Annotated[Count | None, BeforeValidator(_auto_as_none)] = Field(
+        None, ge=1, le=limits.MAX_SHARDS
+    )
+    """Number of shards (in `each` mode, of jobs). The default, `auto`, is 4, or as many more as keep a job within `cluster.memory_mb` (else 2 GB)."""  # noqa: E501
+    target_ess: Count = Field(2000, ge=100, le=limits.MAX_TARGET_ESS)
+    """Refinement goes on until the effective sample size reaches this, for every parameter."""
+    max_rounds: Count = Field(20, ge=1, le=200)
+    """Refinement stops after this many rounds, trusted or not."""
+    draws_per_round: Count | None = Field(None, ge=200, le=2_000_000)
+    """Likelihood evaluations per round. By default sized from the last round's efficiency."""
+    model: str | None = None
+    """A NumPyro model, as `file.py:function`."""
+    data: Names | None = None
+    """The table: a file in any format of tables.md, a folder of Parquet files, a glob or a list."""
+    arguments: dict[str, Annotated[Argument, BeforeValidator(_as_argument)]] = {}
+    """Where the model's arguments come from. By default each is the column of its name."""
+    group_by: str | None = None
+    """A column whose groups each stay in one shard (in `each` mode, are each one dataset)."""
+    stratify_by: str | None = None
+    """A column whose values are each spread evenly over the shards."""
+    mode: Literal["joint", "each"] = "joint"
+    """`each` fits every group, or every file, on its own."""
+    population: str | None = None
+    """With `mode: each`, a NumPyro population model over the fits, as `file.py:function`."""
+    gw: GravitationalWaves | None = None
+    """A gravitational-wave population model, in place of `model` and `data`."""
+    priors: dict[str, Annotated[Prior, BeforeValidator(_as_prior)]] = {}
+    """Priors of a GW model's parameters, where they differ from the defaults."""
+    constraints: Names = []
+    """Inequalities between a GW model's parameters, such as `mpp_1 + 5 < mpp_2`."""
+    analyses: dict[str, dict[str, Any] | None] = {}
+    """A batch of GW analyses: each name with the keys that it changes."""
+    start_from: str | None = None
+    """The output folder of a finished run of the same model, to start from in place of sampling."""
+    sampler: Literal["auto", "nuts", "flow"] = "auto"
+    """The shard sampler. `auto` is NUTS, or SMC for a GW model without `sampling` keys. `flow` crosses between modes."""  # noqa: E501
+    sampling: Sampling = Sampling()
+    """Settings of the shard sampler."""
+    shard_prior: Literal["full", "fractionated"] = "full"
+    """Each shard has the whole prior, with the copies divided out later, or its 1/K-th power."""
+    combiner: Literal["consensus", "diagonal", "gaussian", "semiparametric"] = "consensus"
+    """How shard draws are merged before refinement."""
+    refinement: Refinement = Refinement()
+    """How the merged draws become the exact posterior."""
+    cluster: Cluster = Cluster()
+    """Where jobs run and what they ask for."""
+
+    def members(self) -> dict[str, "Config"]:
+        """The analyses of a batch whose config has been read by `parse_config`."""
+        return {name: Config.model_validate(content) for name, content in self.analyses.items()}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if len(self.analyses) > limits.MAX_ANALYSES:
+            raise ValueError(f"more than {limits.MAX_ANALYSES:,} `analyses`. Split the batch")
+        table_keys = ["model", "data", "arguments", "group_by", "stratify_by", "population"]
+        if self.gw:
+            for key in table_keys:
+                if getattr(self, key):
+                    raise ValueError(f"`{key}` is for NumPyro models. Remove it, or remove `gw`")
+            if self.mode == "each":
+                raise ValueError("`mode: each` is for NumPyro models. Remove it, or remove `gw`")
+        elif not (self.model and self.data):
+            raise ValueError("give both `model` and `data`, or a `gw` section")
+        elif self.analyses:
+            raise ValueError("`analyses` is for GW models. Give each NumPyro model its own config")
+        elif self.priors or self.constraints:
+            raise ValueError(
+                "`priors` and `constraints` are for GW models. Set a NumPyro model's in its code"
+            )
+        if self.stratify_by and (self.group_by or self.mode == "each"):
+            raise ValueError("`stratify_by` cannot be combined with `group_by` or `mode: each`")
+        if self.population and self.mode != "each":
+            raise ValueError("`population` needs `mode: each`")
+        if self.mode == "each" and self.sampler == "flow":
+            raise ValueError("`mode: each` fits by NUTS. Remove `sampler`")
+        refined = self.start_from or self.refinement.method != "importance"
+        if self.mode == "each" and not self.population and refined:
+            raise ValueError(
+                "independent fits are not refined. Remove `start_from` and `refinement`"
+            )
+        if self.cluster.rounds == "queued" and self.refinement.method == "flow":
+            raise ValueError("chains need all shards in one job. Remove `cluster.rounds`")
+        return self

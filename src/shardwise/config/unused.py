@@ -1,0 +1,90 @@
+"""Notes on settings that were given, and that the run at hand has no use for."""
+
+from collections.abc import Iterator
+
+from shardwise.config import Config, Section
+
+type Rules = list[tuple[bool, str, str]]
+"""A condition, the keys that then do nothing, and the reason."""
+
+_FLOW_REFINEMENT = "refinement.chains refinement.warmup refinement.local"
+_QUEUE = "cluster.account cluster.partition cluster.minutes"
+
+
+def by_analysis(config: Config) -> list[str]:
+    each, restarted = config.mode == "each", bool(config.start_from)
+    rules = [
+        (
+            each and not config.population,
+            "target_ess max_rounds draws_per_round shard_prior combiner refinement "
+            "cluster.tasks cluster.rounds",
+            "independent fits are neither merged nor refined. `sampling` sets their length",
+        ),
+        (
+            restarted,
+            "shard_prior combiner" + ("" if each else " sampler sampling"),
+            "`start_from` takes the place of sampling and merging the shards",
+        ),
+        (config.sampler != "flow", "sampling.local", "the sampler is NUTS, not `sampler: flow`"),
+        (
+            config.sampler == "flow" and config.sampling.local == "mala",
+            "sampling.max_tree_depth",
+            "`sampling.local: mala` takes single steps",
+        ),
+        (
+            config.refinement.method == "importance",
+            _FLOW_REFINEMENT,
+            "refinement is by importance sampling, not `refinement.method: flow`",
+        ),
+        (config.cluster.rounds == "queued", "cluster.tasks", "each shard has its own jobs"),
+        (config.shards == 1, "stratify_by shard_prior", "there is one shard"),
+    ]
+    return _notes(list(_given(config)), rules)
+
+
+def by_driver(config: Config, driver: str) -> list[str]:
+    """`driver` is `python`, `dask`, or the name of Snakemake's executor."""
+    # Without `shards`, the memory still sets their number.
+    queue = _QUEUE + " cluster.memory_mb" * bool(config.shards)
+    job = f"{queue} cluster.cores cluster.gpus cluster.tasks"
+    rules = [
+        (driver == "python", job, "every stage runs in this Python process"),
+        (driver == "dask", job, "Dask's workers run the jobs, with what they were started with"),
+        (
+            driver == "local",
+            queue,
+            "the jobs run on this machine. `--profile` sends them to a queue",
+        ),
+        (
+            driver == "htcondor",
+            "cluster.partition cluster.minutes",
+            "the HTCondor profile asks for no queue and no time",
+        ),
+        (
+            driver not in ("python", "dask"),
+            "cluster.dask_scheduler",
+            "Snakemake runs the jobs. `shardwise run` without `--profile` uses Dask",
+        ),
+    ]
+    given = config.cluster.model_dump(exclude_defaults=True)
+    return _notes([f"cluster.{key}" for key in given], rules)
+
+
+def _notes(left: list[str], rules: Rules) -> list[str]:
+    """A key is named once, with the first reason that holds."""
+    notes = []
+    for holds, keys, reason in rules:
+        idle = [key for key in left if holds and {key, key.partition(".")[0]} & set(keys.split())]
+        left = [key for key in left if key not in idle]
+        if idle:
+            listed = ", ".join(f"`{key}`" for key in idle)
+            notes.append(f"{listed} {'have' if idle[1:] else 'has'} no effect here: {reason}.")
+    return notes
+
+
+def _given(section: Section, prefix: str = "") -> Iterator[str]:
+    for key, value in section:
+        if isinstance(value, Section):
+            yield from _given(value, f"{prefix}{key}.")
+        elif key in section.model_fields_set:
+            yield prefix + key

@@ -1,0 +1,29 @@
+"""What the check of a GW analysis hands on to its later stages."""
+
+from typing import TypedDict
+
+from shardwise.storage import Json
+
+
+class Event(TypedDict):
+    name: str
+    path: str
+    size: int
+    analysis: str
+
+
+class Facts(TypedDict):
+    prior: Json
+    log_kept_fraction: float
+    """How much of the prior's box the constraints keep."""
+    volume: list[list[float]]
+    modelled: list[str]
+    """The columns that the components read."""
+    has_custom: bool
+    events: list[Event]
+    injections: list[str]
+    found: int
+    generated: float
+    years: float | None
+    extent: dict[str, list[float]]
+    """Of the found injections, by column."""

@@ -1,0 +1,75 @@
+"""The GW population model as the engine sees it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from shardwise.config import Config, GravitationalWaves
+from shardwise.gw.facts import Facts
+from shardwise.model.base import Inspector, Model
+from shardwise.model.description import Description
+from shardwise.model.draws import Draws
+from shardwise.model.outcome import Outcome
+from shardwise.model.plan import Functions
+from shardwise.storage import Arrays, Json
+
+if TYPE_CHECKING:
+    from shardwise.gw.density import GWDensity
+
+# Imports inside methods keep JAX and the file readers out of the jobs that do not need them.
+
+
+class GWModel(Model):
+    @classmethod
+    def describe(cls, config: Config, functions: Functions, stores: Sequence[Path]) -> Description:
+        from shardwise.gw.describe import describe
+
+        return describe(config, stores)
+
+    @property
+    def settings(self) -> GravitationalWaves:
+        assert self.plan.config.gw is not None
+        return self.plan.config.gw
+
+    @property
+    def facts(self) -> Facts:
+        return self.plan.description.facts
+
+    def split(self) -> None:
+        from shardwise.gw.sharding import split
+
+        split(self.plan, self.facts)
+
+    def density(self, *, exact: bool = False) -> "GWDensity":
+        from shardwise.gw import components
+        from shardwise.gw.density import GWDensity
+        from shardwise.gw.population import Population
+        from shardwise.gw.priors import Priors
+
+        redshifts, volume = np.array(self.facts["volume"])
+        priors = Priors.from_json(self.facts["prior"])
+        population = Population(components.chosen(self.settings), priors, (redshifts, volume))
+        return GWDensity(self.settings, population, self.facts["log_kept_fraction"], exact)
+
+    def question(self, draws: Draws) -> Arrays:
+        from shardwise.gw.products.inspection import question
+
+        return question(self.facts, draws)
+
+    def inspector(self) -> Inspector:
+        from shardwise.gw.products.inspection import ShardInspector
+
+        return ShardInspector(self.plan, self.evaluation)
+
+    def review(self, draws: Draws, columns: Arrays, answers: list[tuple[Arrays, Json]]) -> Outcome:
+        from shardwise.gw.products.review import review
+
+        return review(self.plan, self.evaluation, draws, columns, answers)
+
+    @classmethod
+    def bayes_factor(cls, summaries: dict[str, Json]) -> Json:
+        from shardwise.gw.products.comparison import bayes_factor
+
+        return bayes_factor(summaries)

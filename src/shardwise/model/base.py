@@ -1,0 +1,71 @@
+"""A kind of model: how it reads its input, splits it, and judges a posterior."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from shardwise.config import Config
+from shardwise.model.density import Density
+from shardwise.model.description import Description
+from shardwise.model.draws import Draws
+from shardwise.model.outcome import Outcome
+from shardwise.model.plan import Functions, Plan
+from shardwise.storage import Arrays, Json
+
+if TYPE_CHECKING:
+    from shardwise.model.evaluation import Evaluation
+
+type Inspector = Callable[[int, Any, Arrays], tuple[Arrays, Json]]
+"""From a shard's index, the shard as `Density.load` gives it, and the question."""
+
+
+class Model(ABC):
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+
+    @classmethod
+    @abstractmethod
+    def describe(cls, config: Config, functions: Functions, stores: Sequence[Path]) -> Description:
+        """Read and check all input, raising `InputError`.
+
+        Converted input may be kept in the first of `stores`, and looked for in any.
+        """
+
+    @abstractmethod
+    def split(self) -> None:
+        """Write every shard's file."""
+
+    @abstractmethod
+    def density(self, *, exact: bool = False) -> Density:
+        """`exact` forbids lower precision for the sake of speed."""
+
+    @cached_property
+    def evaluation(self) -> "Evaluation":
+        from shardwise.model.evaluation import Evaluation  # which needs JAX
+
+        return Evaluation(self.density())
+
+    def question(self, draws: Draws) -> Arrays:
+        """What every shard is asked once the posterior is known. If empty, none is inspected."""
+        return {}
+
+    def inspector(self) -> Inspector:
+        raise NotImplementedError
+
+    def audit(self, draws: Draws | None) -> Outcome:
+        """Reasons to doubt that the density which was sampled is that of the user's model."""
+        return Outcome()
+
+    def review(self, draws: Draws, columns: Arrays, answers: list[tuple[Arrays, Json]]) -> Outcome:
+        """The model's own reasons for distrust, warnings and products.
+
+        `columns` hold the parameters at `draws.chosen`, and `answers` come from the inspection.
+        """
+        return Outcome()
+
+    @classmethod
+    def bayes_factor(cls, summaries: dict[str, Json]) -> Json:
+        """Of the first of two analyses of a batch against the second."""
+        raise NotImplementedError

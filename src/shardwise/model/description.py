@@ -1,0 +1,121 @@
+"""What the check of the input found out: all that the engine knows of a model without its code."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from shardwise import limits
+from shardwise.config import Config
+from shardwise.errors import InputError
+from shardwise.storage import Json
+
+_FEWEST_SHARDS = 4
+_JOB_MB, _IDLE_MB = 2000, 900
+_MEMORY_PER_BYTE = 16  # of a shard file, once it is laid out and being worked on
+
+
+@dataclass(frozen=True)
+class Space:
+    """The unconstrained space, in which all sampling and merging is done."""
+
+    axes: list[str]
+    prior_mean: list[float]
+    prior_precision: list[float]
+    """Zero along an axis where the prior is flat."""
+    identity: str
+    """A name for the map to the parameters. A run can start from another with the same."""
+
+    @property
+    def dimension(self) -> int:
+        return len(self.axes)
+
+    @property
+    def prior_spread(self) -> np.ndarray:
+        precision = np.array(self.prior_precision)
+        return np.where(precision > 0, precision, 0.25) ** -0.5
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Of the largest shard."""
+
+    values: float
+    bytes: float
+    seconds: float
+    """For its likelihood at one point. It is measured, so it must never change a draw."""
+
+
+@dataclass(frozen=True)
+class Fits:
+    """The independent fits of `mode: each`."""
+
+    datasets: list[str]
+    rows: list[int]
+    space: Space
+    sites: dict[str, list[int] | None]
+    """Those that are stored, with their shapes where these are known."""
+    linked: list[str] = field(default_factory=list)
+    """The sites that a population describes."""
+
+
+@dataclass(frozen=True)
+class Dependence:
+    """What a stage's output depends on, besides the config and the stages before it."""
+
+    files: list[str] = field(default_factory=list)
+    values: Any = None
+
+
+@dataclass(frozen=True)
+class Description:
+    headline: str
+    shards: int
+    space: Space
+    parameters: dict[str, list[int]]
+    cost: Cost
+    sampler: Literal["nuts", "smc"]
+    """What `sampler: auto` means."""
+    sampling: Json
+    """The defaults of the config's `sampling`."""
+    files: dict[str, str | None]
+    """Everything that was read, each with its SHA-256 if that is already known."""
+    depends: dict[str, Dependence]
+    """By the name of a stage's folder: `shards`, `fits`, `samples`, `rounds` or `results`."""
+    facts: Any
+    """The kind's own, as JSON. The engine does not read them."""
+    derived: list[str] = field(default_factory=list)
+    """Other values that are stored with the draws."""
+    improper: list[str] = field(default_factory=list)
+    fits: Fits | None = None
+    has_gradients: bool = False
+    """Whether the likelihood is a plain sum that is cheap to differentiate."""
+    has_rough_shards: bool = False
+    """Whether the shards' draws only outline the posterior, and are not meant to converge."""
+    loglike: list[str] = field(default_factory=lambda: ["log_likelihood"])
+    """The values that the command of that name writes."""
+    cut_advice: str = ""
+    """What to change if the likelihood is zero everywhere, besides the priors."""
+    arguments: dict[str, str] = field(default_factory=dict)
+    """A line on what each argument of the user's function receives."""
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    summary: Json = field(default_factory=dict)
+    """Entries for summary.json."""
+
+    def files_of(self, stage: str) -> list[str]:
+        return self.depends.get(stage, Dependence()).files
+
+
+def resolve_shards(config: Config, units: int, unit_name: str, source: str, size: float) -> int:
+    """`size` is that of all the data, in bytes."""
+    if config.shards is None:
+        room = max((config.cluster.memory_mb or _JOB_MB) - _IDLE_MB, 100) * 2**20
+        needed = int(np.ceil(size * _MEMORY_PER_BYTE / room))
+        return min(max(_FEWEST_SHARDS, needed), units, limits.MAX_SHARDS)
+    if config.shards > units:
+        raise InputError(
+            f"{source}: `shards` is {config.shards}, but there are only {units} {unit_name}. "
+            f"Set `shards` to {units} or fewer."
+        )
+    return config.shards

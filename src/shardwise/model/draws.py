@@ -1,0 +1,27 @@
+"""The draws that make up a result, from any refiner."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from shardwise.numerics import weights
+from shardwise.storage import Arrays
+
+
+@dataclass(frozen=True)
+class Draws:
+    points: np.ndarray
+    log_weights: np.ndarray
+    log_target: np.ndarray
+    values: Arrays
+    """What `Density.log_likelihood` gave at each point."""
+    chosen: np.ndarray
+    """The equally weighted posterior, as indices, one chain after another."""
+    chains: int = 1
+    uncut_log_weights: np.ndarray | None = None
+    """Without the cuts. Chains never go beyond those, and have none."""
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        return weights.normalise(self.log_weights)

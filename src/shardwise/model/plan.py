@@ -1,0 +1,190 @@
+"""The plan of a run: its checked config, the model's description, and where each file goes.
+
+Each stage writes to a folder named by a hash of everything that the stage depends on. A change
+to the data, the model or a setting therefore leads to new folders, and stale files are never read.
+"""
+
+import zlib
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from shardwise import storage
+from shardwise.config import Config
+from shardwise.errors import OlderPlanError, ShardwiseError
+from shardwise.model.description import Description
+from shardwise.storage import Json
+
+type Functions = dict[str, Callable[..., Any]]
+
+
+def work_folder(output: Path) -> Path:
+    return output / "work"
+
+
+def plan_file(output: Path) -> Path:
+    return work_folder(output) / "plan.json"
+
+
+def receipt_file(output: Path) -> Path:
+    """Says which plan the result files belong to. It arrives after them."""
+    return work_folder(output) / "receipt.json"
+
+
+def store_folder(output: Path) -> Path:
+    """Converted input, which does not depend on the plan."""
+    return work_folder(output) / "input"
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    kind: str
+    description: Description
+    keys: dict[str, str]
+    provenance: Json
+    products: list[str]
+    """The result files that this kind of model adds."""
+    functions: Functions = field(default_factory=dict)
+    """Models passed to the Python API as objects. They are never stored."""
+
+    def to_json(self) -> Json:
+        return {
+            "config": self.config.model_dump(mode="json", exclude_none=True),
+            "description": storage.plain(asdict(self.description)),
+            **{name: getattr(self, name) for name in ("kind", "keys", "provenance", "products")},
+        }
+
+    @classmethod
+    def from_json(cls, content: Json) -> Self:
+        return cls(
+            Config.model_validate(content["config"]),
+            content["kind"],
+            TypeAdapter(Description).validate_python(content["description"]),
+            *(content[name] for name in ("keys", "provenance", "products")),
+        )
+
+    @classmethod
+    def load(cls, output: Path) -> Self:
+        """The plan stored in `output`, which may have been moved since."""
+        content = storage.read_json(plan_file(output))
+        if "description" not in content:
+            release = content["provenance"]["versions"]["shardwise"]
+            raise OlderPlanError(f"The run in {output} was started by shardwise {release}.")
+        content["config"]["output"] = str(output.resolve())
+        return cls.from_json(content)
+
+    def save(self) -> None:
+        storage.write_json(plan_file(self.output), self.to_json())
+
+    def rng(self, purpose: str, *indices: int) -> np.random.Generator:
+        """Random numbers that depend on the seed, purpose and indices, and on nothing else."""
+        path = (zlib.crc32(purpose.encode()), *indices)
+        return np.random.default_rng(np.random.SeedSequence(self.config.seed, spawn_key=path))
+
+    def is_unchanged(self, file: str) -> bool:
+        return (
+            Path(file).exists() and storage.file_hash(Path(file)) == self.provenance["files"][file]
+        )
+
+    def require_unchanged(self, *stages: str) -> None:
+        """Keep work on an edited file from being stored under the key of the checked one."""
+        for file in (file for stage in stages for file in self.description.files_of(stage)):
+            if not self.is_unchanged(file):
+                raise ShardwiseError(f"{file} changed during the run. Run the same command again.")
+
+    @property
+    def shards(self) -> int:
+        return self.description.shards
+
+    @property
+    def has_fits(self) -> bool:
+        return self.config.mode == "each"
+
+    @property
+    def has_rounds(self) -> bool:
+        return not self.has_fits or self.config.population is not None
+
+    @property
+    def has_samples(self) -> bool:
+        return self.has_rounds and not self.config.start_from
+
+    @property
+    def sampler(self) -> str:
+        """Of the shards. The keys of `sampling` are those of chains, and so ask for NUTS."""
+        if self.config.sampler != "auto":
+            return self.config.sampler
+        return (
+            "nuts"
+            if self.config.sampling.model_dump(exclude_none=True)
+            else self.description.sampler
+        )
+
+    @property
+    def refines_by_chains(self) -> bool:
+        return self.config.refinement.method == "flow"
+
+    @property
+    def output(self) -> Path:
+        return Path(self.config.output)
+
+    @property
+    def work(self) -> Path:
+        return work_folder(self.output)
+
+    def folder(self, stage: str) -> Path:
+        return self.work / f"{stage}-{self.keys[stage]}"
+
+    def shard_file(self, shard: int) -> Path:
+        return self.folder("shards") / f"shard-{shard}.npz"
+
+    def fits_file(self, shard: int) -> Path:
+        return self.folder("fits") / f"fits-{shard}.npz"
+
+    def likelihood_file(self, shard: int) -> Path:
+        """What one shard's likelihood is computed from: data, or a population's fits."""
+        return self.fits_file(shard) if self.has_fits else self.shard_file(shard)
+
+    def samples_file(self, shard: int) -> Path:
+        return self.folder("samples") / f"samples-{shard}.npz"
+
+    def round_folder(self, number: int) -> Path:
+        return self.folder("rounds") / f"round-{number}"
+
+    def round_note(self, number: int) -> Path:
+        """A few numbers, for the terminal."""
+        return self.folder("results") / f"round-{number}.json"
+
+    def done_file(self, job: str) -> Path:
+        return self.folder("results") / "done" / f"{job}.json"
+
+    def request_file(self, wave: int) -> Path:
+        return self.folder("results") / f"wave-{wave}" / "request.npz"
+
+    def answer_file(self, wave: int, shard: int) -> Path:
+        return self.folder("results") / f"wave-{wave}" / f"answer-{shard}.npz"
+
+    def log_file(self, stage: str, *indices: int | str) -> Path:
+        return self.output / "logs" / ("-".join([stage, *map(str, indices)]) + ".log")
+
+    def progress_file(self, stage: str, *indices: int) -> Path:
+        return self.log_file(stage, *indices).with_suffix(".progress")
+
+    @property
+    def result_files(self) -> list[Path]:
+        names = ["posterior.nc", "summary.json", "report.html"]
+        return [
+            self.output / n for n in names + ["diagnostics.csv"] * self.has_fits + self.products
+        ]
+
+    @property
+    def receipt_file(self) -> Path:
+        return receipt_file(self.output)
+
+    def staged(self, result: Path) -> Path:
+        """Where a result file, or the receipt, waits until all are complete."""
+        return self.folder("results") / result.name

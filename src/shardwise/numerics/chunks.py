@@ -1,0 +1,50 @@
+"""Apply a function to many points, a chunk at a time, on all of the process's cores."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+
+from shardwise import runtime
+
+
+def in_chunks(function: Callable[[Any], Any], points: Any, chunk: int) -> Any:
+    """Every call gets exactly `chunk` points, so the result is the same on any number of cores."""
+    total = len(jax.tree.leaves(points)[0])
+
+    def at(start: int) -> Any:
+        own = repeat_last(jax.tree.map(lambda leaf: leaf[start : start + chunk], points), chunk)
+        return jax.tree.map(np.asarray, function(own))
+
+    pieces = in_threads(at, range(0, total, chunk))
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:total], *pieces)
+
+
+def in_threads[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """The first call is made alone. It may trace, and threads share NumPyro's handlers."""
+    if runtime.cores() == 1 or len(items) < 3:
+        return list(map(function, items))
+    double = jax.config.jax_enable_x64
+
+    def in_thread(item: T) -> R:
+        with jax.enable_x64(double):  # the setting is each thread's own
+            return function(item)
+
+    first = function(items[0])
+    with ThreadPoolExecutor(runtime.cores()) as threads:
+        return [first, *threads.map(in_thread, items[1:])]
+
+
+def repeat_last(tree: Any, size: int) -> Any:
+    """Lengthen the leading axis to `size`, so that a last, short piece needs no new compilation."""
+    return jax.tree.map(lambda leaf: leaf[np.minimum(np.arange(size), len(leaf) - 1)], tree)
+
+
+def points_per_call(bytes_per_point: int, *, on_cpu: int) -> int:
+    """On an accelerator, the largest power of two that fills at most a quarter of its memory."""
+    memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    if jax.default_backend() == "cpu" or not memory:
+        return on_cpu
+    return 2 ** int(np.clip(np.log2(memory / 4 / bytes_per_point), 1, 12))

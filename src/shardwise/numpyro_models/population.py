@@ -1,0 +1,59 @@
+"""A population model over independent fits, as the engine sees it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shardwise.config import Config
+from shardwise.model.density import Density
+from shardwise.model.description import Description
+from shardwise.model.draws import Draws
+from shardwise.model.loading import load_function
+from shardwise.model.outcome import Outcome
+from shardwise.model.plan import Functions
+from shardwise.numerics import weights
+from shardwise.numerics.gaussian import Gaussian
+from shardwise.numpyro_models.table import TableModel
+from shardwise.storage import Arrays, Json
+
+FOLDS = 4
+"""Each fit's draws are cut into this many runs, whose disagreement measures Monte Carlo error."""
+_MAX_ERROR = 0.1
+_MAX_VARIANCE = 1.0
+
+
+class PopulationModel(TableModel):
+    """Its data are split as any table's. Its likelihood reads the fits, not the rows."""
+
+    @classmethod
+    def describe(cls, config: Config, functions: Functions, stores: Sequence[Path]) -> Description:
+        from shardwise.numpyro_models.reweighting import describe
+
+        return describe(config, functions, super().describe(config, functions, stores))
+
+    def density(self, *, exact: bool = False) -> Density:
+        from shardwise.numpyro_models.reweighting import PopulationDensity
+
+        function = load_function(self.plan.config, "population", self.plan.functions)
+        return PopulationDensity.from_description(function, self.plan.description)
+
+    def review(self, draws: Draws, columns: Arrays, answers: list[tuple[Arrays, Json]]) -> Outcome:
+        live, values = draws.weights > 0, draws.values
+        if not live.any():
+            return Outcome()
+        points, log_weights = draws.points[live], draws.log_weights[live]
+        spread = np.sqrt(np.diag(Gaussian.fit(points, draws.weights[live]).covariance))
+        changes: Any = values["folds"][live].T - values["log_likelihood"][live]
+        means = [weights.normalise(log_weights + change) @ points for change in changes]
+        error = float(np.max(np.std(means, axis=0, ddof=1) / np.sqrt(FOLDS) / spread))
+        variance = float(draws.weights[live] @ values["variance"][live])
+        shortfall = max((error / _MAX_ERROR) ** 2, variance / _MAX_VARIANCE)
+        reason = (
+            f"The fits hold too few draws for this population: their Monte Carlo error moves it "
+            f"by {error:.2f} standard deviations (limit {_MAX_ERROR}), and the log-likelihood's "
+            f"variance is {variance:.2f} (limit {_MAX_VARIANCE:g}). Raise `sampling.draws` about "
+            f"{2 * shortfall:.0f}-fold, or bring the per-dataset prior closer to the population."
+        )
+        return Outcome(reasons=[] if shortfall <= 1 else [reason])

@@ -1,0 +1,119 @@
+"""The density of a NumPyro model whose likelihood adds over the rows of a table."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from shardwise.model.density import Density, Parameters
+from shardwise.numerics.chunks import points_per_call
+from shardwise.numpyro_models.facts import Facts
+from shardwise.numpyro_models.program import Layout, Program
+from shardwise.storage import Arrays, Json
+from shardwise.tables.binding import Binding
+
+_VALUES_PER_CALL = 2**18
+_FILLER_ROWS = 2
+
+
+class RowDensity(Density):
+    """A shard is its own rows and some extra ones, whose likelihood is taken out again.
+
+    That masks rows without knowing which axis of which site they lie on, and since the extra rows
+    are real, they cannot cause a NaN. `style` says which they are:
+
+    - `padded`: copies of the shard's first row, so that one compilation serves every shard.
+    - `anchored`: the template, which shows every level of each integer column. For models that
+      need concrete arrays, as `len(np.unique(group))` does, and are compiled shard by shard.
+    - `plain` and `concrete`: none, for models that link the rows of a group or dataset.
+    """
+
+    def __init__(self, program: Program, binding: Binding, template: np.ndarray, style: str):
+        self.program, self.binding, self.template, self.style = program, binding, template, style
+
+    @classmethod
+    def from_facts(cls, function: Callable[..., Any], facts: Facts) -> "RowDensity":
+        program = Program(function, Layout(**facts["layout"]))
+        template = np.array(facts["template"])
+        return cls(program, Binding(**facts["binding"]), template, facts["style"])
+
+    def load(self, arrays: Arrays, meta: Json) -> Any:
+        rows = arrays["rows"]
+        if self.style == "padded":
+            padding = meta["most_rows"] - len(rows)
+            return {
+                "data": self.binding.data(np.concatenate([rows, rows[:1].repeat(padding, 0)])),
+                "extra": self.binding.data(rows[:1].repeat(_FILLER_ROWS, 0)),
+                "copies": np.float64(padding / _FILLER_ROWS),
+            }
+        if self.style == "plain":
+            return {"data": self.binding.data(rows)}
+        if self.style == "concrete":
+            return _Concrete({"data": self.binding.data(rows)})
+        data = self.binding.data(np.concatenate([rows, self.template]))
+        return _Concrete({"data": data, "extra": self.binding.data(self.template), "copies": 1.0})
+
+    def constrain(self, x: jax.Array) -> Parameters:
+        return self.program.values(x, self.template_arguments, self.program.layout.free)
+
+    def report(self, x: jax.Array) -> Parameters:
+        layout = self.program.layout
+        return self.program.values(x, self.template_arguments, [*layout.free, *layout.derived])
+
+    def log_prior(self, x: jax.Array) -> jax.Array:
+        return self.program.log_prior(x, self.template_arguments)
+
+    def statistics(self, parameters: Parameters, shard: Any) -> dict[str, jax.Array]:
+        return {
+            "log_likelihood": jax.vmap(self.smooth_log_likelihood, (0, None))(parameters, shard)
+        }
+
+    def smooth_log_likelihood(self, parameters: Parameters, shard: Any) -> jax.Array:
+        return jnp.asarray(sum(self.site_log_likelihoods(parameters, shard).values()), float)
+
+    def site_log_likelihoods(self, parameters: Parameters, shard: Any) -> dict[str, jax.Array]:
+        terms = self.program.site_log_likelihoods(parameters, self.arguments(shard))
+        if "extra" in shard:
+            arguments = self.binding.arguments(shard["extra"])
+            for name, extra in self.program.site_log_likelihoods(parameters, arguments).items():
+                repeated = shard["copies"] * jnp.where(jnp.isfinite(extra), extra, 0.0)
+                terms[name] = terms.get(name, 0.0) - repeated
+        return terms
+
+    def chunk(self, shard: Any) -> int:
+        rows = len(next(iter(shard["data"].values())))
+        return points_per_call(256 * rows, on_cpu=int(np.clip(_VALUES_PER_CALL // rows, 1, 256)))
+
+    def blame(self, parameters: Parameters, shard: Any) -> str:
+        terms = jax.jit(lambda p, s: self.program.site_log_likelihoods(p, self.arguments(s)))
+        values = terms(parameters, shard)
+        names = [f"site '{name}'" for name, value in values.items() if not jnp.isfinite(value)]
+        return " and ".join(names) or "the likelihood"
+
+    def arguments(self, shard: Any) -> dict[str, Any]:
+        return self.binding.arguments(shard["data"])
+
+    @property
+    def template_arguments(self) -> dict[str, Any]:
+        data = self.binding.data(self.template)
+        return self.binding.arguments(data if self.is_concrete else jax.tree.map(jnp.asarray, data))
+
+    @property
+    def is_concrete(self) -> bool:
+        return self.style in ("anchored", "concrete")
+
+
+@jax.tree_util.register_static
+class _Concrete:
+    """A shard that JAX treats as part of the program, so that its arrays stay NumPy's."""
+
+    def __init__(self, content: dict[str, Any]) -> None:
+        self._content = content
+
+    def __getitem__(self, key: str) -> Any:
+        return self._content[key]
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._content

@@ -1,0 +1,69 @@
+"""Digests that tell whether two traces compute the same, and what a trace would cost to run."""
+
+import hashlib
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Literal, jaxprs_in_params
+
+from shardwise.numpyro_models.tracing.flow import called
+
+# Of a column that holds one value, these give the same whatever its length.
+_PICKS = {"slice", "dynamic_slice", "gather", "reduce_max", "reduce_min"}
+
+
+def of_outputs(jaxpr: Any, inputs: Sequence[str] = ()) -> list[str]:
+    """For each output, a digest of the operations and constants that lead to it."""
+    known = {var: inputs[at] if inputs else str(at) for at, var in enumerate(jaxpr.invars)}
+    known.update(zip(jaxpr.constvars, map(of_array, jaxpr.consts), strict=True))
+
+    def read(var: Any) -> str:
+        return of_array(var.val) if isinstance(var, Literal) else known[var]
+
+    for eqn in jaxpr.eqns:
+        name, operands = eqn.primitive.name, [read(var) for var in eqn.invars]
+        if (body := called(eqn)) is not None:
+            known.update(zip(eqn.outvars, of_outputs(body, operands), strict=True))
+            continue
+        shaped = eqn.outvars if name in _PICKS else [*eqn.invars, *eqn.outvars]
+        digest = _digest(
+            name,
+            operands,
+            [getattr(var.aval, "shape", ()) for var in shaped],
+            [value for value in eqn.params.values() if _is_plain(value)],
+            [of_outputs(inner) for inner in jaxprs_in_params(eqn.params)],
+        )
+        known.update((var, f"{digest}.{at}") for at, var in enumerate(eqn.outvars))
+    return [read(var) for var in jaxpr.outvars]
+
+
+def of_array(value: Any) -> str:
+    if jax.dtypes.issubdtype(getattr(value, "dtype", float), jax.dtypes.prng_key):
+        value = jax.random.key_data(value)
+    array = np.asarray(value)
+    return _digest(array.shape, array.dtype.str, hashlib.sha256(array.tobytes()).hexdigest())
+
+
+def equations(jaxpr: Any) -> Iterator[Any]:
+    for eqn in jaxpr.eqns:
+        yield eqn
+        for inner in jaxprs_in_params(eqn.params):
+            yield from equations(inner)
+
+
+def largest_array(jaxpr: Any) -> int:
+    arrays = (var.aval for eqn in equations(jaxpr) for var in [*eqn.invars, *eqn.outvars])
+    return max((math.prod(getattr(array, "shape", ())) for array in arrays), default=1)
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, int | float | str | np.generic | np.dtype)
+
+
+def _digest(*parts: Any) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]

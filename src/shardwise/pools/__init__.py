@@ -1,0 +1,1 @@
+"""Where the shards are during refinement: in this process, in tasks, or in other jobs."""

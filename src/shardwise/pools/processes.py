@@ -1,0 +1,106 @@
+"""Run one job as several processes that share a mesh of devices, through `jax.distributed`."""
+
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import IO
+
+from shardwise.errors import CAUSES, EXIT_BAD_INPUT, InputError, ShardwiseError
+
+_VARIABLE = "SHARDWISE_TASK"
+"""In a task: `slurm`, or else its index, the number of tasks and the coordinator's port."""
+_LOOPBACK = "127.0.0.1"
+_HEARTBEAT_SECONDS = 60  # a process that hangs for this long counts as lost
+
+
+def is_task() -> bool:
+    return _VARIABLE in os.environ
+
+
+def has_slurm_tasks() -> bool:
+    return int(os.environ.get("SLURM_NTASKS", 0)) > 1
+
+
+def launch(command: list[str], tasks: int, cores: int) -> None:
+    """With srun in a Slurm allocation, where each task has `cores`. Elsewhere they share those."""
+    if int(os.environ.get("SLURM_NTASKS", 0)) >= tasks:
+        srun = ["srun", f"--ntasks={tasks}", f"--cpus-per-task={cores}", "--kill-on-bad-exit=1"]
+        starts = {"slurm": [*srun, "--export=ALL", *command]}
+    else:
+        with socket.create_server((_LOOPBACK, 0)) as probe:
+            port = probe.getsockname()[1]
+        own = [*command, "--cores", str(max(1, cores // tasks))]
+        starts = {f"{index} {tasks} {port}": own for index in range(tasks)}
+    children = [
+        subprocess.Popen(
+            words,
+            env=os.environ | {_VARIABLE: role},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        )
+        for role, words in starts.items()
+    ]
+    causes: list[str] = []
+    relays = [threading.Thread(target=_relay, args=(child.stdout, causes)) for child in children]
+    for relay in relays:
+        relay.start()
+    try:
+        while None in (codes := [child.poll() for child in children]) and not any(codes):
+            time.sleep(0.1)
+    finally:
+        for child in children:
+            child.kill()
+            child.wait()
+        for relay in relays:
+            relay.join()
+    if bad := [cause for cause in causes if cause.startswith(CAUSES[EXIT_BAD_INPUT])]:
+        raise InputError(bad[0].removeprefix(CAUSES[EXIT_BAD_INPUT]))
+    if any(codes):
+        first = f" The first to say why gave this {causes[0][:300]}" if causes else ""
+        raise ShardwiseError(
+            f"one of the job's {tasks} processes was lost, so all were stopped. The job goes on "
+            f"from its checkpoint when it runs again.{first}"
+        )
+
+
+@contextmanager
+def joined(gpus: int) -> Iterator[None]:
+    """For a task that `launch` started, before JAX first computes."""
+    import jax
+
+    # A program from the cache and a freshly compiled one wait for each other's collectives forever.
+    jax.config.update("jax_enable_compilation_cache", False)
+    start = partial(jax.distributed.initialize, heartbeat_timeout_seconds=_HEARTBEAT_SECONDS)
+    if os.environ[_VARIABLE] == "slurm":
+        start(cluster_detection_method="slurm", local_device_ids=range(gpus) or None)
+    else:
+        index, tasks, port = map(int, os.environ[_VARIABLE].split())
+        address = f"{_LOOPBACK}:{port}"
+        _keep_gloo_on_loopback()
+        own = range(index, gpus, tasks) or None
+        start(address, tasks, index, own, "deactivate", coordinator_bind_address=address)
+    yield
+    jax.distributed.shutdown()
+
+
+def _keep_gloo_on_loopback() -> None:
+    """Gloo listens at the host name's address, and JAX has no setting for that."""
+    from jaxlib import _jax
+
+    _jax.make_gloo_tcp_collectives = partial(_jax.make_gloo_tcp_collectives, hostname=_LOOPBACK)
+
+
+def _relay(output: IO[str], causes: list[str]) -> None:
+    for line in output:
+        sys.stdout.write(line)
+        sys.stdout.flush()
+        if line.startswith(tuple(CAUSES.values())):
+            causes.append(line.strip())

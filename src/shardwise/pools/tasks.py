@@ -1,0 +1,74 @@
+"""Shards dealt to the processes of one job, which `jax.distributed` joins. The first one leads."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental.multihost_utils import broadcast_one_to_all, process_allgather
+
+from shardwise import runtime, storage
+from shardwise.pools.base import Answer, Pool, Request
+from shardwise.pools.worker import Worker
+from shardwise.storage import Arrays
+
+
+class TaskPool(Pool):
+    def __init__(self, worker: Worker) -> None:
+        super().__init__(worker.density)
+        self.worker, self._shards = worker, worker.model.plan.shards
+
+    def map(self, request: Request) -> Iterator[Answer]:
+        _send(request)
+        return self._answers(request)
+
+    def together(self, function: Callable[[Arrays], Any], arrays: Arrays) -> Any:
+        _send(Request("together", arrays))
+        return function(arrays)
+
+    def dismiss(self) -> None:
+        _send(Request("stop", {}))
+
+    def serve(self, together: Callable[[Arrays], Any] | None) -> None:
+        """What every process but the first does, until it is dismissed."""
+        while True:
+            arrays, meta = _broadcast(b"")
+            if meta["kind"] == "stop":
+                return
+            if meta["kind"] == "together" and together:
+                together(arrays)
+                continue
+            for _ in self._answers(Request(meta["kind"], arrays)):
+                pass
+
+    def _answers(self, request: Request) -> Iterator[Answer]:
+        tasks = jax.process_count()
+        own = self.worker.answer(request, range(jax.process_index(), self._shards, tasks))
+        for first in range(0, self._shards, tasks):
+            arrays, meta = next(own, ({}, {}))
+            found = _exchange((arrays, meta | {"used": jax.process_index() and runtime.lap()}))
+            self.used_elsewhere += [meta["used"] for _, meta in found[1:]]
+            yield from found[: self._shards - first]
+
+
+def _send(request: Request) -> None:
+    _broadcast(storage.to_bytes(request.arrays, {"kind": request.kind}))
+
+
+def _broadcast(content: bytes) -> Answer:
+    """What the first process gave."""
+    size = int(broadcast_one_to_all(np.array(len(content))))
+    return storage.from_bytes(broadcast_one_to_all(_padded(content, size))[:size].tobytes())
+
+
+def _exchange(own: Answer) -> list[Answer]:
+    """What each process gave."""
+    content = storage.to_bytes(*own)
+    sizes = process_allgather(np.array(len(content)))
+    rows = process_allgather(_padded(content, int(sizes.max())))
+    return [storage.from_bytes(row[:size].tobytes()) for row, size in zip(rows, sizes, strict=True)]
+
+
+def _padded(content: bytes, size: int) -> np.ndarray:
+    """To a power of two, because each length is compiled for."""
+    return np.frombuffer(content.ljust(2 ** size.bit_length(), b"\0"), np.uint8)

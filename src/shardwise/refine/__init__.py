@@ -1,0 +1,1 @@
+"""From the merged shards to the exact posterior. `loop.py` is the place to start reading."""

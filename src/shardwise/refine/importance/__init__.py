@@ -1,0 +1,1 @@
+"""Refinement by adaptive importance sampling."""

@@ -1,0 +1,38 @@
+"""Proposals fitted to weighted draws: a mixture, a Gaussian from the gradients, and a flow."""
+
+import numpy as np
+
+from shardwise.numerics import weights
+from shardwise.numerics.gaussian import Gaussian
+from shardwise.numerics.mixture import Mixture
+from shardwise.refine import tuning
+from shardwise.refine.importance.training import TrainingSet
+from shardwise.refine.proposal import Component
+
+
+def simple_fits(training: TrainingSet, mixture: Mixture) -> dict[str, Component]:
+    dimension, with_gradient = training.points.shape[1], np.isfinite(training.gradients).all(axis=1)
+    freedom = max(8, dimension) if training.tempered else max(50, 10 * dimension)
+    # Tempered weights lean toward the last proposal, and cannot show what lies outside it.
+    widen = tuning.TEMPERED_WIDENING if training.tempered and not with_gradient.any() else 1.0
+    fits: dict[str, Component] = {"mixture": mixture.with_tails(freedom, widen)}
+    known = with_gradient & ~training.held_out
+    if known.sum() > 2 * dimension + 10:
+        given = training.points[known], training.gradients[known], training.weights[known]
+        fits["gradient fit"] = Mixture.of([Gaussian.fit_to_gradients(*given)], freedom)
+    return fits
+
+
+def stack(training: TrainingSet, fits: dict[str, Component]) -> tuple[np.ndarray, float]:
+    """The shares that best predict held-out draws, and that blend's KL divergence."""
+    shares = np.full(len(fits), 1 / len(fits))
+    if training.tempered:  # such weights are no judge of the fits, so the round tries them all
+        return shares, 0.0
+    test = training.held_out
+    test_weights = training.weights[test] / training.weights[test].sum()
+    log_densities = np.array([fit.log_density(training.points[test]) for fit in fits.values()])
+    for _ in range(30):
+        log_joint = np.log(shares + 1e-300)[:, None] + log_densities
+        log_blend = weights.log_sum_exp(log_joint, axis=0)
+        shares = np.exp(log_joint - log_blend) @ test_weights
+    return shares, float(test_weights @ (training.log_posterior[test] - log_blend))

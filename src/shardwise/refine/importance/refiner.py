@@ -1,0 +1,189 @@
+"""One round of importance sampling: its size, its proposal, and the rounds it is pooled with."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from shardwise import storage
+from shardwise.model.draws import Draws
+from shardwise.numerics import weights
+from shardwise.numerics.copula import Copula
+from shardwise.numerics.gaussian import Gaussian
+from shardwise.numerics.mixture import MAX_COMPONENTS, Mixture
+from shardwise.numerics.rejection import Accepted, reject
+from shardwise.pools.base import Pool
+from shardwise.refine import tuning, verdict
+from shardwise.refine.importance import fits, pooling, training
+from shardwise.refine.importance.sizing import Budget
+from shardwise.refine.importance.training import TrainingSet, mixture_of
+from shardwise.refine.proposal import Parts, Proposal
+from shardwise.refine.state import History, Merged, Query, Refiner, counted, log_weights_of
+from shardwise.storage import Arrays
+
+_FEWEST_DRAWS = 4
+
+
+@dataclass(frozen=True)
+class Importance(Refiner):
+    merged: Merged
+    budget: Budget
+    criteria: verdict.Criteria
+
+    def ask(self, rng: np.random.Generator, history: History, pool: Pool) -> Query:
+        regions = history[-1].regions if history else self.merged.regions
+        so_far = self.judge(history) if history else None
+        size = self.budget.size(history, so_far, regions)
+        proposal, learned = self.proposal(rng, history, so_far, size, pool)
+        proposal = proposal.visiting(regions)
+        query = proposal.query(rng, size, history)
+        errors = [
+            share * part.scale_error
+            for name, share in proposal.shares.items()
+            if isinstance(part := proposal.parts[name][1], Accepted)
+        ]
+        return replace(
+            query,
+            scale_error=float(np.linalg.norm(errors)),
+            gradients=self.budget.gradients(history, size, regions),
+            counts_from=pooling.first_to_count(
+                history,
+                query,
+                self.criteria.target_ess,
+                by_tail=bool(so_far and so_far.is_held_by_tail),
+            ),
+            learned=learned,
+        )
+
+    def proposal(
+        self,
+        rng: np.random.Generator,
+        history: History,
+        so_far: verdict.Verdict | None,
+        size: int,
+        pool: Pool,
+    ) -> tuple[Proposal, Arrays]:
+        """With what it has learned, for the next round's training to start from."""
+        known = training.from_rounds(history)
+        if so_far is None:
+            first = self._first()
+            if self.merged.earlier:
+                first = self._fitted(rng, (), training.from_earlier_run(self.merged.earlier))[0]
+            return self._inside_prior(rng, first, size, pool), {}
+        if known is None:
+            return self._searching(), {}
+        if pool.density.normal_prior():
+            return self._guided(rng, history, known, size, pool)
+        return self._fitted(rng, history, known, self.budget.affords_flow(history, so_far))
+
+    def judge(self, history: History) -> verdict.Verdict:
+        return verdict.of_weights(history, self.criteria)
+
+    def draws(self, rng: np.random.Generator, history: History) -> Draws:
+        rounds = counted(history)
+        log_weights, chosen = log_weights_of(rounds), np.zeros(0, dtype=int)
+        if ess := weights.effective_size(log_weights):
+            # No more draws than the weights are worth, with copies side by side, so that ArviZ
+            # sees them as autocorrelation and does not report a larger sample than there is.
+            size = max(int(ess), _FEWEST_DRAWS)
+            chosen = weights.resample(rng, weights.normalise(log_weights), size)
+        uncut = np.concatenate([one.found.uncut - one.query.log_proposal for one in rounds])
+        return Draws(
+            np.concatenate([one.query.points for one in rounds]),
+            log_weights,
+            np.concatenate([one.found.log_target for one in rounds]),
+            {
+                name: np.concatenate([one.found.values[name] for one in rounds])
+                for name in rounds[0].found.values
+            },
+            chosen,
+            uncut_log_weights=np.where(np.isfinite(uncut), uncut, -np.inf),
+        )
+
+    def _first(self) -> Proposal:
+        consensus = Gaussian.fit(self.merged.consensus)
+        parts = {
+            "consensus": Mixture.of([consensus], max(5, len(consensus.mean) / 2)),
+            "wide consensus": Mixture.of([consensus], 4).with_tails(4, widen=1.5),
+            "pooled shards": self.merged.pooled,
+            "prior": self.merged.prior,
+        }
+        return Proposal({name: (tuning.FIRST[name], part) for name, part in parts.items()})
+
+    def _searching(self) -> Proposal:
+        """For when hardly a draw has had any weight."""
+        pooled = self.merged.pooled
+        parts = {"pooled shards": pooled, "wide": pooled.with_tails(4, widen=2.0)}
+        parts["prior"] = self.merged.prior
+        return Proposal({name: (tuning.LOST[name], part) for name, part in parts.items()})
+
+    def _inside_prior(
+        self, rng: np.random.Generator, proposal: Proposal, size: int, pool: Pool
+    ) -> Proposal:
+        """Spend nothing where constraints make the prior zero, if that is cheap to tell."""
+        log_prior = pool.density.normal_prior()
+        if log_prior is None:
+            return proposal
+        parts = [(share, part) for share, part in proposal.parts.values() if type(part) is Mixture]
+        accepted = reject(
+            rng,
+            Mixture.blend(parts),
+            lambda points, _: np.where(log_prior(points) > -np.inf, 0, -np.inf),
+            size,
+            tuning.FEWEST_CANDIDATES * size,
+        )
+        return Proposal({"consensus and shards": (1.0, accepted)}) if accepted else proposal
+
+    def _fitted(
+        self,
+        rng: np.random.Generator,
+        history: History,
+        known: TrainingSet,
+        wants_flow: bool = False,
+    ) -> tuple[Proposal, Arrays]:
+        given = known.points, known.weights
+        mixture = mixture_of(rng, *given, tuning.MIXTURE_POINTS, MAX_COMPONENTS)
+        found, learned = (
+            fits.simple_fits(known, mixture),
+            history[-1].query.learned if history else {},
+        )
+        shares, divergence = fits.stack(known, found)
+        if (wants_flow or learned) and divergence > tuning.CLOSE_ENOUGH and given[0].shape[1] > 1:
+            from shardwise.numerics.flow import fit_flow  # slow to import
+
+            slopes = known.gradients if self.budget.has_gradients else None
+            start = storage.unpack("flow", learned)
+            flow = found["flow"] = fit_flow(rng, *given, known.held_out, slopes, start=start)
+            learned, shares = storage.pack("flow", flow.to_arrays()), fits.stack(known, found)[0]
+        parts: Parts = {n: (s, found[n]) for n, s in zip(found, shares, strict=True) if s > 0.02}
+        return Proposal.defensive(parts, mixture, self.merged), learned
+
+    def _guided(
+        self, rng: np.random.Generator, history: History, known: TrainingSet, size: int, pool: Pool
+    ) -> tuple[Proposal, Arrays]:
+        from shardwise.refine.importance.surrogate import explore, fit_surrogate
+
+        log_prior = pool.density.normal_prior()
+        assert log_prior is not None
+        surrogate = fit_surrogate(rng, log_prior, history)
+        if surrogate is None:
+            return self._fitted(rng, (), known)
+        # Half of the particles start again from real weights, which no false peak can lead away.
+        count, stops = self.budget.exploration(size)
+        particles = known.points[weights.resample(rng, known.weights, count)]
+        if (earlier := history[-1].query.learned.get("particles")) is not None:
+            particles[::2] = np.resize(earlier, particles[::2].shape)
+        path = explore(rng, surrogate, particles, stops)
+        components = max(len(path) // (tuning.POINTS_PER_AXIS * path.shape[1]), 1)
+        components = min(components, MAX_COMPONENTS)
+        source = Copula.fit(rng, path, components).with_tails(*tuning.SOURCE_TAILS)
+
+        def preference(points: np.ndarray, log_source: np.ndarray) -> np.ndarray:
+            return tuning.FLATTENING * surrogate(points) - log_source
+
+        accepted = reject(rng, source, preference, size, self.budget.candidates(size))
+        parts: Parts = {"surrogate": (1.0, accepted)} if accepted else {"mixture": (1.0, source)}
+        learned = {
+            "surrogate": surrogate.network.weights,
+            "particles": rng.permutation(path[-count:]),
+        }
+        return Proposal.defensive(parts, source, self.merged), learned

@@ -1,0 +1,87 @@
+"""How much work a round is given. It follows counts, never a clock, so that runs repeat."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardwise.numerics import weights
+from shardwise.refine import tuning
+from shardwise.refine.regions import Region
+from shardwise.refine.state import History, counted
+from shardwise.refine.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class Budget:
+    dimension: int
+    values: float
+    """In all the data."""
+    has_gradients: bool
+    target_ess: int
+    max_rounds: int
+    draws_per_round: int | None
+
+    def size(self, history: History, so_far: Verdict | None, regions: Sequence[Region]) -> int:
+        if self.draws_per_round:
+            return self.draws_per_round
+        small = max(tuning.FEWEST_DRAWS, tuning.DRAWS_PER_AXIS * self.dimension)
+        ample = min(tuning.LEARNING_DRAWS_PER_AXIS * self.dimension, tuning.MOST_LEARNING_DRAWS)
+        if _are_climbing(regions):
+            return max(ample, small)
+        if so_far is None:
+            return small
+        # While the proposal improves, each draw is worth more later than now.
+        spent = sum(one.size for one in history)
+        most = max(small, min(ample, tuning.FIT_COST / self.values), tuning.GROWTH * spent)
+        wanted = self._wanted(history, so_far)
+        if len(history) + 2 >= self.max_rounds or wanted < 1.3 * most:
+            most = wanted
+        limit = min(
+            max(tuning.MOST_DRAWS, 3 * self.target_ess), tuning.MOST_NUMBERS / self.dimension
+        )
+        return int(min(wanted, most, limit))
+
+    def gradients(self, history: History, size: int, regions: Sequence[Region]) -> int:
+        if history:
+            wanted = history[-1].ess < tuning.GRADIENTS_BELOW * history[-1].size
+        else:
+            wanted = self.dimension >= tuning.GRADIENTS_FROM_AXES
+        if not (self.has_gradients and (wanted or _are_climbing(regions))):
+            return 0
+        return min(size, max(tuning.FEWEST_GRADIENTS, tuning.GRADIENTS_PER_AXIS * self.dimension))
+
+    def affords_flow(self, history: History, so_far: Verdict) -> bool:
+        """Whether training one costs less than the draws so far and those still wanted."""
+        draws = self._wanted(history, so_far) + sum(one.size for one in history)
+        return len(history) > 1 and draws * (self.values + tuning.POINT_COST) > tuning.FLOW_COST
+
+    def exploration(self, size: int) -> tuple[int, int]:
+        """Particles on the surrogate, and their stops: about as many steps as candidates."""
+        stops = self.candidates(size) / tuning.EXPLORING_STEPS
+        particles = int(np.clip(stops / 4, *tuning.PARTICLES))
+        return particles, int(np.clip(stops / particles - 1, *tuning.STOPS))
+
+    def candidates(self, size: int) -> int:
+        """For rejection sampling: together about as dear as the likelihoods of the kept ones."""
+        per_draw = max(self.values / tuning.CANDIDATE_COST, tuning.FEWEST_CANDIDATES)
+        return int(max(min(per_draw * size, tuning.MOST_CANDIDATES), 3 * size))
+
+    def _wanted(self, history: History, so_far: Verdict) -> float:
+        """The draws that would finish the run, at the last round's efficiency."""
+        last = history[-1]
+        ess = min(last.ess, weights.least_effective_size(last.log_weights, last.found.parameters))
+        cost, drawn = last.size / max(ess, 1), sum(one.size for one in counted(history))
+        reached = min(so_far.ess, so_far.least_ess)
+        if reached >= self.target_ess:  # but with doubts, which take more than a few draws to lift
+            return max(drawn / 2, self.target_ess * cost, tuning.FEWEST_EFFECTIVE * cost)
+        # Solve (drawn + n)² = target × (drawn² / reached + n × cost) for n, or else start again.
+        target = tuning.MARGIN * self.target_ess
+        middle = target * cost / 2
+        surplus = middle**2 + target * drawn * (drawn / max(reached, 1) - cost)
+        going_on = middle - drawn + np.sqrt(max(surplus, 0))
+        return float(max(min(going_on, target * cost), tuning.FEWEST_EFFECTIVE * cost))
+
+
+def _are_climbing(regions: Sequence[Region]) -> bool:
+    return not all(region.settled for region in regions)

@@ -1,0 +1,138 @@
+"""Follow every separate region that shard chains visited, until its mass is known.
+
+Importance sampling cannot see a mode that its proposal lacks, and refitting to noisy weights can
+drop one. So where chains disagree, each region keeps a small proposal component of its own.
+That adapts to its own draws alone, climbing to the local mode of the full posterior
+however little weight it has at first.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from shardwise.numerics import weights
+from shardwise.numerics.gaussian import Gaussian
+from shardwise.numerics.mixture import Mixture
+
+MAX_REGIONS = 32
+_SEPARATE = 4.0  # in standard deviations of the difference, along any one axis
+_SAME = 1.5
+_LEAST_GAIN = 0.5  # in nats per round
+_WEIGHTY = 0.02
+
+
+@dataclass(frozen=True)
+class Region:
+    shape: Gaussian
+    chains: int
+    """How many shard chains led here."""
+    best: float = -np.inf
+    """The highest log-density that it has found."""
+    settled: bool = False
+    log_mass: float = -np.inf
+    """The evidence as its own draws estimate it."""
+
+    @property
+    def component(self) -> Mixture:
+        return Mixture.of([self.shape], max(5, len(self.shape.mean) / 2))
+
+
+def group_chains(chains: np.ndarray) -> list[list[int]]:
+    """Group chains of shape (chain, draw, d) that overlap. The largest groups come first."""
+    groups = _group(chains.mean(axis=1), chains.var(axis=1), _SEPARATE)
+    return sorted(groups, key=len, reverse=True)
+
+
+def advance(
+    region: Region,
+    points: np.ndarray,
+    log_target: np.ndarray,
+    gradients: np.ndarray,
+) -> Region:
+    """Move a region's component on, given its own draws of the last round."""
+    finite = np.isfinite(log_target)
+    if region.settled or len(points) == 0:
+        return region
+    if not finite.any():
+        return replace(region, settled=True)
+    points, log_target = points[finite], log_target[finite]
+    log_weights = log_target - region.component.log_density(points)
+    best = float(log_target.max())
+    measured = weights.effective_size(log_weights) >= max(10, len(points) / 10)
+    region = replace(region, log_mass=weights.log_mean(log_weights)[0] + np.log(finite.mean()))
+    if measured or best < region.best + _LEAST_GAIN:
+        return replace(region, best=best, settled=True)
+
+    dimension = points.shape[1]
+    wanted = min(len(points) / 2, max(20, 3 * dimension))
+    tempered = weights.normalise(weights.tempering_power(log_weights, wanted) * log_weights)
+    known = np.isfinite(gradients[finite]).all(axis=1)
+    if known.sum() > 2 * dimension + 10:
+        slopes = gradients[finite][known]
+        shape = Gaussian.fit_to_gradients(points[known], slopes, np.sqrt(tempered[known]))
+        return replace(region, shape=shape, best=best)
+    shape = Gaussian.fit(points, tempered) if len(points) >= 10 else region.shape
+    return replace(region, shape=shape, best=best)
+
+
+def merge(regions: Sequence[Region]) -> list[Region]:
+    """Keep the best of regions that have arrived at the same place."""
+    if not regions:
+        return []
+    means = np.array([region.shape.mean for region in regions])
+    variances = np.array([np.diag(region.shape.covariance) for region in regions])
+    merged = []
+    for group in _group(means, variances, _SAME):
+        members = [regions[index] for index in group]
+        leader = max(members, key=lambda region: region.best)
+        merged.append(replace(leader, chains=sum(region.chains for region in members)))
+    return merged if len(merged) > 1 else []
+
+
+def nearest(regions: Sequence[Region], points: np.ndarray) -> np.ndarray:
+    return np.argmax([region.component.log_density(points) for region in regions], axis=0)
+
+
+def lost_share(regions: Sequence[Region], points: np.ndarray, point_weights: np.ndarray) -> float:
+    """The share of the regions' measured mass that lies in those which the draws hardly visit."""
+    if not regions:
+        return 0.0
+    measured = weights.normalise(np.array([region.log_mass for region in regions]))
+    # Neighbours may share one mode, and so each counts the draws that it covers, not only its own.
+    reach = np.array([np.sum(one.shape.whiten(points) ** 2, axis=1) for one in regions])
+    visited = reach <= np.maximum(reach.min(axis=0), points.shape[1] + 5 * points.shape[1] ** 0.5)
+    return float(measured[visited @ point_weights < measured / 10].sum())
+
+
+def lone_modes(regions: Sequence[Region], points: np.ndarray, point_weights: np.ndarray) -> int:
+    """Count the weighty modes that only one chain found, if there are several modes.
+
+    As with species seen once, such modes suggest that others were never seen at all.
+    """
+    if not regions:
+        return 0
+    owner = nearest(regions, points)
+    mass = np.bincount(owner, point_weights, len(regions))
+    weighty = np.flatnonzero(mass > _WEIGHTY)
+    found = [Gaussian.fit(points[owner == j], point_weights[owner == j]) for j in weighty]
+    means = np.array([part.mean for part in found])
+    variances = np.array([np.diag(part.covariance) for part in found])
+    modes = _group(means, variances, _SEPARATE)
+    chains = [sum(regions[weighty[index]].chains for index in mode) for mode in modes]
+    return chains.count(1) if len(modes) > 1 else 0
+
+
+def _group(means: np.ndarray, variances: np.ndarray, limit: float) -> list[list[int]]:
+    """Narrow members lead, so that one wide member cannot join two separate groups."""
+    variances = variances + 1e-300
+    groups: list[list[int]] = []
+    for index in np.argsort(np.log(variances).sum(axis=1), kind="stable"):
+        leaders = [group[0] for group in groups]
+        spread = np.sqrt(variances[leaders] + variances[index])
+        distances = np.max(np.abs(means[leaders] - means[index]) / spread, axis=1)
+        if leaders and distances.min() < limit:
+            groups[int(distances.argmin())].append(int(index))
+        else:
+            groups.append([int(index)])
+    return groups

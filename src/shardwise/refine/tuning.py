@@ -1,0 +1,71 @@
+"""The numbers that steer refinement. None can bias a result: they only decide what it costs.
+
+The verdict's own limits are in `verdict.py`. `benchmarks/ablation.py` measures these.
+"""
+
+# The size of a round. Costs are counted in values: one number of the data at one point.
+DRAWS_PER_AXIS = 120
+FEWEST_DRAWS = 1600
+FIT_COST = 2e8
+"""Of an ordinary proposal. A round that still has to learn may cost as much."""
+FLOW_COST = 4e9
+POINT_COST = 80_000
+"""What a draw is charged besides its likelihood, when a flow is weighed against more draws."""
+LEARNING_DRAWS_PER_AXIS, MOST_LEARNING_DRAWS = 2000, 30_000
+GROWTH = 0.5
+"""Beyond that, a round adds at most this share to the draws so far."""
+MARGIN = 1.1
+FEWEST_EFFECTIVE = 250
+"""That any round aims for, so that it can confirm another's evidence."""
+MOST_DRAWS, MOST_NUMBERS = 90_000, 10_000_000
+
+# Gradients
+GRADIENTS_PER_AXIS, FEWEST_GRADIENTS = 100, 3000
+GRADIENTS_BELOW = 0.2
+"""The efficiency under which the next round asks for them."""
+GRADIENTS_FROM_AXES = 10
+"""The first round asks for them from this dimension on."""
+
+# Fitting to weighted draws
+RECENT_ROUNDS = 6
+TRAINING_ESS, TRAINING_ESS_PER_AXIS = 300, 15
+MIXTURE_POINTS = 10_000
+TEMPERED_WIDENING = 1.2
+CLOSE_ENOUGH = 0.1
+"""In nats. A flow could add little to simpler fits that are this close to the posterior."""
+
+# Shares of the defensive mixture
+FIRST = {"consensus": 0.4, "wide consensus": 0.2, "pooled shards": 0.35, "prior": 0.05}
+FITTED = 0.88
+DEFENSIVE = {"heavy tails": 0.09, "pooled shards": 0.02, "prior": 0.01}
+LOST = {"pooled shards": 0.3, "wide": 0.3, "prior": 0.4}
+CLIMBING_REGIONS, SETTLED_REGIONS = 0.6, 0.08
+
+# The surrogate
+FEWEST_KNOWN = 200
+DEPTH = 10.0
+"""In nats below the best. Lower points are trained on less, and their values are compressed."""
+FAR_OUTSIDE = 2.0
+"""The excess over the cuts beyond which a likelihood's values are too noisy to learn from."""
+STEPS_PER_POINT, TRAINING_STEPS = 0.5, (2000, 10_000)
+HEADROOM = 2.0
+"""In nats: how far above the best known value a prediction may lie."""
+CUT_SOFTNESS = 0.04
+FLATTENING = 0.85
+"""The power of the surrogate that draws follow, which gives them heavier tails."""
+EXPLORING_STEPS = 14
+"""Between the stops of particles on the surrogate, to which the candidates' source is fitted."""
+PARTICLES, STOPS = (2000, 8000), (2, 6)
+POINTS_PER_AXIS = 60
+"""Of each component of that source."""
+SOURCE_TAILS = 16, 1.08
+"""Its degrees of freedom, and its widening."""
+CANDIDATE_COST = 2500
+FEWEST_CANDIDATES, MOST_CANDIDATES = 15, 1_000_000
+"""Per draw, and in a round."""
+
+# Chains
+STEPS_PER_ROUND = 500
+CANDIDATE_STARTS = 2048
+DRAWS_PER_ESS = 4
+"""How many are stored."""

@@ -1,0 +1,54 @@
+"""The self-contained HTML report."""
+
+import base64
+from typing import Any
+
+import jinja2
+import yaml
+
+from shardwise.model.outcome import Outcome, scalar_columns
+from shardwise.report import figures
+from shardwise.storage import Json
+
+_MOST_ROWS = 300
+
+
+def render(summary: Json, outcome: Outcome) -> str:
+    images, groups = {}, outcome.groups
+    if summary.get("parameters"):
+        refined, consensus = (scalar_columns(groups[name]) for name in ("posterior", "consensus"))
+        images["corner"] = figures.corner(refined, consensus, summary.get("truth", {}))
+    if history := summary.get("round_history"):
+        images["rounds"] = figures.ess_by_round(history, summary["config"]["target_ess"])
+    fits = []
+    if "diagnostics" in groups:
+        table = groups["diagnostics"].to_dataframe().reset_index()
+        worst_first = table.sort_values("status", kind="stable")  # failed, not converged, ok
+        fits = worst_first.head(_MOST_ROWS).to_dict("records")
+
+    return fill(
+        "report.html.j2",
+        summary=summary,
+        images=images,
+        sections=outcome.sections,
+        fits=fits,
+        most_parameters=figures.MOST_PARAMETERS,
+        config=yaml.safe_dump(summary["config"], sort_keys=False, allow_unicode=True),
+    )
+
+
+def fill(template: str, **values: Any) -> str:
+    loader = jinja2.PackageLoader(__package__, "templates")
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["number"] = _number
+    environment.filters["png"] = figures.png
+    environment.filters["address"] = lambda png: (
+        f"data:image/png;base64,{base64.b64encode(png).decode()}"
+    )
+    return environment.get_template(template).render(**values)
+
+
+def _number(value: float | str | None, spec: str = ".4g") -> str:
+    return "–" if value is None else value if isinstance(value, str) else format(value, spec)

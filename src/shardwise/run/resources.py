@@ -1,0 +1,111 @@
+"""What each job asks a scheduler for, from the data's size and the cost that `check` measured."""
+
+import math
+import os
+from dataclasses import dataclass
+
+from shardwise.model.plan import Plan
+from shardwise.stages import chain_settings
+
+_BASE_MB, _IDLE_MB, _NODE_MB = 1500, 900, 16_000
+_HELD_PER_BYTE = 2  # of a shard file, once it is loaded
+_MOST_CORES, _MOST_TASKS = 8, 64
+_SECONDS_PER_CORE, _SECONDS_PER_TASK = 30, 3600  # of work, before another is added
+_SERIAL_SECONDS = 40  # checking, compiling, fitting proposals and writing the results
+_SLOWER = 10  # than projected, which the time asked for allows
+_GRADIENT = 3  # in values
+
+
+@dataclass(frozen=True)
+class Request:
+    cores: int
+    memory_mb: int
+    minutes: int
+    tasks: int = 1
+
+
+def request(plan: Plan, stage: str, attempt: int = 1, *, several_nodes: bool = True) -> Request:
+    """For one shard, or for each task of `refine`. Memory and time double with each attempt."""
+    cluster, cost = plan.config.cluster, plan.description.cost
+    seconds, tasks, held = likelihood_seconds(plan, stage), 1, _draws_bytes(plan, stage)
+    if stage == "refine" and plan.has_rounds:
+        cores = cluster.cores or min(max(math.ceil(seconds / _SECONDS_PER_CORE), 2), _MOST_CORES)
+        needed = max(plan.shards / _room(plan, _NODE_MB), seconds / cores / _SECONDS_PER_TASK)
+        tasks = cluster.tasks or min(math.ceil(needed), plan.shards, _MOST_TASKS) ** several_nodes
+        shards = math.ceil(plan.shards / tasks)
+        kept = shards if plan.refines_by_chains else min(shards, _room(plan, _NODE_MB))
+        held += kept * _held_bytes(plan)
+    else:
+        cores = cluster.cores or (2 if stage in ("fit", "sample") else 1)
+    memory = _BASE_MB + (cost.bytes * (8 + 4 * cores) + held) / 2**20
+    minutes = (
+        20 if stage in ("refine", "propose") else 10
+    ) + _SLOWER * seconds / cores / tasks / 60
+    growth = 2 ** (attempt - 1)
+    return Request(
+        cores,
+        growth * (cluster.memory_mb or math.ceil(memory)),
+        growth * (cluster.minutes or min(math.ceil(minutes), 12 * 60)),
+        tasks,
+    )
+
+
+def shards_kept(plan: Plan) -> int:
+    """How many a process on this machine holds between rounds."""
+    return _room(
+        plan, min(_NODE_MB, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") / 2**21)
+    )
+
+
+def likelihood_seconds(plan: Plan, stage: str) -> float:
+    """A projection for one job, on one core."""
+    config, seconds = plan.config, plan.description.cost.seconds
+    points = config.draws_per_round or 0
+    if stage == "sample" and plan.sampler == "smc":
+        return 5000 * seconds
+    if stage in ("fit", "sample"):
+        chains = (chain_settings.of_fits if stage == "fit" else chain_settings.of_shards)(plan)
+        steps = chains["chains"] * (chains["warmup"] + chains["draws"])
+        return steps * 2 ** min(chains["max_tree_depth"], 4) * _GRADIENT * seconds
+    if stage == "evaluate":
+        return max(points, 10 * config.target_ess) * seconds
+    if stage == "propose" or not plan.has_rounds:
+        return 0.0
+    if plan.refines_by_chains:
+        steps = config.refinement.chains * (config.refinement.warmup + 1000)
+        return 4 * steps * _GRADIENT * seconds * plan.shards
+    return (12_000 + max(4 * points, 4 * config.target_ess)) * seconds * plan.shards
+
+
+def projection(plan: Plan) -> str:
+    stages = ["fit"] * plan.has_fits + ["sample"] * plan.has_samples
+    seconds = plan.shards * sum(likelihood_seconds(plan, stage) for stage in stages)
+    seconds += _SERIAL_SECONDS + likelihood_seconds(plan, "refine")
+    each = plan.description.cost.seconds * plan.shards
+    return (
+        f"The likelihood takes {1000 * each:,.3g} ms per point on one core of this machine. "
+        f"Projected: {math.ceil(seconds / 60):,} CPU-minute(s)."
+    )
+
+
+def _room(plan: Plan, default_mb: float) -> int:
+    free = max((plan.config.cluster.memory_mb or default_mb) - _IDLE_MB, 100) * 2**20
+    return max(int((free - 8 * plan.description.cost.bytes) / _held_bytes(plan)), 1)
+
+
+def _held_bytes(plan: Plan) -> float:
+    """Chains hold a second copy, on their mesh."""
+    return _HELD_PER_BYTE * (1 + plan.refines_by_chains) * plan.description.cost.bytes
+
+
+def _draws_bytes(plan: Plan, stage: str) -> float:
+    config, described = plan.config, plan.description
+    fits = 0.0
+    if described.fits:
+        chains = chain_settings.of_fits(plan)
+        each = 32 * chains["chains"] * chains["draws"] * described.fits.space.dimension
+        fits = each * len(described.fits.datasets)
+    if stage in ("fit", "sample", "evaluate"):
+        return fits / plan.shards + 32 * 10_000 * described.space.dimension
+    draws = max(200_000, 10 * config.target_ess, 2000 * config.refinement.chains)
+    return fits + 32 * draws * described.space.dimension * plan.has_rounds

@@ -1,0 +1,161 @@
+"""The job graph as Snakemake's rules need it: paths, commands and resources."""
+
+import shlex
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from shardwise.config import Cluster
+from shardwise.model.plan import Plan
+from shardwise.run import graph, resources
+from shardwise.stages import chain_settings
+
+_MOST_THREADS = 16
+
+
+@dataclass(frozen=True)
+class Folder:
+    output: Path
+    plain: Path
+    """Another name for it, which neither Snakemake nor a scheduler's shell can misread."""
+
+    def path(self, file: Path) -> str:
+        return str(self.plain / file.relative_to(self.output))
+
+    def command(self, output: Path, *words: str) -> str:
+        return shlex.join([sys.executable, "-m", "shardwise.job", self.path(output), *words])
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One stage of one analysis. Each analysis of a batch has its own, told apart by `suffix`.
+
+    Snakemake deletes a job's outputs before it starts, and so would lose the shards that a
+    stopped job had finished. It is therefore shown only a small file that each job writes last.
+    """
+
+    plan: Plan
+    stage: str
+    suffix: str
+    folder: Folder
+    workflow: Any
+    """Which executor it has is known only once the Snakefile has been read."""
+
+    @property
+    def name(self) -> str:
+        return self.stage + self.suffix
+
+    @property
+    def is_local(self) -> bool:
+        return self.stage in graph.LOCAL
+
+    @property
+    def outputs(self) -> list[str]:
+        if self.stage == "results":
+            return [self.folder.path(path) for path in graph.Job("results").outputs(self.plan)]
+        return [self.folder.path(self.plan.done_file(self._job))]
+
+    @property
+    def log(self) -> str:
+        return self.folder.path(self.plan.log_file(self._job))
+
+    def inputs(self, wildcards: Any, checkpoints: Any) -> list[str]:
+        plan = self.plan
+        stages = graph.stages(plan, plan.config.cluster.rounds == "queued")
+        earlier, is_finished = stages[: stages.index(self.stage)], plan.receipt_file.exists()
+        for stage in reversed(earlier):
+            if stage in graph.BY_WAVE and plan.staged(plan.receipt_file).exists():
+                continue
+            jobs = graph.jobs(plan, stage, self._processes(stage))
+            if stage == "propose":  # Snakemake runs it, and then asks again
+                getattr(checkpoints, stage + self.suffix).get(wave=jobs[0].wave)
+            if jobs:
+                # A finished run keeps its inputs, lest Snakemake take it for a changed one.
+                wanted = [job for job in jobs if is_finished or not job.is_done(plan)]
+                return [self.folder.path(plan.done_file(job.name)) for job in wanted]
+        return []
+
+    def command(self, wildcards: Any) -> str:
+        gpus = 0 if self.is_local else self.plan.config.cluster.gpus
+        name = self._job.format_map(dict(wildcards.items()))
+        return self.folder.command(self.plan.output, name, f"--gpus={gpus}")
+
+    def cores(self, wildcards: Any = None) -> int:
+        return 1 if self.is_local else self._cores(self.stage)
+
+    @property
+    def resources(self) -> dict[str, Any]:
+        """Under the names that the Slurm, PBS and HTCondor profiles read."""
+        if self.is_local:
+            return {}
+        cluster = self.plan.config.cluster
+
+        def asked(value: Callable[[resources.Request], Any], together: bool | None = None) -> Any:
+            def at(wildcards: Any, attempt: int) -> Any:
+                on_slurm = self._executor.startswith("slurm")
+                request = resources.request(self.plan, self.stage, attempt, several_nodes=on_slurm)
+                applies = together in (None, on_slurm and request.tasks > 1)
+                return value(request) if applies else None
+
+            return at
+
+        given = _placement(cluster) | {"runtime": asked(lambda r: r.minutes)}
+        memory = asked(lambda r: r.memory_mb * r.tasks, together=False)
+        given |= dict.fromkeys(["mem_mb", "htcondor_request_mem_mb"], memory)
+        if resources.request(self.plan, self.stage).tasks > 1:
+            # With `mpi`, Slurm's plugin leaves it to the job to call srun.
+            given |= {
+                "mpi": asked(lambda r: "srun", together=True),
+                "tasks": asked(lambda r: r.tasks, together=True),
+                "mem_mb_per_cpu": asked(lambda r: r.memory_mb // r.cores, together=True),
+            }
+            given |= {"nodes": given["tasks"]} if cluster.gpus else {}
+        return given
+
+    @property
+    def _job(self) -> str:
+        """Its jobs' names, with wildcards."""
+        wave, shards = self.stage in graph.BY_WAVE, self.stage in graph.BY_SHARD
+        return self.stage + "-{wave}" * wave + "-{shards}" * shards
+
+    @property
+    def _executor(self) -> str:
+        """A job that was submitted reads the Snakefile again, and must not act as a local run."""
+        plugin = self.workflow.executor_plugin
+        name = str(plugin.name) if plugin else "local"
+        return name if self.workflow.is_main_process or name != "local" else "submitted"
+
+    def _cores(self, stage: str) -> int:
+        cluster = self.plan.config.cluster
+        if self._executor != "local" or cluster.cores:
+            return resources.request(self.plan, stage).cores
+        most = self.workflow.cores
+        if stage == "fit" or (stage == "sample" and self.plan.sampler != "smc"):
+            settings = chain_settings.of_fits if stage == "fit" else chain_settings.of_shards
+            most = settings(self.plan)["chains"]
+        return min(most, self.workflow.cores, _MOST_THREADS)
+
+    def _processes(self, stage: str) -> int | None:
+        """On one machine, as few as fill its cores, for each imports and compiles the model."""
+        if self._executor != "local":
+            return None
+        return max(self.workflow.cores // self._cores(stage), 1)
+
+
+def _placement(cluster: Cluster) -> dict[str, Any]:
+    given: dict[str, Any] = {"pbs_flags": ""}
+    if cluster.account:
+        given |= dict.fromkeys(
+            ["slurm_account", "htcondor_submit_accounting_group"], cluster.account
+        )
+        given["pbs_flags"] += f" -A {cluster.account}"
+    if cluster.partition:
+        given["slurm_partition"] = cluster.partition
+        given["pbs_flags"] += f" -q {cluster.partition}"
+    if gpus := cluster.gpus:
+        # Without `tasks_per_gpu=0`, Slurm's plugin would run the job once per GPU.
+        given |= {"gres": f"gpu:{gpus}", "tasks_per_gpu": 0}
+        given |= {"pbs_select": f":ngpus={gpus}", "request_gpus": gpus}
+    return given

@@ -1,0 +1,157 @@
+"""What the Snakefile calls. It imports no JAX, because every cluster job parses the Snakefile."""
+
+import logging
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NoReturn
+
+from snakemake.common.configfile import load_configfile
+from snakemake.utils import update_config
+
+from shardwise import bundle, storage
+from shardwise.config import Config
+from shardwise.config.base import Unquoted
+from shardwise.config.loading import output_folder, parse_config
+from shardwise.config.yaml_file import read_yaml
+from shardwise.errors import InputError, ShardwiseError, explain
+from shardwise.model.plan import work_folder
+from shardwise.run import check, folder, graph, status
+from shardwise.run.batch import Batch
+from shardwise.run.rules import Folder, Rule
+
+# A failed job is explained at the end, from its own log.
+_JOB_NOISE = ("-m shardwise.job", "Exiting because a job", "At least one job did not complete")
+
+
+class Run:
+    """One config under Snakemake. In the main process, making it checks the input."""
+
+    def __init__(self, workflow: Any, content: dict[str, Any], example: Path) -> None:
+        with _explained():
+            source = _config_source(workflow, content, example)
+            if not workflow.is_main_process:  # a cluster job, whose node need not see the input
+                self.batch = Batch.load(output_folder(*source))
+            elif workflow.output_settings.dryrun:
+                config = parse_config(*source)
+                self.batch = Batch(Path(config.output), check.make_plans_apart(config, keep=False))
+                print(status.outline(self.batch), file=sys.stderr)
+            else:
+                self.batch, self._locks = _begin(parse_config(*source))
+                if workflow.modifier.is_main_snakefile() and not workflow.output_settings.verbose:
+                    _quieten()
+            self.folder = Folder(self.batch.output, _plain_path(self.batch.output))
+        self.rules = [
+            Rule(plan, stage, f"_{index}" if self.batch.is_compared else "", self.folder, workflow)
+            for index, plan in enumerate(self.batch.plans, 1)
+            for stage in graph.stages(plan, plan.config.cluster.rounds == "queued")
+        ]
+        self.watcher = status.Watcher(self.batch)
+
+    def started(self, workflow: Any) -> None:
+        with _explained():
+            if workflow.non_local_exec and not bundle.survives_shells(Path.cwd()):
+                raise InputError(
+                    f"Snakemake cannot submit jobs from {Path.cwd()}, because of a quote or $ in "
+                    "its name. Start from another folder, or use `shardwise run`."
+                )
+        print(self.batch.notes(workflow.executor_plugin.name), end="", file=sys.stderr)
+        self.watcher.start()
+
+    def succeeded(self) -> None:
+        self.watcher.stop()
+        if self.batch.receipt_file.exists():  # not so when only an earlier stage was asked for
+            code, text = status.closing(self.batch)
+            print(text, flush=True)
+            if code:
+                sys.exit(code)
+
+    def failed(self) -> NoReturn:
+        self.watcher.stop()
+        code, lines = status.failures(self.batch, running=False)
+        more = [f"{len(lines) - 3} more jobs failed: see `shardwise status`."] * (len(lines) > 3)
+        again = "Finished work is kept: run the same command again to go on."
+        print("\n".join([*lines[:3], *more, again]), file=sys.stderr)
+        sys.exit(code)
+
+
+def _config_source(
+    workflow: Any, content: dict[str, Any], example: Path
+) -> tuple[dict[str, Any], Path, str]:
+    """The config's content, the folder that its paths start from, and its name in messages."""
+    if not workflow.modifier.is_main_snakefile():
+        return content, Path.cwd(), "the module's config"
+    content = _as_typed(workflow.config_settings)
+    if bundle.CONFIG_VARIABLE in os.environ:
+        file = Path(os.environ[bundle.CONFIG_VARIABLE])
+        content = read_yaml(file) | content
+    elif workflow.configfiles:
+        file = Path(workflow.configfiles[-1])
+    elif content.keys() & {"model", "gw"}:
+        return content, Path.cwd(), "--config"
+    else:
+        file, content = example, read_yaml(example) | content
+    return content, file.absolute().parent, str(file)
+
+
+def _as_typed(given: Any) -> dict[str, Any]:
+    """`--configfile` and `--config` read again, because Snakemake makes 5349 of 012345."""
+    content: dict[str, Any] = {}
+    for file in given.configfiles:
+        own = None if file.suffix == ".json" else read_yaml(file)
+        # JSON needs no second reading, and only Snakemake can fill in a YTE template.
+        update_config(content, load_configfile(file) if not own or "__use_yte__" in own else own)
+    spelled = dict(entry.partition("=")[::2] for entry in given.config_args)
+    for key, value in given.config.items():
+        is_word = isinstance(value, bool | int | float) and key in spelled
+        update_config(content, {key: Unquoted(spelled[key], value) if is_word else value})
+    return content
+
+
+def _begin(config: Config) -> tuple[Batch, list[Any]]:
+    output = Path(config.output)
+    # Bad input must leave nothing behind, so a new folder is locked only after the check.
+    held = folder.lock(output) if work_folder(output).is_dir() else None
+    batch = Batch(output, check.make_plans_apart(config, keep=True))
+    return batch, [held or folder.lock(output), *batch.adopt()]
+
+
+def _quieten() -> None:
+    """Keep Snakemake's account of each job in its log file, and its own errors on the terminal.
+
+    Its `--quiet` flag cannot do this: it hides too little, or errors as well.
+    """
+
+    def worth_showing(record: logging.LogRecord) -> bool:
+        event, text = str(getattr(record, "event", "")).lower(), str(record.msg)
+        about_a_job = event.endswith("job_error") or any(words in text for words in _JOB_NOISE)
+        return record.levelno >= logging.ERROR and not about_a_job
+
+    for handler in logging.getLogger("snakemake.logging").handlers:
+        if not isinstance(handler, logging.FileHandler):
+            handler.addFilter(worth_showing)
+
+
+def _plain_path(output: Path) -> Path:
+    """A name for the folder that neither Snakemake nor a scheduler's shell can misread."""
+    if re.fullmatch(r"[A-Za-z0-9_./-]+", str(output)):
+        return output
+    link = Path(".snakemake", "shardwise", storage.digest(str(output)))
+    if not link.is_symlink():
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(output)
+    return link
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """Snakemake would print a traceback, and exit with its own status."""
+    try:
+        yield
+    except (ShardwiseError, OSError, MemoryError) as error:
+        code, cause = explain(error)
+        print(f"error: {cause}", file=sys.stderr, flush=True)
+        os._exit(code)

@@ -1,0 +1,1 @@
+"""Samplers of one log-density: NUTS, the flow sampler and SMC."""

@@ -1,0 +1,70 @@
+"""Imports point one way, and the engine knows no kind of model."""
+
+import ast
+import re
+import subprocess
+import sys
+from importlib.util import resolve_name
+
+import pytest
+
+from benchmarks.common import ROOT
+
+PACKAGE = ROOT / "src/shardwise"
+# Each may import only from the lines above its own.
+LAYERS = [
+    "errors limits",
+    "bundle text runtime storage",
+    "config numerics",
+    "tables",
+    "model",
+    "gw numpyro_models samplers pools kinds",
+    "refine",
+    "report",
+    "stages",
+    "run",
+    "api job loglike sampling starter",
+    "cli",
+    "__init__ __main__",
+]
+RANK = {name: rank for rank, names in enumerate(LAYERS) for name in names.split()}
+ENGINE = ["numerics", "model", "samplers", "pools", "refine", "report", "stages", "run"]
+
+
+def imports(path):
+    """The parts of the package that a file imports anywhere: in functions and for typing too."""
+    package = ".".join(path.relative_to(PACKAGE.parent).parts[:-1])
+    for node in ast.walk(ast.parse(path.read_text())):
+        names = []
+        if isinstance(node, ast.Import):
+            names = [one.name for one in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            names = [f"{module}.{one.name}" for one in node.names]
+        yield from (name.split(".")[1] for name in names if name.startswith("shardwise."))
+
+
+def test_imports_point_one_way():
+    wrong = []
+    for path in PACKAGE.rglob("*.py"):
+        own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        for other in set(imports(path)) - {own}:
+            if RANK[other] >= RANK[own] or other == "gw":
+                wrong.append(f"{path.relative_to(PACKAGE)} imports {other}")
+    assert wrong == []
+
+
+@pytest.mark.parametrize("part", ENGINE)
+def test_the_engine_holds_no_knowledge_of_gravitational_waves(part):
+    pattern = r"\bgw\b|injection|max_variance|\bmmax\b|\.facts\b"
+    found = [
+        path.name for path in (PACKAGE / part).rglob("*.py") if re.search(pattern, path.read_text())
+    ]
+    assert found == []
+
+
+def test_the_login_node_imports_no_jax_to_plan_shard_or_publish():
+    modules = ["run.snakemake", "run.execute", "stages.shard", "gw.model", "gw.sharding"]
+    modules += ["numpyro_models.table", "tables.deal"]
+    script = f"import sys, {', '.join(f'shardwise.{one}' for one in modules)}; print(*sys.modules)"
+    assert "jax" not in subprocess.check_output([sys.executable, "-c", script], text=True).split()
