@@ -76,7 +76,9 @@ def joined(gpus: int) -> Iterator[None]:
     """For a task that `launch` started, before JAX first computes."""
     import jax
 
-    # A program from the cache and a freshly compiled one wait for each other's collectives forever.
+    # Two programs wait for each other's collectives forever unless they are the same to the byte,
+    # which they are not if one comes from the cache, or records another path through our code.
+    jax.config.update("jax_traceback_in_locations_limit", 0)
     jax.config.update("jax_enable_compilation_cache", False)
     start = partial(jax.distributed.initialize, heartbeat_timeout_seconds=_HEARTBEAT_SECONDS)
     if os.environ[_VARIABLE] == "slurm":
