@@ -2,6 +2,7 @@
 
 import os
 
+import astropy.cosmology
 import bilby
 import jax
 import numpy as np
@@ -16,6 +17,7 @@ from shardwise import InputError, runtime
 from shardwise.config import Prior
 from shardwise.config.loading import parse_config
 from shardwise.gw import components, describe, prior_choice, priors, trial
+from shardwise.gw.cosmology import cosmology
 from shardwise.gw.reading import event_formats
 from shardwise.gw.reading.events import name_from_path
 from shardwise.gw.simulate import TRUTH
@@ -382,3 +384,17 @@ def test_every_point_maps_inside_its_prior(x, mean, low, span):
     with runtime.double_precision():
         in_jax = prior.from_normal(jax.numpy.full(4, x))
     assert values == pytest.approx({name: float(one) for name, one in in_jax.items()})
+
+
+@pytest.mark.parametrize("name", ["Planck15", "wmap9", "Planck15_LAL"])
+def test_distances_and_volumes_are_astropys(name):
+    models = {"Planck15": astropy.cosmology.Planck15, "wmap9": astropy.cosmology.WMAP9}
+    theirs = models.get(name, astropy.cosmology.FlatLambdaCDM(67.9, 0.3065))
+    ours, z = cosmology(name), np.geomspace(1e-4, 500, 60)
+    distance = theirs.luminosity_distance(z).to_value("Gpc")
+    volume = 4 * np.pi * theirs.differential_comoving_volume(z).to_value("Gpc3 / sr")
+    np.testing.assert_allclose(ours.distance(z), distance, rtol=1e-7)
+    np.testing.assert_allclose(ours.redshift(distance), z, rtol=1e-7)
+    np.testing.assert_allclose(ours.volume_slope(z), volume, rtol=1e-7)
+    slope = (theirs.luminosity_distance(1.0001 * z) - theirs.luminosity_distance(0.9999 * z)) / 2e-4
+    np.testing.assert_allclose(ours.distance_slope(z), slope.to_value("Gpc") / z, rtol=1e-6)

@@ -16,7 +16,7 @@ output: results
 model: model.py:model  # each argument of the function is the column of that name
 data: rows.csv         # CSV, TSV, Parquet or netCDF
 
-shards: 4              # independent jobs per stage
+shards: 4              # independent MCMC jobs
 target_ess: 2000       # refinement goes on until it has this many effective draws
 seed: 1
 

@@ -1,64 +1,76 @@
-"""Distances and volumes, tabulated once so that no shard job imports Astropy."""
+"""Distances and volumes, tabulated once."""
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import numpy as np
 
 from shardwise.errors import InputError, suggest
 
 _LAL = "Planck15_LAL"
+_LIGHT = 299.792458  # in km/s, times Gpc/Mpc
+_LOG_Z = np.linspace(np.log(1e-9), np.log(1e5), 2**16)
 type Volume = tuple[np.ndarray, np.ndarray]
 """A grid from 0 to `z_max`, and dV_c/dz / z² on it, in Gpc³ over the whole sky."""
 
 
 @dataclass(frozen=True)
 class Cosmology:
-    """Splines in log z, from z = 10⁻⁶ to 1,000. Distances are luminosity distances in Gpc."""
+    """A flat one, as tables over `_LOG_Z`. Distances are luminosity distances in Gpc."""
 
-    _log_distance: Any
-    _log_redshift: Any
-    _log_volume: Any
+    _log_comoving: np.ndarray
+    _log_step: np.ndarray
+    """Of the comoving distance's derivative, c / H(z)."""
 
     def distance(self, redshift: np.ndarray) -> np.ndarray:
-        return np.exp(self._log_distance(np.log(redshift)))
+        return (1 + redshift) * _at(redshift, self._log_comoving)
 
     def distance_slope(self, redshift: np.ndarray) -> np.ndarray:
         """d(distance) / dz."""
-        return self.distance(redshift) / redshift * self._log_distance(np.log(redshift), 1)
+        return _at(redshift, self._log_comoving) + (1 + redshift) * _at(redshift, self._log_step)
 
     def redshift(self, distance: np.ndarray) -> np.ndarray:
-        return np.exp(self._log_redshift(np.log(distance)))
+        log_distances = self._log_comoving + np.logaddexp(0, _LOG_Z)
+        return np.exp(np.interp(np.log(distance), log_distances, _LOG_Z))
 
     def volume_slope(self, redshift: np.ndarray) -> np.ndarray:
         """dV_c / dz over the whole sky."""
-        return np.exp(self._log_volume(np.log(redshift)))
+        return 4 * np.pi * _at(redshift, 2 * self._log_comoving + self._log_step)
 
 
 @cache
 def cosmology(name: str | tuple[float, float]) -> Cosmology:
     """One of Astropy's by name, LAL's form of Planck15, or a flat one from (H₀, Ωₘ)."""
+    redshifts = np.exp(np.linspace(_LOG_Z[0], _LOG_Z[-1], 2 * len(_LOG_Z) - 1))
+    step = _LIGHT / _hubble(name, redshifts)
+    # Simpson's rule in log z.
+    rates, width = step * redshifts, _LOG_Z[1] - _LOG_Z[0]
+    gains = (rates[:-2:2] + 4 * rates[1::2] + rates[2::2]) * width / 6
+    return Cosmology(np.log(np.cumsum(np.append(rates[0], gains))), np.log(step[::2]))
+
+
+def _hubble(name: str | tuple[float, float], redshift: np.ndarray) -> np.ndarray:
+    """H(z), in km/s/Mpc."""
+    if not isinstance(name, str) or name.lower() == _LAL.lower():
+        today, matter = (67.9, 0.3065) if isinstance(name, str) else name
+        return today * np.sqrt(matter * (1 + redshift) ** 3 + 1 - matter)
+    if name.lower() == "planck15":  # the default, without the seconds that Astropy takes to import
+        matter, growth = 0.3075, np.append(1, 1 + redshift)
+        # Photons, two massless neutrinos, and one of 0.06 eV (Komatsu et al. 2011).
+        massive = (1 + (0.3173 * 357.91212 / growth) ** 1.83) ** (1 / 1.83)
+        radiation = 5.3892633e-05 * (1 + 0.22710732 * 3.046 / 3 * (2 + massive)) * growth**4
+        return 67.74 * np.sqrt(matter * (growth**3 - 1) + radiation - radiation[0] + 1)[1:]
     import astropy.cosmology as library
-    from scipy.interpolate import CubicSpline
 
     known = {one.lower(): one for one in library.available}
-    if not isinstance(name, str):
-        model = library.FlatLambdaCDM(*name)
-    elif name.lower() == _LAL.lower():
-        model = library.FlatLambdaCDM(67.9, 0.3065)
-    elif name.lower() in known:
-        model = getattr(library, known[name.lower()])
-    else:
+    if name.lower() not in known:
         hint = suggest(name, [*known.values(), _LAL])
         raise InputError(f"`gw.cosmology`: there is no cosmology '{name}'. {hint}")
-    log_z = np.linspace(np.log(1e-6), np.log(1e3), 250)
-    distance = np.log(model.luminosity_distance(np.exp(log_z)).to_value("Gpc"))
-    per_steradian = model.differential_comoving_volume(np.exp(log_z)).to_value("Gpc3 / sr")
-    volume = np.log(4 * np.pi * per_steradian)
-    return Cosmology(
-        CubicSpline(log_z, distance), CubicSpline(distance, log_z), CubicSpline(log_z, volume)
-    )
+    return getattr(library, known[name.lower()]).H(redshift).value
+
+
+def _at(redshift: np.ndarray, logarithms: np.ndarray) -> np.ndarray:
+    return np.exp(np.interp(np.log(redshift), _LOG_Z, logarithms))
 
 
 def volume_table(z_max: float, name: str = "Planck15") -> Volume:

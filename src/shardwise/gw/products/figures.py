@@ -26,7 +26,7 @@ type Curves = dict[str, tuple[np.ndarray, np.ndarray]]
 
 
 def distributions(curves: Curves, as_rates: bool) -> Figure:
-    figure = Figure(layout="constrained")
+    figure = Figure()
     for name, axes in _panels(figure, list(curves)):
         grid, values = curves[name]
         _band(axes, grid, values, _BLUE)
@@ -47,7 +47,7 @@ def distributions(curves: Curves, as_rates: bool) -> Figure:
 
 
 def predictive_check(seen: Inspection) -> Figure:
-    figure = Figure(layout="constrained")
+    figure = Figure()
     for name, axes in _panels(figure, list(seen.observed)):
         grid = predictive.common_grid(seen.observed[name], seen.predicted[name])
         _band(axes, grid, predictive.cumulative(seen.predicted[name], grid), _BLUE, "predicted")
@@ -61,6 +61,8 @@ def _panels(figure: Figure, names: list[str]) -> Iterator[tuple[str, Axes]]:
     shown = [name for name in _SYMBOLS if name in names]
     rows = -(-len(shown) // 3)
     figure.set_size_inches(10.5, 3 * rows)
+    # Fixed margins, because a layout engine would draw everything twice more.
+    figure.subplots_adjust(0.08, 0.19 / rows, 0.985, 1 - 0.04 / rows, wspace=0.33, hspace=0.28)
     for index, name in enumerate(shown, 1):
         axes = figure.add_subplot(rows, 3, index)
         axes.set_xlabel(f"${_SYMBOLS[name]}" + r"\ [M_\odot]" * (name == "mass_1") + "$")
