@@ -22,7 +22,7 @@ from shardwise import api, runtime
 from shardwise.kinds import model_of
 from shardwise.pools.worker import LocalPool, Worker
 from shardwise.refine import loop, tuning, verdict
-from shardwise.run import check, execute, graph
+from shardwise.runs import check, execute, graph
 from shardwise.stages import refine
 
 FOLDER = ROOT / "results/ablation"

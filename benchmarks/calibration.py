@@ -5,6 +5,7 @@ the draws must be uniform, and the stated error must cover the closed-form evide
 """
 
 import argparse
+import multiprocessing
 import sys
 
 import jax
@@ -34,8 +35,11 @@ def trial(seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--datasets", type=int, default=200)
-    count = parser.parse_args().datasets
-    ranks, errors, trusted = zip(*map(trial, range(count)), strict=True)
+    parser.add_argument("--processes", type=int, default=2)
+    arguments = parser.parse_args()
+    count = arguments.datasets
+    with multiprocessing.get_context("spawn").Pool(arguments.processes) as pool:
+        ranks, errors, trusted = zip(*pool.imap(trial, range(count)), strict=True)
     print_header("quantity", "found", "expected", "p-value")
     print_row("trusted", sum(trusted), count, "")
     chances = []

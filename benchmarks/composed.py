@@ -19,7 +19,7 @@ from benchmarks.common import print_header, print_row
 from shardwise import InputError, runtime, storage
 from shardwise.config.loading import IN_MEMORY, parse_config
 from shardwise.kinds import model_of
-from shardwise.run.check import make_plan
+from shardwise.runs.check import make_plan
 
 LABELS = ["low", "medium", "high", "extreme"]
 TABLES_PER_MODEL = 4

@@ -1,4 +1,8 @@
-"""Draw populations from the prior, simulate a catalogue of each, and see where the truth ranks."""
+"""Draw populations from the prior, simulate a catalogue of each, and see where the truth ranks.
+
+All other settings are the defaults: four shards, and a cut at a variance of 1. The injections are
+enough for that cut to spare nearly all truths. One that it removed would rank at an end.
+"""
 
 import argparse
 import multiprocessing
@@ -32,16 +36,11 @@ RANGES = {
 def ranks(index):
     rng = np.random.default_rng(index)
     truth = {name: rng.uniform(*bounds) for name, bounds in RANGES.items()}
-    simulate = {"events": 15, "samples": 256, "injections": 5120, "seed": index, "truth": truth}
+    simulate = {"events": 15, "samples": 256, "injections": 20_000, "seed": index, "truth": truth}
     with tempfile.TemporaryDirectory() as scratch:
         config = {
             "output": scratch,
-            "shards": 1,
-            "target_ess": 200,
-            "draws_per_round": 6000,
-            "sampling": {"max_tree_depth": 3},
-            # A cut that bit would be a prior that the truths were not drawn from.
-            "gw": {"simulate": simulate, "max_variance": 100},
+            "gw": {"simulate": simulate},
             "priors": {name: {"uniform": bounds} for name, bounds in RANGES.items()},
         }
         result = shardwise.run(config, progress=False)
@@ -62,7 +61,9 @@ def main():
         inside = [f"{np.mean(np.abs(own - 0.5) < level / 2):.0%}" for level in (0.5, 0.9)]
         print_row(name, *inside, f"{stats.kstest(own, 'uniform').pvalue:.2f}")
     print(f"\n{trusted.sum()} of {len(trusted)} runs were trusted. All are counted.")
+    worst = min(stats.kstest(own, "uniform").pvalue for own in found.T)
+    return 0 if worst > 0.01 / len(RANGES) else 1
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

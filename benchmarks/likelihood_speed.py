@@ -49,7 +49,7 @@ def unsharded(**changes):
     from shardwise import storage
     from shardwise.config.loading import load_config
     from shardwise.kinds import model_of
-    from shardwise.run.check import make_plan
+    from shardwise.runs.check import make_plan
 
     config = load_config(ROOT / "config/gwtc3.yaml")
     settings = config.gw.model_copy(update=changes)

@@ -1,4 +1,4 @@
-"""What the workflow itself costs: memory to shard, time to plan, and time per round."""
+"""What the workflow itself costs: memory to shard, and time to check and plan."""
 
 import argparse
 import itertools
@@ -91,27 +91,8 @@ def planning(scratch):
     print(f"A dry run of 1,000 shards, check included: {seconds:.1f} s")
 
 
-def rounds(scratch):
-    """Rounds of 200 draws on 601 rows do no work to speak of, so their time is all overhead."""
-    settings = {"shards": 4, "draws_per_round": 200, "target_ess": 100_000, "max_rounds": 2}
-    config = harness.write_regression(scratch / "rounds", **settings)
-    timed("run", config, "--cores", 2, cwd=config.parent)
-    config.write_text(yaml.safe_dump(yaml.safe_load(config.read_text()) | {"max_rounds": 7}))
-    timed("run", config, "--cores", 2, cwd=config.parent)
-    plan = Plan.load(config.parent / "out")
-    ends = [plan.weights_file(index).stat().st_mtime for index in range(2, 7)]
-    print_header(
-        "round", "wall s", "propose, CPU s", "evaluate, CPU s each", "reduce, CPU s", "flow"
-    )
-    for index, wall in enumerate(np.diff(ends), 3):
-        files = plan.batch_file(index), plan.statistics_file(index, 1), plan.weights_file(index)
-        used = [storage.load_meta(path) for path in files]
-        seconds = [f"{one['cpu_seconds']:.1f}" for one in used]
-        print_row(index + 1, f"{wall:.1f}", *seconds, "flow" in used[0]["shares"])
-
-
 def main():
-    parts = {part.__name__: part for part in (rounds, planning, checking, sharding)}
+    parts = {part.__name__: part for part in (planning, checking, sharding)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     with tempfile.TemporaryDirectory() as scratch:

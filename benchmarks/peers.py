@@ -123,7 +123,7 @@ def time_shardwise(seed):
             "seconds": seconds,
             "trusted": result.summary["trusted"],
             "values": result.summary["likelihood_evaluations"],
-            "least_ess": result.summary.get("least_ess") or gwtc3.least_ess_of(result),
+            "least_ess": result.summary["least_ess"],
             "pareto_k": result.summary.get("pareto_k"),
             "worst_median": float(median),
             "worst_width": float(width),

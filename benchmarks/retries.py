@@ -1,7 +1,7 @@
 """How often trying round after round wears the verdict down, with a proposal that is held fixed.
 
 The target is a standard normal. A normal proposal of variance 1 − k along one axis gives the
-weights a tail of shape k, and a Pareto proposal's tail can be set exactly.
+weights a tail of shape k. An exponential target and proposal give exactly Pareto weights.
 """
 
 import argparse

@@ -1,7 +1,6 @@
 """How cost grows with the number of events and of shards, on simulated catalogues."""
 
 import argparse
-import subprocess
 import sys
 import tempfile
 import time
@@ -16,12 +15,9 @@ import yaml
 import shardwise
 from benchmarks import harness
 from benchmarks.common import moment_errors, print_header, print_row
-from shardwise import storage
 from shardwise.config import GravitationalWaves
 from shardwise.gw import simulate
 from shardwise.model.outcome import scalar_columns
-from shardwise.model.plan import Plan
-from shardwise.run import cost
 
 SAMPLES, INJECTIONS_PER_EVENT = 2000, 400
 # With 400, the verdict on 1,000 events asks for eight times as many.
@@ -111,70 +107,23 @@ def write_catalogues(folder, count):
 
 
 def large(scratch, count=10_000):
-    """Up to the end of one small round, whose points come from the prior's centre."""
+    """Up to the end of one small round."""
     write_catalogues(scratch, count)
-    print_header("events", "shards", "ingest and check", "shard", "evaluate, all jobs", "reduce")
+    print_header("events", "shards", "peak MB", "CPU s by stage")
     for size in (1000, count):
         files = [f"../events-{index}.nc" for index in range(size // 500)]
         gw = {"events": files, "injections": f"../injections-{size}.h5", "max_variance": size}
-        folder = written(
-            scratch / f"large-{size}", {"output": "out", "gw": gw, "draws_per_round": 500}
-        )
-        assert harness.command("run", "config.yaml", "--list-rules", cwd=folder)[0] == 0
-        plan = Plan.load(folder / "out")
-
-        def job(stage, *indices, plan=plan):
-            words = [sys.executable, "-m", "shardwise.job", plan.output, stage, *map(str, indices)]
-            subprocess.run(words, env=harness.ENVIRONMENT, check=True, capture_output=True)
-
-        job("shard")
-        draws = (
-            0.3 * np.random.default_rng(0).normal(size=(1, 200, 13)) + plan.description.prior_mean
-        )
-        for shard in range(plan.shards):
-            storage.save(plan.samples_file(shard), {"draws": draws, "log_density": np.zeros(1)}, {})
-        for words in [
-            ("combine",),
-            ("propose", 0),
-            *(("evaluate", 0, k) for k in range(plan.shards)),
-            ("reduce", 0),
-        ]:
-            job(*words)
-        outputs = (
-            [plan.shard_file(plan.shards - 1)],
-            [plan.statistics_file(0, k) for k in range(plan.shards)],
-            [plan.weights_file(0)],
-        )
-        used = [
-            [plan.provenance["check"]],
-            *(list(map(storage.load_meta, paths)) for paths in outputs),
-        ]
-        cells = [
-            f"{sum(u['cpu_seconds'] for u in one):.0f} s, "
-            f"{max(u['peak_memory_mb'] for u in one):.0f} MB"
-            for one in used
-        ]
-        print_row(f"{size:,}", plan.shards, *cells)
-
-
-def projection(_):
-    print_header("events", "queue wait", *(f"{nodes:,} nodes" for nodes in (16, 64, 256, 1000)))
-    for count in (1000, 10_000):
-        values = count * (SAMPLES + INJECTIONS_PER_EVENT)
-        for wait in (0, 300):
-            found = [
-                cost.project(values / nodes, nodes, count, cost.SECONDS_PER_VALUE)
-                for nodes in (16, 64, 256, 1000)
-            ]
-            print_row(
-                f"{count:,}",
-                f"{wait // 60} min",
-                *(f"{(one.wall + one.waits * wait) / 60:.0f} min" for one in found),
-            )
+        config = {"output": "out", "gw": gw, "draws_per_round": 500, "max_rounds": 1}
+        folder = written(scratch / f"large-{size}", config)
+        process = harness.start("run", "config.yaml", cwd=folder)
+        assert process.wait() == 3, process.stdout.read()
+        s = shardwise.load(folder / "out").summary
+        stages = {name: round(one) for name, one in s["cpu_seconds_by_stage"].items()}
+        print_row(f"{size:,}", s["shards"], f"{s['peak_memory_mb']:.0f}", stages)
 
 
 def main():
-    parts = {part.__name__: part for part in (events, shards, large, projection)}
+    parts = {part.__name__: part for part in (events, shards, large)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     with tempfile.TemporaryDirectory() as scratch:

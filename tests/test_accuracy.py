@@ -50,7 +50,7 @@ def test_a_centred_funnel_is_not_trusted():
     group = np.repeat(np.arange(8), 12)
     data = {"group": group, "y": rng.normal(rng.normal(0, 0.15, 8)[group])}
     result = accuracy.fit(model, data, shards=4, max_rounds=2)
-    assert any("draws of 'tau' end" in reason for reason in result.reasons)
+    assert any("draws of 'tau' end" in reason for reason in result.reasons), result.reasons
 
 
 def mode_error(result, grid):
@@ -94,7 +94,7 @@ def test_a_proposal_with_a_mode_removed_is_not_trusted(monkeypatch):
     monkeypatch.setattr(Proposal, "visiting", visiting)
     result, grid = sabotaged(target_ess=20_000)
     assert mode_error(result, grid) > 0.2
-    assert result.summary["pareto_k"] < 0.7  # which alone would have passed it
+    assert "too much weight" not in " ".join(result.reasons)  # so the weights alone would pass
     assert not result.trusted
     assert "proposal dropped" in " ".join(result.reasons)
 

@@ -166,8 +166,8 @@ def test_a_region_climbs_to_its_own_mode_from_far_away():
 
 @pytest.mark.parametrize(("chains", "lone"), [(1, 1), (2, 0)])
 def test_a_weighty_mode_found_by_one_chain_is_noticed(chains, lone):
-    regions = [
+    found = [
         regions.Region(Gaussian(np.array([c]), np.eye(1)), n) for c, n in ((0.0, 9), (50.0, chains))
     ]
     points = np.random.default_rng(0).normal(np.repeat([0, 50], 500))[:, None]
-    assert regions.lone_modes(regions, points, np.full(1000, 1e-3)) == lone
+    assert regions.lone_modes(found, points, np.full(1000, 1e-3)) == lone

@@ -22,7 +22,7 @@ from shardwise.kinds import model_of
 from shardwise.loglike import log_likelihood
 from shardwise.numerics.chunks import in_chunks
 from shardwise.numerics.statistics import merge
-from shardwise.run.check import make_plan
+from shardwise.runs.check import make_plan
 
 PUBLISHED = "gw/gwpopulation_at_100_draws.csv"
 

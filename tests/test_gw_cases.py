@@ -9,7 +9,7 @@ import yaml
 import shardwise
 from shardwise import InputError, cli
 from shardwise.config.loading import load_config
-from shardwise.run.check import make_plan
+from shardwise.runs.check import make_plan
 
 
 @pytest.fixture

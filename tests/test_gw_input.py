@@ -22,7 +22,7 @@ from shardwise.gw.reading import event_formats
 from shardwise.gw.reading.events import name_from_path
 from shardwise.gw.simulate import TRUTH
 from shardwise.loglike import log_likelihood
-from shardwise.run.check import make_plan
+from shardwise.runs.check import make_plan
 
 EVENTS, FOUND, GENERATED = files.simulated(events=3, samples=200, injections=2000)
 FIRST, SECOND, THIRD = EVENTS

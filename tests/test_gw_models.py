@@ -17,7 +17,7 @@ from shardwise.gw.population import Population, features, prepare, weigher
 from shardwise.gw.simulate import TRUTH
 from shardwise.loglike import log_likelihood
 from shardwise.numerics import fastmath
-from shardwise.run.check import make_plan
+from shardwise.runs.check import make_plan
 
 BOXES = {"redshift": (0, 2.3), "a_1": (0, 1), "a_2": (0, 1), "chi_p": (0, 1)}
 BOXES |= dict.fromkeys(["cos_tilt_1", "cos_tilt_2", "chi_eff"], (-1, 1))

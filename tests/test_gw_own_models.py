@@ -17,7 +17,7 @@ from shardwise.gw.density import GWDensity
 from shardwise.gw.population import Population, features, prepare, weigher
 from shardwise.gw.products.distributions import marginals
 from shardwise.loglike import log_likelihood
-from shardwise.run.check import make_plan
+from shardwise.runs.check import make_plan
 
 COARSE = {"normalization_shape": [200, 60]}
 TAPER = {"beta": 1.2, "mmin": (1.5, 6), "mmax": (110, 180), "delta_m": 4}

@@ -8,6 +8,7 @@ from importlib.util import resolve_name
 
 import pytest
 
+import shardwise
 from benchmarks.common import ROOT
 
 PACKAGE = ROOT / "src/shardwise"
@@ -22,13 +23,13 @@ LAYERS = [
     "refine",
     "report",
     "stages",
-    "run",
+    "runs",
     "api job loglike sampling starter",
     "cli",
     "__init__ __main__",
 ]
 RANK = {name: rank for rank, names in enumerate(LAYERS) for name in names.split()}
-ENGINE = ["numerics", "model", "samplers", "pools", "refine", "report", "stages", "run"]
+ENGINE = ["numerics", "model", "samplers", "pools", "refine", "report", "stages", "runs"]
 
 
 def imports(path):
@@ -54,6 +55,10 @@ def test_imports_point_one_way():
     assert wrong == []
 
 
+def test_no_module_takes_the_place_of_a_public_name():
+    assert not set(shardwise.__all__) & set(RANK)
+
+
 @pytest.mark.parametrize("part", ENGINE)
 def test_the_engine_holds_no_knowledge_of_gravitational_waves(part):
     pattern = r"\bgw\b|injection|max_variance|\bmmax\b|\.facts\b"
@@ -64,7 +69,7 @@ def test_the_engine_holds_no_knowledge_of_gravitational_waves(part):
 
 
 def test_the_login_node_imports_no_jax_to_plan_shard_or_publish():
-    modules = ["run.snakemake", "run.execute", "stages.shard", "gw.model", "gw.sharding"]
+    modules = ["runs.snakemake", "runs.execute", "stages.shard", "gw.model", "gw.sharding"]
     modules += ["numpyro_models.table", "tables.deal"]
     script = f"import sys, {', '.join(f'shardwise.{one}' for one in modules)}; print(*sys.modules)"
     assert "jax" not in subprocess.check_output([sys.executable, "-c", script], text=True).split()

@@ -23,8 +23,8 @@ from shardwise.errors import exit_refused
 from shardwise.model import names
 from shardwise.model.outcome import dataset
 from shardwise.model.plan import Plan
-from shardwise.run.check import make_plans, make_plans_apart
-from shardwise.run.status import stages_so_far
+from shardwise.runs.check import make_plans, make_plans_apart
+from shardwise.runs.status import stages_so_far
 
 TABLE = {"output": "out", "model": "model.py:model", "data": "rows.csv"}
 EACH = {"mode": "each", "group_by": "g"}

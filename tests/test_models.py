@@ -16,7 +16,7 @@ from shardwise import storage
 from shardwise.config.loading import IN_MEMORY, parse_config
 from shardwise.kinds import model_of
 from shardwise.loglike import log_likelihood, write_log_likelihood
-from shardwise.run.check import make_plan
+from shardwise.runs.check import make_plan
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(

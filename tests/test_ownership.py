@@ -12,9 +12,9 @@ from shardwise.config.loading import parse_config
 from shardwise.gw import products
 from shardwise.gw.products import export, review
 from shardwise.report import report
-from shardwise.run import folder, ownership
-from shardwise.run.batch import Batch
-from shardwise.run.check import make_plans
+from shardwise.runs import folder, ownership
+from shardwise.runs.batch import Batch
+from shardwise.runs.check import make_plans
 
 STORED = Path(__file__).parent / "stored/0.2.0"
 MODEL = """

@@ -16,7 +16,7 @@ import shardwise
 from benchmarks import composed, harness
 from shardwise.config.loading import load_config
 from shardwise.loglike import log_likelihood
-from shardwise.run.check import make_plan
+from shardwise.runs.check import make_plan
 
 NOISE = np.array([1.0, 0.3, 2.0])
 TYPED = TABLE.assign(

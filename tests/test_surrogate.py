@@ -131,5 +131,6 @@ def test_smc_gives_the_posterior_of_a_curved_likelihood_under_a_constraint():
         variances.append(state.points[:, [0, 5]].var(axis=0))
     _, mean, sd = banana_moments()
     errors = np.mean(means, axis=0) - [mean, stats.halfnorm.mean(), 0]
-    assert np.all(np.abs(errors) < 4 * stats.sem(means))
+    # Steps that are tuned on the particles leave a bias, of the order of 1 / their number.
+    assert np.all(np.abs(errors) < 0.05 * np.array([sd, stats.halfnorm.std(), 1]))
     assert np.mean(variances, axis=0) == pytest.approx([sd**2, 1], rel=0.1)

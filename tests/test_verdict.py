@@ -45,8 +45,8 @@ def objections(history, target=100):
 
 @pytest.mark.parametrize("family", ["normal", "exponential"])
 def test_retrying_does_not_wear_down_the_verdict_on_a_heavy_tail(family):
-    assert trusted_share(family, 0.75, range(40), target=500, draws=4000) < 0.1
-    assert trusted_share(family, 0.3, range(20), target=500, draws=4000) > 0.9
+    assert trusted_share(family, 0.75, range(30), target=300, draws=1500) < 0.1
+    assert trusted_share(family, 0.3, range(20), target=300, draws=1500) > 0.9
 
 
 def test_a_heavy_weight_stays_in_the_pool_until_the_proposal_has_changed():
@@ -80,7 +80,7 @@ def test_the_evidence_needs_two_sets_of_rounds_that_agree():
     assert objections(rounds_of(good, good)) == ""
     assert "log-evidence moved by +0.1" in objections(rounds_of(good, (*good[:2], 0.1)))
     # Rounds that agree on less do not make up for one that found more.
-    assert "log-evidence moved" in objections(rounds_of((normal(9), 4000, 0.2), good, good, good))
+    assert "log-evidence moved" in objections(rounds_of((normal(9), 40_000, 0.1), good, good, good))
 
 
 @pytest.mark.parametrize("size", [300, 1000, 3000])

@@ -21,9 +21,9 @@ from shardwise import storage
 from shardwise.model.description import Cost
 from shardwise.model.outcome import scalar_columns
 from shardwise.model.plan import Plan
-from shardwise.run import resources
-from shardwise.run.batch import Batch
-from shardwise.run.status import outline
+from shardwise.runs import resources
+from shardwise.runs.batch import Batch
+from shardwise.runs.status import outline
 
 
 def work_times(folder):

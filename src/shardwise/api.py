@@ -14,9 +14,9 @@ from shardwise.config import Config
 from shardwise.config.loading import IN_MEMORY, load_config, parse_config
 from shardwise.errors import InputError, suggest
 from shardwise.model.plan import Functions, work_folder
-from shardwise.run import check
-from shardwise.run.batch import Batch
-from shardwise.run.direct import drive, run_here
+from shardwise.runs import check
+from shardwise.runs.batch import Batch
+from shardwise.runs.direct import drive, run_here
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -140,7 +140,7 @@ def _execute(config: Config, functions: Functions, client: Any, progress: bool) 
         drive(batch, run_here, progress=progress)
         return load(config.output)
 
-    from shardwise.run.dask import DaskRunner
+    from shardwise.runs.dask import DaskRunner
 
     runner = DaskRunner(client)
     try:

@@ -60,8 +60,8 @@ def _run(arguments: argparse.Namespace) -> int:
     """Run or resume an analysis. Other flags go to Snakemake."""
     from shardwise import api
     from shardwise.config.loading import load_config
-    from shardwise.run import status
-    from shardwise.run.batch import Batch
+    from shardwise.runs import status
+    from shardwise.runs.batch import Batch
 
     config = load_config(arguments.config)
     if config.cluster.dask_scheduler and not arguments.profile:
@@ -98,9 +98,9 @@ def _working_folder(flags: list[str]) -> list[str]:
 def _check(arguments: argparse.Namespace) -> int:
     """Read and validate the config, data and model. Run nothing."""
     from shardwise.config.loading import load_config
-    from shardwise.run import status
-    from shardwise.run.batch import Batch
-    from shardwise.run.check import make_plans_apart
+    from shardwise.runs import status
+    from shardwise.runs.batch import Batch
+    from shardwise.runs.check import make_plans_apart
 
     config = load_config(arguments.config)
     batch = Batch(Path(config.output), make_plans_apart(config, keep=False))
@@ -117,8 +117,8 @@ def _loglike(arguments: argparse.Namespace) -> int:
     from shardwise.loglike import write_log_likelihood
     from shardwise.model import names
     from shardwise.model.plan import store_folder
-    from shardwise.run import ownership
-    from shardwise.run.check import make_plan
+    from shardwise.runs import ownership
+    from shardwise.runs.check import make_plan
 
     config = load_config(arguments.config)
     if config.analyses:
@@ -140,8 +140,8 @@ def _status(arguments: argparse.Namespace) -> int:
     """Show how far a run has come, and why any job failed. CONFIG may be the output folder."""
     from shardwise.config.loading import output_folder
     from shardwise.config.yaml_file import read_yaml
-    from shardwise.run import status
-    from shardwise.run.batch import Batch
+    from shardwise.runs import status
+    from shardwise.runs.batch import Batch
 
     given = arguments.config
     output = given

@@ -44,8 +44,8 @@ def _run(arguments: argparse.Namespace) -> None:
     # These wait for `claim`, because NumPy reads its thread count as it is imported.
     from shardwise import storage
     from shardwise.model.plan import Plan
-    from shardwise.run import execute, graph, resources
-    from shardwise.run.batch import Batch
+    from shardwise.runs import execute, graph, resources
+    from shardwise.runs.batch import Batch
     from shardwise.samplers import progress
 
     if arguments.job == "compare":

@@ -1,4 +1,4 @@
-# A rule for each stage that shardwise.run.graph lists. Folders are named by a hash of what they
+# A rule for each stage that shardwise.runs.graph lists. Folders are named by a hash of what they
 # depend on, so inputs are marked `ancient`: file times never decide what runs.
 
 

@@ -92,6 +92,10 @@ def _overlay(shared: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
+def names_a_model(content: dict[str, Any]) -> bool:
+    return bool(content.keys() & {"model", "gw"})
+
+
 def output_folder(content: dict[str, Any], base: Path, source: str) -> Path:
     """Only `output`, for those who need nothing else of a config to be valid."""
     if not content.get("output"):

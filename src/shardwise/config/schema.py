@@ -24,7 +24,7 @@ def _auto_as_none(value: Any) -> Any:
 
 class Sampling(Section):
     chains: Count | None = Field(None, ge=1, le=256)
-    """Chains per shard or dataset. By default 4 to 8; 2 for NUTS on GW models; 16 for `sampler: flow`."""
+    """Chains per shard or dataset. By default 4 to 8; 2 for GW models; 16 for the flow."""
     warmup: Count | None = Field(None, ge=10, le=1_000_000)
     """Warm-up iterations per chain. By default 300; 50 for GW models; else 500."""
     draws: Count | None = Field(None, ge=10, le=1_000_000)

@@ -6,6 +6,8 @@ The verdict's own limits are in `verdict.py`. `benchmarks/ablation.py` measures 
 # The size of a round. Costs are counted in values: one number of the data at one point.
 DRAWS_PER_AXIS = 120
 FEWEST_DRAWS = 1600
+PRIOR_DRAWS = 400, 2400
+"""Added to the first round, to look for modes that no chain found: more where they are cheap."""
 FIT_COST = 2e8
 """Of an ordinary proposal. A round that still has to learn may cost as much."""
 FLOW_COST = 4e9

@@ -64,9 +64,10 @@ def of_weights(history: History, criteria: Criteria) -> Verdict:
     objections += _drift(history) + _dropped(history, found.ess) + _unmeasured(history)
     is_light = has_light_tail(log_weights, _retries(history, criteria.target_ess))
     if not is_light:
+        behind_errors = weights.effective_size(2 * log_weights)
         objections.append(
             f"A few draws carry too much weight: Pareto k is {found.pareto_k:.2f} (limit "
-            f"{MAX_PARETO_K}), and the errors rest on {weights.effective_size(2 * log_weights):,.0f} "
+            f"{MAX_PARETO_K}), and the errors rest on {behind_errors:,.0f} "
             f"draws (at least {ERROR_DRAWS}). Raise {_MORE}, or reparameterise the model."
         )
     is_large = min(sizes) >= criteria.target_ess

@@ -1,1 +1,1 @@
-"""The jobs: each loads, calls and saves. `shardwise.run.graph` gives their order."""
+"""The jobs: each loads, calls and saves. `shardwise.runs.graph` gives their order."""

@@ -113,6 +113,8 @@ def _refiner(plan: Plan, merged: Merged, criteria: verdict.Criteria, pool: Pool)
         config.target_ess,
         config.max_rounds,
         config.draws_per_round,
+        # SMC has been through the prior, and a run that starts from another does not look again.
+        searches_prior=plan.has_samples and plan.sampler != "smc" and not plan.refines_by_chains,
     )
     if not plan.refines_by_chains:
         return Importance(merged, budget, criteria)

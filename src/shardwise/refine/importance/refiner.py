@@ -65,7 +65,7 @@ class Importance(Refiner):
         """With what it has learned, for the next round's training to start from."""
         known = training.from_rounds(history)
         if so_far is None:
-            first = self._first()
+            first = self._first(size)
             if self.merged.earlier:
                 first = self._fitted(rng, (), training.from_earlier_run(self.merged.earlier))[0]
             return self._inside_prior(rng, first, size, pool), {}
@@ -99,7 +99,7 @@ class Importance(Refiner):
             uncut_log_weights=np.where(np.isfinite(uncut), uncut, -np.inf),
         )
 
-    def _first(self) -> Proposal:
+    def _first(self, size: int) -> Proposal:
         consensus = Gaussian.fit(self.merged.consensus)
         parts = {
             "consensus": Mixture.of([consensus], max(5, len(consensus.mean) / 2)),
@@ -107,7 +107,9 @@ class Importance(Refiner):
             "pooled shards": self.merged.pooled,
             "prior": self.merged.prior,
         }
-        return Proposal({name: (tuning.FIRST[name], part) for name, part in parts.items()})
+        search = self.budget.prior_draws / (size - self.budget.prior_draws)
+        shares = tuning.FIRST | {"prior": tuning.FIRST["prior"] + search}
+        return Proposal({name: (shares[name], part) for name, part in parts.items()})
 
     def _searching(self) -> Proposal:
         """For when hardly a draw has had any weight."""

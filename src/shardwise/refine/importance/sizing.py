@@ -21,6 +21,14 @@ class Budget:
     target_ess: int
     max_rounds: int
     draws_per_round: int | None
+    searches_prior: bool = False
+
+    @property
+    def prior_draws(self) -> int:
+        """Of the first round, besides its own."""
+        if self.draws_per_round or not self.searches_prior:
+            return 0
+        return int(np.clip(tuning.FIT_COST / self.values, *tuning.PRIOR_DRAWS))
 
     def size(self, history: History, so_far: Verdict | None, regions: Sequence[Region]) -> int:
         if self.draws_per_round:
@@ -28,9 +36,9 @@ class Budget:
         small = max(tuning.FEWEST_DRAWS, tuning.DRAWS_PER_AXIS * self.dimension)
         ample = min(tuning.LEARNING_DRAWS_PER_AXIS * self.dimension, tuning.MOST_LEARNING_DRAWS)
         if _are_climbing(regions):
-            return max(ample, small)
+            return max(ample, small) + self.prior_draws * (not history)
         if so_far is None:
-            return small
+            return small + self.prior_draws
         # While the proposal improves, each draw is worth more later than now.
         spent = sum(one.size for one in history)
         most = max(small, min(ample, tuning.FIT_COST / self.values), tuning.GROWTH * spent)
@@ -44,7 +52,7 @@ class Budget:
 
     def gradients(self, history: History, size: int, regions: Sequence[Region]) -> int:
         if history:
-            wanted = history[-1].ess < tuning.GRADIENTS_BELOW * history[-1].size
+            wanted = history[-1].ess < tuning.GRADIENTS_BELOW * self._aimed(history)
         else:
             wanted = self.dimension >= tuning.GRADIENTS_FROM_AXES
         if not (self.has_gradients and (wanted or _are_climbing(regions))):
@@ -67,11 +75,15 @@ class Budget:
         per_draw = max(self.values / tuning.CANDIDATE_COST, tuning.FEWEST_CANDIDATES)
         return int(max(min(per_draw * size, tuning.MOST_CANDIDATES), 3 * size))
 
+    def _aimed(self, history: History) -> int:
+        """The last round's draws, without those that only searched."""
+        return history[-1].size - self.prior_draws * (len(history) == 1)
+
     def _wanted(self, history: History, so_far: Verdict) -> float:
         """The draws that would finish the run, at the last round's efficiency."""
         last = history[-1]
         ess = min(last.ess, weights.least_effective_size(last.log_weights, last.found.parameters))
-        cost, drawn = last.size / max(ess, 1), sum(one.size for one in counted(history))
+        cost, drawn = self._aimed(history) / max(ess, 1), sum(one.size for one in counted(history))
         reached = min(so_far.ess, so_far.least_ess)
         if reached >= self.target_ess:  # but with doubts, which take more than a few draws to lift
             return max(drawn / 2, self.target_ess * cost, tuning.FEWEST_EFFECTIVE * cost)

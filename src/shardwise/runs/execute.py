@@ -5,8 +5,8 @@ from importlib import import_module
 from shardwise import runtime
 from shardwise.errors import exit_refused
 from shardwise.model.plan import Plan
-from shardwise.run import resources
-from shardwise.run.graph import Job
+from shardwise.runs import resources
+from shardwise.runs.graph import Job
 from shardwise.stages import receipts
 
 

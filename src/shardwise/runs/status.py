@@ -10,8 +10,8 @@ from pathlib import Path
 from shardwise import storage
 from shardwise.errors import CAUSES, EXIT_FAILED, EXIT_TRUSTED, EXIT_UNTRUSTED, ShardwiseError
 from shardwise.model.plan import Plan
-from shardwise.run import folder, graph, resources
-from shardwise.run.batch import Batch
+from shardwise.runs import folder, graph, resources
+from shardwise.runs.batch import Batch
 from shardwise.samplers import progress
 from shardwise.storage import Json
 from shardwise.text import natural_order

@@ -15,13 +15,13 @@ from snakemake.utils import update_config
 from shardwise import bundle, storage
 from shardwise.config import Config
 from shardwise.config.base import Unquoted
-from shardwise.config.loading import output_folder, parse_config
+from shardwise.config.loading import names_a_model, output_folder, parse_config
 from shardwise.config.yaml_file import read_yaml
 from shardwise.errors import InputError, ShardwiseError, explain
 from shardwise.model.plan import work_folder
-from shardwise.run import check, folder, graph, status
-from shardwise.run.batch import Batch
-from shardwise.run.rules import Folder, Rule
+from shardwise.runs import check, folder, graph, status
+from shardwise.runs.batch import Batch
+from shardwise.runs.rules import Folder, Rule
 
 # A failed job is explained at the end, from its own log.
 _JOB_NOISE = ("-m shardwise.job", "Exiting because a job", "At least one job did not complete")
@@ -90,7 +90,7 @@ def _config_source(
         content = read_yaml(file) | content
     elif workflow.configfiles:
         file = Path(workflow.configfiles[-1])
-    elif content.keys() & {"model", "gw"}:
+    elif names_a_model(content):
         return content, Path.cwd(), "--config"
     else:
         file, content = example, read_yaml(example) | content

@@ -9,7 +9,7 @@ from typing import Any
 
 from shardwise.config import Cluster
 from shardwise.model.plan import Plan
-from shardwise.run import graph, resources
+from shardwise.runs import graph, resources
 from shardwise.stages import chain_settings
 
 _MOST_THREADS = 16

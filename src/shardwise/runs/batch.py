@@ -9,7 +9,7 @@ from filelock import BaseFileLock
 from shardwise import storage
 from shardwise.config import unused
 from shardwise.model.plan import Plan, plan_file, receipt_file, work_folder
-from shardwise.run import folder, ownership
+from shardwise.runs import folder, ownership
 from shardwise.stages import receipts
 
 

@@ -8,8 +8,8 @@ from typing import Any
 from shardwise import runtime, storage
 from shardwise.errors import CAUSES, InputError, ShardwiseError, explain
 from shardwise.model.plan import Plan
-from shardwise.run.execute import execute
-from shardwise.run.graph import Job
+from shardwise.runs.execute import execute
+from shardwise.runs.graph import Job
 
 # NumPyro's handler stack is shared by a process's threads, so a worker runs one job at a time.
 _one_at_a_time = threading.Lock()

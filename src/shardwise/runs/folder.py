@@ -9,7 +9,7 @@ import filelock
 from shardwise import storage
 from shardwise.errors import DamagedFileError, InputError
 from shardwise.model.plan import Plan, receipt_file, work_folder
-from shardwise.run import graph, ownership
+from shardwise.runs import graph, ownership
 from shardwise.stages import receipts
 
 

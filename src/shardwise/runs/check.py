@@ -21,7 +21,7 @@ from shardwise.kinds import PRODUCTS, kind_of, model_class
 from shardwise.model import loading, names
 from shardwise.model.description import Dependence, Description
 from shardwise.model.plan import Functions, Plan, store_folder, work_folder
-from shardwise.run.batch import Batch
+from shardwise.runs.batch import Batch
 from shardwise.stages import earlier
 from shardwise.storage import Json
 

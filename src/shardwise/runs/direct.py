@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from shardwise import runtime
 from shardwise.model.plan import Plan
-from shardwise.run import folder, graph, status
-from shardwise.run.batch import Batch
-from shardwise.run.execute import execute
+from shardwise.runs import folder, graph, status
+from shardwise.runs.batch import Batch
+from shardwise.runs.execute import execute
 from shardwise.stages import reuse
 
 type Runner = Callable[[Plan, list[graph.Job]], None]
