@@ -10,9 +10,10 @@ import pytest
 from numpyro import handlers, sample
 
 import shardwise
+from shardwise.kinds import model_of
 from shardwise.model.draws import Draws
 from shardwise.model.plan import Plan
-from shardwise.numpyro_models import model_of, probes, roles
+from shardwise.numpyro_models import probes, roles
 from shardwise.tables import deal
 
 RNG = np.random.default_rng(0)

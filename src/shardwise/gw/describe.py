@@ -25,6 +25,7 @@ from shardwise.numerics.lattice import even_quantiles
 _MODEL_KEYS = {"mass", "spin", "redshift", "z_max", "cosmology", "spline_nodes", "precision"}
 _MODEL_KEYS |= {"arguments", "mass_density"}
 _CUT_KEYS = {"max_variance", "min_event_ess", "min_injection_ess"}
+_CUSTOM_COST = 30  # roughly, of a user's component against ours
 _CHAINS = {"chains": 2, "warmup": 50, "draws": 40, "max_tree_depth": 4, "dense_mass": False}
 _SIMULATED_MODEL = [["power_law_peak"], ["default"], ["power_law"]]
 
@@ -74,7 +75,7 @@ def describe(config: Config, stores: Sequence[Path]) -> Description:
         storage.digest([event["size"] for event in facts["events"]], catalogue.generated),
     ]
     model = settings.model_dump(include=_MODEL_KEYS) | prior.to_json()
-    names = prior.free
+    names, values = prior.free, (samples + found) / shards
     return Description(
         headline=f"{events} events with {samples:,} samples, {found:,} found injections",
         shards=shards,
@@ -85,7 +86,7 @@ def describe(config: Config, stores: Sequence[Path]) -> Description:
             storage.digest(names, prior.to_json()["priors"]),
         ),
         parameters={name: [] for name in names},
-        cost=Cost((samples + found) / shards, size / shards, seconds * (samples + found) / shards),
+        cost=Cost(values * (_CUSTOM_COST if custom else 1), size / shards, seconds * values),
         sampler="smc",
         sampling=_CHAINS,
         files=catalogue.hashes | dict.fromkeys([*code, *filter(None, [settings.prior_file])]),

@@ -41,6 +41,7 @@ class Cost:
     """Of the largest shard."""
 
     values: float
+    """Numbers in its data, or as many as would cost a built-in kernel as much."""
     bytes: float
     seconds: float
     """For its likelihood at one point. It is measured, so it must never change a draw."""

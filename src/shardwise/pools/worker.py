@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import batched
+from itertools import batched, groupby
 from typing import Any
 
 import jax
@@ -31,7 +31,9 @@ class Worker:
             if request.kind == "inspect":
                 yield from (self._inspector(*one, request.arrays) for one in loaded.items())
             else:
-                yield from self._evaluate(request.arrays, loaded)
+                # A shard's rounding must not depend on which others are evaluated beside it.
+                for _, alike in groupby(loaded.items(), lambda one: self.density.chunk(one[1])):
+                    yield from self._evaluate(request.arrays, dict(alike))
 
     @cached_property
     def _inspector(self) -> Inspector:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from contourpy import contour_generator
-from matplotlib.artist import setp
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -62,7 +61,8 @@ def corner(refined: Arrays, consensus: Arrays, truth: dict[str, float]) -> bytes
         turn = 90 * (axis is axes.yaxis)
         axis.set_ticks(middles, shown, minor=True, fontsize=9, parse_math=False, rotation=turn)
         axis.set_tick_params(which="minor", length=0, pad=42)
-    setp(axes.get_yticklabels(minor=True), verticalalignment="center")
+    for label in axes.get_yticklabels(minor=True):
+        label.set_verticalalignment("center")
     keys = _COLOURS | ({"truth": "black"} if truth else {})
     figure.legend([Line2D([], [], color=colour) for colour in keys.values()], keys, frameon=False)
     return png(figure)

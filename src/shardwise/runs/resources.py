@@ -31,7 +31,8 @@ def request(plan: Plan, stage: str, attempt: int = 1, *, several_nodes: bool = T
     if stage == "refine" and plan.has_rounds:
         cores = cluster.cores or min(max(math.ceil(seconds / _SECONDS_PER_CORE), 2), _MOST_CORES)
         needed = max(plan.shards / _room(plan, _NODE_MB), seconds / cores / _SECONDS_PER_TASK)
-        tasks = cluster.tasks or min(math.ceil(needed), plan.shards, _MOST_TASKS) ** several_nodes
+        most = min(plan.shards, _MOST_TASKS) if several_nodes else 1
+        tasks = cluster.tasks or min(math.ceil(needed), most)
         shards = math.ceil(plan.shards / tasks)
         kept = shards if plan.refines_by_chains else min(shards, _room(plan, _NODE_MB))
         held += kept * _held_bytes(plan)

@@ -92,20 +92,20 @@ class Rule:
             return {}
         cluster = self.plan.config.cluster
 
-        def asked(value: Callable[[resources.Request], Any], together: bool | None = None) -> Any:
+        def asked(value: Callable[[resources.Request], Any], together: bool = False) -> Any:
             def at(wildcards: Any, attempt: int) -> Any:
                 on_slurm = self._executor.startswith("slurm")
                 request = resources.request(self.plan, self.stage, attempt, several_nodes=on_slurm)
-                applies = together in (None, on_slurm and request.tasks > 1)
-                return value(request) if applies else None
+                return value(request) if not together or (on_slurm and request.tasks > 1) else None
 
             return at
 
         given = _placement(cluster) | {"runtime": asked(lambda r: r.minutes)}
-        memory = asked(lambda r: r.memory_mb * r.tasks, together=False)
+        memory = asked(lambda r: r.memory_mb * r.tasks)
         given |= dict.fromkeys(["mem_mb", "htcondor_request_mem_mb"], memory)
         if resources.request(self.plan, self.stage).tasks > 1:
-            # With `mpi`, Slurm's plugin leaves it to the job to call srun.
+            # With `mpi`, Slurm's plugin leaves it to the job to call srun. It puts the memory
+            # per core before `mem_mb`.
             given |= {
                 "mpi": asked(lambda r: "srun", together=True),
                 "tasks": asked(lambda r: r.tasks, together=True),

@@ -43,12 +43,10 @@ class Budget:
         spent = sum(one.size for one in history)
         most = max(small, min(ample, tuning.FIT_COST / self.values), tuning.GROWTH * spent)
         wanted = self._wanted(history, so_far)
-        if len(history) + 2 >= self.max_rounds or wanted < 1.3 * most:
-            most = wanted
-        limit = min(
-            max(tuning.MOST_DRAWS, 3 * self.target_ess), tuning.MOST_NUMBERS / self.dimension
-        )
-        return int(min(wanted, most, limit))
+        limit = max(tuning.MOST_DRAWS, 3 * self.target_ess)
+        limit = min(limit, tuning.MOST_NUMBERS // self.dimension)
+        is_last_chance = len(history) + 2 >= self.max_rounds and wanted < limit
+        return int(min(wanted if is_last_chance or wanted < 1.3 * most else most, limit))
 
     def gradients(self, history: History, size: int, regions: Sequence[Region]) -> int:
         if history:
