@@ -171,3 +171,14 @@ def test_a_weighty_mode_found_by_one_chain_is_noticed(chains, lone):
     ]
     points = np.random.default_rng(0).normal(np.repeat([0, 50], 500))[:, None]
     assert regions.lone_modes(found, points, np.full(1000, 1e-3)) == lone
+
+
+def test_a_mode_that_no_shard_came_near_is_told_from_a_ridge_and_from_modes_within_reach():
+    rng = np.random.default_rng(0)
+    normal = rng.normal(size=(3000, 2))
+    two, ridge = normal + [[30, 0], [0, 0]] * 1500, normal * [3, 0.1] + normal[:, :1] ** 2 * [0, 9]
+    narrow, wide = (Mixture.of([Gaussian(np.zeros(2), scale * np.eye(2))], 5) for scale in (1, 20))
+    assert regions.unvisited_modes(two, narrow) == 1
+    assert regions.unvisited_modes(two, wide) == 0
+    assert regions.unvisited_modes(ridge, narrow) == 0
+    assert regions.unvisited_modes(normal + 50, narrow) == 0

@@ -13,7 +13,7 @@ import numpy as np
 
 from shardwise.numerics import weights
 from shardwise.numerics.gaussian import Gaussian
-from shardwise.numerics.mixture import Mixture
+from shardwise.numerics.mixture import Mixture, fit_mixture
 
 MAX_REGIONS = 32
 _SEPARATE = 4.0  # in standard deviations of the difference, along any one axis
@@ -121,6 +121,30 @@ def lone_modes(regions: Sequence[Region], points: np.ndarray, point_weights: np.
     modes = _group(means, variances, _SEPARATE)
     chains = [sum(regions[weighty[index]].chains for index in mode) for mode in modes]
     return chains.count(1) if len(modes) > 1 else 0
+
+
+def unvisited_modes(points: np.ndarray, pooled: Mixture) -> int:
+    """Of several modes among equally weighted points, count those that no shard's draws came near.
+
+    Such a mode was found by luck, and so others may not have been.
+    """
+    points = np.unique(points, axis=0)
+    if len(points) < 100:
+        return 0
+    rng = np.random.default_rng(0)
+    points = rng.permutation(points)[:4000]
+    found = fit_mixture(rng, points, np.ones(len(points)), np.arange(len(points)) % 5 == 0)
+    joined = _are_near(found, found)
+    for _ in range(5):  # neighbours of neighbours are one mode, as along a ridge
+        joined = joined @ joined
+    modes = [mode for mode in np.unique(joined, axis=0) if found.shares @ mode > _WEIGHTY]
+    visited = _are_near(found, pooled).any(axis=1)
+    return sum(not visited[mode].any() for mode in modes) if len(modes) > 1 else 0
+
+
+def _are_near(one: Mixture, other: Mixture) -> np.ndarray:
+    variances = np.sum(one.roots**2, axis=2)[:, None] + np.sum(other.roots**2, axis=2)
+    return np.all((one.means[:, None] - other.means) ** 2 < _SEPARATE**2 * variances, axis=2)
 
 
 def _group(means: np.ndarray, variances: np.ndarray, limit: float) -> list[list[int]]:

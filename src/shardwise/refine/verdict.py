@@ -8,7 +8,7 @@ import numpy as np
 from shardwise.model.draws import Draws
 from shardwise.numerics import weights
 from shardwise.refine import regions
-from shardwise.refine.state import History, counted, evidence, log_weights_of
+from shardwise.refine.state import History, Merged, counted, evidence, log_weights_of
 from shardwise.samplers import chain_checks
 from shardwise.samplers.chain_checks import Diagnosis
 from shardwise.storage import Json
@@ -110,7 +110,7 @@ def with_regions(found: Verdict, history: History) -> Verdict:
 
 
 def lasting(
-    history: History, found: Verdict, draws: Draws, criteria: Criteria
+    merged: Merged, history: History, found: Verdict, draws: Draws, criteria: Criteria
 ) -> tuple[list[str], list[str]]:
     """The reasons for distrust that no further round would lift, and warnings."""
     nans = [warning for number in range(len(history)) if (warning := first_nan(history, number))]
@@ -118,10 +118,11 @@ def lasting(
         return [], nans
     points, reasons = draws.points[draws.chosen], []
     equal = np.full(len(points), 1 / len(points))
-    if lone := regions.lone_modes(history[-1].regions, points, equal):
+    lone = regions.lone_modes(history[-1].regions, points, equal)
+    if lone := lone or regions.unvisited_modes(points, merged.pooled):
         reasons.append(
-            f"The posterior has several separate modes, and {lone} of them was found by a single "
-            "chain, so others may have been missed. Raise `sampling.chains`, or remove the "
+            f"The posterior has several separate modes, and {lone} of them was found by one chain "
+            "or by none, so others may have been missed. Raise `sampling.chains`, or remove the "
             "symmetry from the model (for example with an ordered parameter)."
         )
     if (lost := regions.lost_share(history[-1].regions, points, equal)) > MAX_LOST_MASS:
@@ -184,7 +185,8 @@ def funnel_axis(points: np.ndarray, log_target: np.ndarray) -> int | None:
     A neck goes on, ever narrower, past where any draw can follow, and may hold several percent of
     the mass while the weights look healthy. It has three marks.
     """
-    top = np.argsort(log_target)[-max(10, len(points) // 200) :]
+    # Copies of one heavy draw, which a neck is apt to hold, count once.
+    top = np.unique(log_target, return_index=True)[1][-max(10, len(points) // 200) :]
     # The density is still climbing, which it is not against a hard bound.
     if len(points) < 500 or np.mean(log_target[top]) - log_target[top[0]] < 0.3:
         return None

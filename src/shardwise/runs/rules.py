@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from shardwise import storage
 from shardwise.config import Cluster
 from shardwise.model.plan import Plan
 from shardwise.runs import graph, resources
@@ -64,17 +65,14 @@ class Rule:
     def inputs(self, wildcards: Any, checkpoints: Any) -> list[str]:
         plan = self.plan
         stages = graph.stages(plan, plan.config.cluster.rounds == "queued")
-        earlier, is_finished = stages[: stages.index(self.stage)], plan.receipt_file.exists()
-        for stage in reversed(earlier):
+        for stage in reversed(stages[: stages.index(self.stage)]):
             if stage in graph.BY_WAVE and plan.staged(plan.receipt_file).exists():
                 continue
             jobs = graph.jobs(plan, stage, self._processes(stage))
             if stage == "propose":  # Snakemake runs it, and then asks again
                 getattr(checkpoints, stage + self.suffix).get(wave=jobs[0].wave)
             if jobs:
-                # A finished run keeps its inputs, lest Snakemake take it for a changed one.
-                wanted = [job for job in jobs if is_finished or not job.is_done(plan)]
-                return [self.folder.path(plan.done_file(job.name)) for job in wanted]
+                return [self.folder.path(plan.done_file(j.name)) for j in jobs if self._shows(j)]
         return []
 
     def command(self, wildcards: Any) -> str:
@@ -126,6 +124,16 @@ class Rule:
         plugin = self.workflow.executor_plugin
         name = str(plugin.name) if plugin else "local"
         return name if self.workflow.is_main_process or name != "local" else "submitted"
+
+    def _shows(self, job: graph.Job) -> bool:
+        """Give a job that an earlier run did its file, or in a dry run leave it out."""
+        file = self.plan.done_file(job.name)
+        if file.exists() or not job.is_done(self.plan):
+            return True
+        if self.workflow.output_settings.dryrun:
+            return False
+        storage.write_json(file, {})
+        return True
 
     def _cores(self, stage: str) -> int:
         cluster = self.plan.config.cluster

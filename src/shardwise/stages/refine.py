@@ -83,7 +83,7 @@ def _refine(plan: Plan, model: Model, pool: Pool) -> None:
     from shardwise.report.refined import refined_outcome
 
     outcome: Outcome = model.audit(draws)
-    lasting = verdict.lasting(history, found, draws, criteria)
+    lasting = verdict.lasting(merged, history, found, draws, criteria)
     outcome.extend(refined_outcome(plan, history, found, journal.pooled_ess, *lasting))
     outcome.extend(posterior_outcome(plan, pool.density, draws, merged))
     outcome.extend(model.review(draws, scalar_columns(outcome.groups["posterior"]), answers))
