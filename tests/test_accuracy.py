@@ -49,7 +49,7 @@ def test_a_centred_funnel_is_not_trusted():
     rng = np.random.default_rng(0)
     group = np.repeat(np.arange(8), 12)
     data = {"group": group, "y": rng.normal(rng.normal(0, 0.15, 8)[group])}
-    result = accuracy.fit(model, data, shards=4, target_ess=10_000, max_rounds=4)
+    result = accuracy.fit(model, data, shards=4, max_rounds=2)
     assert any("draws of 'tau' end" in reason for reason in result.reasons), result.reasons
 
 

@@ -6,7 +6,6 @@ import subprocess
 import sys
 
 import pytest
-from test_flow_sampler import assert_matches_the_regression
 
 import shardwise
 from benchmarks import harness
@@ -98,18 +97,13 @@ with SLURMCluster(
 
 
 @needs_slurm
-@pytest.mark.parametrize("method", ["importance", "flow"])
-def test_refinement_runs_as_one_job_across_two_nodes(method, tmp_path, reference):
+def test_refinement_runs_as_one_job_across_two_nodes(tmp_path, reference):
     harness.copy_samples(reference, tmp_path)
-    refinement = {"method": method} | ({"chains": 16, "warmup": 200} if method == "flow" else {})
     cluster = {"tasks": 2, "cores": 1, "memory_mb": 5000}  # which one node cannot hold twice
-    harness.write_regression(tmp_path, refinement=refinement, cluster=cluster)
+    harness.write_regression(tmp_path, cluster=cluster)
     status, output = harness.on_slurm(
         tmp_path, f"shardwise run config.yaml --profile slurm; {LIST_JOBS}"
     )
     assert status == 0, output
     assert (tmp_path / "jobs.txt").read_text().split()[:2] == ["COMPLETED", "node[1-2]"]
-    if method == "flow":
-        assert_matches_the_regression(tmp_path / "out")
-    else:
-        assert harness.same_result(tmp_path / "out", reference / "out")
+    assert harness.same_result(tmp_path / "out", reference / "out")

@@ -130,8 +130,9 @@ def lasting(
             f"About {lost:.0%} of the posterior lies in a mode that the shards visited and the "
             "final draws do not. Raise `refinement.chains`, or change `refinement.method`."
         )
-    axis = funnel_axis(points, draws.log_target[draws.chosen]) if found.may_hide_funnel else None
-    if axis is not None:
+    # Where the run has failed anyway, a weaker sign is enough to name the likely cause.
+    axis = funnel_axis(points, draws.log_target[draws.chosen], 0.15 if found.objections else 0.03)
+    if axis is not None and found.may_hide_funnel:
         reasons.append(
             f"The density is still rising where the draws of '{criteria.axes[axis]}' end, as in "
             "the neck of a funnel, so mass beyond may be missing. If it is the scale of other "
@@ -179,11 +180,12 @@ def first_nan(history: History, number: int) -> str:
     )
 
 
-def funnel_axis(points: np.ndarray, log_target: np.ndarray) -> int | None:
+def funnel_axis(points: np.ndarray, log_target: np.ndarray, end: float = 0.03) -> int | None:
     """The axis, if any, along which equally weighted draws run into the neck of a funnel.
 
     A neck goes on, ever narrower, past where any draw can follow, and may hold several percent of
-    the mass while the weights look healthy. It has three marks.
+    the mass while the weights look healthy. It has three marks. `end` is the share of the
+    draws that counts as the end of an axis.
     """
     # Copies of one heavy draw, which a neck is apt to hold, count once.
     top = np.unique(log_target, return_index=True)[1][-max(10, len(points) // 200) :]
@@ -196,7 +198,7 @@ def funnel_axis(points: np.ndarray, log_target: np.ndarray) -> int | None:
     q10, q25, q75, q90 = np.percentile(points, [10, 25, 75, 90], axis=0)
     long_tail = np.where(below < 0.5, q25 - q10, q90 - q75) > 0.3
     from_end = np.where(long_tail, np.minimum(below, 1 - below), 1.0)
-    return int(from_end.argmin()) if from_end.min() < 0.03 else None
+    return int(from_end.argmin()) if from_end.min() < end else None
 
 
 def _retries(history: History, target_ess: int) -> int:
