@@ -9,12 +9,14 @@ from matplotlib.figure import Figure
 
 from shardwise import InputError, cli, storage
 from shardwise.config.loading import parse_config
-from shardwise.gw import products
 from shardwise.gw.products import export, review
+from shardwise.kinds import PRODUCTS
+from shardwise.model.plan import receipt_file
 from shardwise.report import report
 from shardwise.runs import folder, ownership
 from shardwise.runs.batch import Batch
 from shardwise.runs.check import make_plans
+from shardwise.stages import receipts
 
 STORED = Path(__file__).parent / "stored/0.2.0"
 MODEL = """
@@ -123,14 +125,14 @@ def test_every_gw_product_is_known_by_its_content(tmp_path):
     export.write_popsummary(tmp_path / "popsummary.h5", {}, {"alpha": []}, None, {}, {})
     for name in ("distributions.pdf", "predictive.pdf"):
         review._save(Figure(), tmp_path / name)
-    assert {path.name for path in ownership.results(tmp_path)} == set(products.FILES)
+    assert {path.name for path in ownership.results(tmp_path)} == set(PRODUCTS["gw"])
     Figure().savefig(tmp_path / "predictive.pdf")
     assert tmp_path / "predictive.pdf" not in ownership.results(tmp_path)
 
 
 def test_a_result_cut_short_is_ours_and_one_that_the_user_replaced_is_not(place):
     shutil.copytree(STORED / "table/result", place, dirs_exist_ok=True)
-    folder.write_receipt(place, "key", [place / "posterior.nc", place / "summary.json"])
+    receipts.write(receipt_file(place), "key", [place / "posterior.nc", place / "summary.json"])
     write(place, {"report.html": report.fill("page.html.j2", summary={"format_version": 1})})
     os.truncate(place / "posterior.nc", 5000)
     mine = (place / "summary.json").replace(place / "kept.json")
