@@ -106,7 +106,11 @@ def test_the_population_matches_quadrature():
 
 
 def test_a_population_over_starved_fits_is_not_trusted():
-    result = fit_schools(shards=1, sampling={"chains": 1, "draws": 12})
+    def narrow():
+        """Few of a fit's twelve draws can lie inside it."""
+        sample("effect", dist.Normal(sample("mu", dist.Normal(0, 2)), 0.2))
+
+    result = fit_schools(shards=1, sampling={"chains": 1, "draws": 12}, population=narrow)
     assert any("too few draws for this population" in reason for reason in result.reasons)
 
 
