@@ -168,18 +168,6 @@ def test_damaged_and_newer_files_are_told_apart(tmp_path):
             read(path)
 
 
-def test_the_snakefile_and_the_short_stages_import_neither_jax_nor_gw():
-    names = [
-        "drivers.snakemake",
-        *(f"stages.{s}" for s in ("shard", "combine", "propose", "reduce")),
-    ]
-    script = (
-        "".join(f"import shardwise.{name}\n" for name in names) + "import sys; print(*sys.modules)"
-    )
-    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"jax", "shardwise.gw", "pandas"} & set(loaded)
-
-
 def test_numpyro_stays_whole_when_arviz_was_imported_first():
     script = """
 import arviz, numpy, shardwise

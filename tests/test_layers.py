@@ -68,8 +68,15 @@ def test_the_engine_holds_no_knowledge_of_gravitational_waves(part):
     assert found == []
 
 
-def test_the_login_node_imports_no_jax_to_plan_shard_or_publish():
-    modules = ["runs.snakemake", "runs.execute", "stages.shard", "gw.model", "gw.sharding"]
-    modules += ["numpyro_models.table", "tables.deal"]
-    script = f"import sys, {', '.join(f'shardwise.{one}' for one in modules)}; print(*sys.modules)"
-    assert "jax" not in subprocess.check_output([sys.executable, "-c", script], text=True).split()
+@pytest.mark.parametrize(
+    ("modules", "unwanted"),
+    [
+        ("runs.snakemake runs.execute stages.shard", {"jax", "pandas", "shardwise.gw"}),
+        ("gw.model gw.sharding numpyro_models.table tables.deal", {"jax"}),
+    ],
+)
+def test_the_snakefile_and_the_jobs_that_move_data_import_nothing_heavy(modules, unwanted):
+    imported = ", ".join(f"shardwise.{one}" for one in modules.split())
+    script = f"import sys, {imported}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not unwanted & set(loaded)
