@@ -20,8 +20,11 @@ from benchmarks import accuracy, gwtc3
 from benchmarks.common import ROOT, print_header, print_row
 from shardwise import api, runtime
 from shardwise.kinds import model_of
+from shardwise.numerics.copula import Copula
+from shardwise.numerics.mixture import fit_components
 from shardwise.pools.worker import LocalPool, Worker
 from shardwise.refine import loop, tuning, verdict
+from shardwise.refine.importance import fits, training
 from shardwise.runs import check, execute, graph
 from shardwise.stages import refine
 
@@ -30,14 +33,25 @@ VARIANTS = {
     "all": "",
     "no surrogate": "FEWEST_KNOWN=1e9",
     "no flattening": "FLATTENING=1",
-    "no exploring": "EXPLORING_STEPS=0",
-    "no headroom": "HEADROOM=1e9",
+    "no exploring": "EXPLORING_STEPS=1",
     "no flow": "FLOW_COST=1e99",
     "flow always": "FLOW_COST=0",
     "no gradients": "GRADIENTS_BELOW=0,GRADIENTS_FROM_AXES=1e9",
     "no widening": "TEMPERED_WIDENING=1",
     "large rounds": "DRAWS_PER_AXIS=500",
+    "no chains": "PATIENCE=1e9,MOST_TRIES=1e9",
 }
+# Those that no number turns off: what to replace, and by what.
+REPLACED = {
+    "no copula": (
+        Copula,
+        "fit",
+        lambda rng, x, count: fit_components(rng, x, np.full(len(x), 1 / len(x)), count),
+    ),
+    "no truncation": (training, "_truncate", lambda log_weights: log_weights),
+    "no stacking": (fits, "stack", lambda _, found: (np.full(len(found), 1 / len(found)), 1.0)),
+}
+VARIANTS |= dict.fromkeys(REPLACED, "")
 
 
 class Planned(Exception):
@@ -106,13 +120,16 @@ def rounds(plan, pool, variant, shown):
         for name, value in changes:
             number = float(value)
             stack.enter_context(patch.object(tuning, name, number if number % 1 else int(number)))
+        if variant in REPLACED:
+            stack.enter_context(patch.object(*REPLACED[variant]))
         began, config = time.process_time(), plan.config
-        merged = refine._merge(plan)
+        merged = refine.merge(plan)
         criteria = verdict.Criteria(config.target_ess, plan.description.space.axes)
-        refiner = refine._refiner(plan, merged, criteria, pool)
+        refiner = refine.refiner_for(plan, merged, criteria)
         rng = partial(plan.rng, "round")
         history, found = loop.refine(rng, merged, refiner, pool, Memory(shown), config.max_rounds)
-    draws = sum(one.size for one in history)
+    chains = history[-1].query.chains
+    draws = sum(one.size for one in history) + (chains.state.evaluations if chains else 0)
     return not found.objections, len(history), draws, time.process_time() - began
 
 
@@ -132,6 +149,7 @@ def main():
                 pool = LocalPool(Worker(model_of(plan), plan.shards))
                 for variant, results in found.items():
                     results.append(rounds(plan, pool, variant, arguments.rounds))
+                    print(name, seed, variant, results[-1], file=sys.stderr, flush=True)
         for variant, results in found.items():
             passed, counts, draws, seconds = zip(*results, strict=True)
             print_row(

@@ -102,8 +102,8 @@ def against(result, reference):
     return Row(describe(before), describe(after), after[0] < 0.1 and after[1] < 0.1, [result])
 
 
-def against_nuts(model, data, draws=20_000):
-    return against(fit(model, data), truths.full_data_nuts(model, data, draws))
+def against_nuts(model, data, draws=20_000, **settings):
+    return against(fit(model, data, **settings), truths.full_data_nuts(model, data, draws))
 
 
 def rare_covariate(seeds):
@@ -120,11 +120,11 @@ def wide_logistic(seeds):
     return against_nuts(models.logistic, {"X": X, "y": y.astype(int)}, 8000)
 
 
-def hierarchical(model, seeds):
+def hierarchical(model, seeds, **settings):
     rng = np.random.default_rng(3)
     group, x = rng.integers(50, size=2000), rng.normal(size=2000)
     y = rng.normal(rng.normal(1, 0.5, 50)[group] + 2 * x, 1)
-    return against_nuts(getattr(models, model), {"group": group, "x": x, "y": y})
+    return against_nuts(getattr(models, model), {"group": group, "x": x, "y": y}, **settings)
 
 
 def population(seeds):

@@ -90,23 +90,24 @@ def throughput(rows, bars):
 
     from shardwise.numerics.devices import Devices
     from shardwise.samplers.checkpoint import Checkpoint
-    from shardwise.samplers.flow.sampler import FlowSampler, Settings
+    from shardwise.samplers.hmc import sampler
+    from shardwise.samplers.hmc.state import Settings
     from shardwise.samplers.progress import Progress
-    from shardwise.samplers.running import run_flow_sampler
     from shardwise.sampling import whole_target
 
     signed = np.random.default_rng(0).normal(0.1, 1, size=(int(rows), 10))
     target = whole_target(lambda x: jax.nn.log_sigmoid(signed @ x).sum() - x @ x / 2)
     with runtime.double_precision():
         began = time.perf_counter()
-        sampler = FlowSampler(target, 10, Settings(64, 200, lanes=8), Devices(jax.devices()), 1)
-        sampler.start(np.zeros((64, 10)))
-        run_flow_sampler(sampler, 20, Checkpoint(None), Progress(None))
+        devices = Devices(jax.devices())
+        given = target.target(devices, 64), Settings(1, 200, 32, jumps=True, devices=devices)
+        state = sampler.start(given[0], np.zeros((64, 10)))
+        state, _ = sampler.run(*given, state, 20, Checkpoint(None), Progress(None))
         found = {"warm_up": time.perf_counter() - began, False: [], True: []}
         for index in range(1, 21):  # in turns, so that a change in the machine's speed hits both
             shown, began = bars == "bars" and index % 2 == 0, time.perf_counter()
             with Progress(sys.stderr if shown else None) as progress:
-                run_flow_sampler(sampler, 20 + 60 * index, Checkpoint(None), progress)
+                state, _ = sampler.run(*given, state, 20 + 60 * index, Checkpoint(None), progress)
             found[shown].append(time.perf_counter() - began)
     return {
         "warm_up": found["warm_up"],

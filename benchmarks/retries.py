@@ -18,7 +18,7 @@ from shardwise.refine import loop
 from shardwise.refine.importance.refiner import Importance
 from shardwise.refine.importance.sizing import Budget
 from shardwise.refine.proposal import Proposal
-from shardwise.refine.state import Merged
+from shardwise.refine.state import Merged, Outline
 from shardwise.refine.verdict import Criteria
 
 
@@ -68,8 +68,10 @@ def standard_normal(x):
 def refined(pool, start, seed, *, fixed=None, target=2000, rounds=20, draws=None, values=1e5):
     """The history and verdict of the product's own loop. `start` stands for the merged shards."""
     dimension, rng = start.means.shape[1], np.random.default_rng(seed)
-    merged = Merged(start.sample(rng, 2000), start, start.with_tails(5, 2), [])
-    given = merged, Budget(dimension, values, False, target, rounds, draws), Criteria(target, [])
+    points = start.sample(rng, 2000)
+    merged = Merged(points, points, Outline(Gaussian.fit(points), start, start.with_tails(5, 2)))
+    budget = Budget(dimension, values, False, target, rounds, draws)
+    given = merged.outline, [], budget, Criteria(target, [])
     refiner = Fixed(*given, fixed) if fixed else Importance(*given)
     return loop.refine(lambda _: rng, merged, refiner, pool, Forgetful(), rounds)
 

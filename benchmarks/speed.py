@@ -30,34 +30,36 @@ CASES = {
 _WARM = ("JAX_COMPILATION_CACHE_DIR", "PYTHONDONTWRITEBYTECODE")
 
 
-def timed(case, seed, checkout, cores):
+def timed(config, folder, seed, checkout, cores):
     variables = {k: v for k, v in USER_ENVIRONMENT.items() if k not in _WARM}
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        config = CASES[case](folder) | {"output": "out", "seed": seed}
-        (folder / "run.yaml").write_text(yaml.safe_dump(config))
-        began, before = time.perf_counter(), sum(os.times()[2:4])
-        done = subprocess.run(
-            [sys.executable, "-m", "shardwise", "run", "run.yaml", "--cores", str(cores)],
-            cwd=folder,
-            env=variables | {"PYTHONPATH": str(checkout / "src")},
-            capture_output=True,
-            text=True,
-        )
-        assert done.returncode in (0, 3), done.stderr
-        found = {"cpu": sum(os.times()[2:4]) - before, "wall": time.perf_counter() - began}
-        found |= json.loads((folder / "out/summary.json").read_text())
+    (folder / "run.yaml").write_text(yaml.safe_dump(config | {"output": "out", "seed": seed}))
+    began, before = time.perf_counter(), sum(os.times()[2:4])
+    done = subprocess.run(
+        [sys.executable, "-m", "shardwise", "run", "run.yaml", "--cores", str(cores)],
+        cwd=folder,
+        env=variables | {"PYTHONPATH": str(checkout / "src")},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode in (0, 3), done.stderr
+    found = {"cpu": sum(os.times()[2:4]) - before, "wall": time.perf_counter() - began}
+    found |= json.loads((folder / "out/summary.json").read_text())
     shown = ("cpu", "wall", "trusted", "rounds", "likelihood_evaluations", "ess", "least_ess")
     stages = {name: round(one, 1) for name, one in found["cpu_seconds_by_stage"].items()}
-    print(case, seed, *map(found.get, shown), stages, found["reasons"], file=sys.stderr, flush=True)
+    print(seed, *map(found.get, shown), stages, found["reasons"], file=sys.stderr, flush=True)
     return found
+
+
+def run(case, *given):
+    with tempfile.TemporaryDirectory() as scratch:
+        return timed(CASES[case](Path(scratch)), Path(scratch), *given)
 
 
 def show(case, version, runs):
     cells = [
         f"{np.median(values):,.0f}" + f" ({max(values):,.0f})" * (len(runs) > 1)
         for key in ("cpu", "wall", "rounds", "likelihood_evaluations", "ess")
-        if (values := [run[key] for run in runs])
+        if (values := [one[key] for one in runs])
     ]
     print_row(case, version, f"{sum(run['trusted'] for run in runs)} of {len(runs)}", *cells)
 
@@ -76,13 +78,9 @@ def main():
             subprocess.run(["tar", "-x"], input=archive, cwd=release, check=True)
             subprocess.run([sys.executable, "-m", "compileall", "-q", f"{release}/src"], check=True)
         for case in arguments.cases:
-            show(
-                case, "now", [timed(case, seed, ROOT, arguments.cores) for seed in arguments.seeds]
-            )
+            show(case, "now", [run(case, seed, ROOT, arguments.cores) for seed in arguments.seeds])
             if arguments.release:
-                show(
-                    case, "0.2.0", [timed(case, arguments.seeds[0], Path(release), arguments.cores)]
-                )
+                show(case, "0.2.0", [run(case, arguments.seeds[0], Path(release), arguments.cores)])
 
 
 if __name__ == "__main__":

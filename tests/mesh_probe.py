@@ -19,8 +19,10 @@ import numpy as np  # noqa: E402
 
 import shardwise  # noqa: E402
 from shardwise.numerics.devices import SHARED, SPLIT, Devices  # noqa: E402
-from shardwise.samplers.flow.sampler import FlowSampler, Settings  # noqa: E402
-from shardwise.samplers.flow.training import Trainer  # noqa: E402
+from shardwise.numerics.flow import Flow  # noqa: E402
+from shardwise.numerics.gaussian import Gaussian  # noqa: E402
+from shardwise.samplers.hmc import sampler  # noqa: E402
+from shardwise.samplers.hmc.state import Settings  # noqa: E402
 from shardwise.sampling import split_target, whole_target  # noqa: E402
 
 jax.config.update("jax_enable_compilation_cache", False)
@@ -44,32 +46,32 @@ def collectives(program, *arguments):
 
 
 def programs():
-    """On 4 devices, with 7 chains in groups of 2."""
+    """On 4 devices, with 37 chains in groups of 8."""
     devices, compiled = Devices(jax.devices()), []
     jax.monitoring.register_event_duration_secs_listener(
         lambda event, *_, **__: compiled.append(event) if "backend_compile" in event else None
     )
-    sampler = FlowSampler(whole_target(prior), 2, Settings(7, 100, lanes=2), devices, seed=1)
-    sampler.start(np.zeros((7, 2)))
-    counts = []
-    while sampler.done < 140:
-        sampler.advance()
+    target = whole_target(prior).target(devices, 37)
+    settings = Settings(1, 50, 8, jumps=True, devices=devices)
+    state, counts = sampler.start(target, np.zeros((37, 2))), []
+    while state.block < 10:
+        state, made = sampler.advance(target, settings, state)
         counts.append(len(compiled))
-    own = sampler.programs
 
-    def found(state):
-        steps = (own.local, sampler.tuning), (own.jump, sampler.proposal)
-        return [collectives(program, state, shared, None) for program, shared in steps]
-
-    answer = {
-        "collectives": found(sampler.state),
+    groups, of_rows = np.zeros((4, 8, 2)), Devices(jax.devices(), data=2)
+    split_data = split_target(prior, rows_likelihood, ROWS, of_rows)
+    return {
+        "collectives": [
+            collectives(one, devices.deal(groups), None)
+            for one in whole_target(prior).programs(devices)
+        ],
+        "with_split_data": [
+            collectives(one, of_rows.deal(groups), split_data.data)
+            for one in split_data.programs(of_rows)
+        ],
         "compilations_by_block": counts,
-        "rows_per_device": [leaf.addressable_shards[0].data.shape[0] for leaf in sampler.state],
-        "shape": sampler.chains(33).draws.shape,
+        "shape": made.draws.shape,
     }
-    own.compile(own.shardings._replace(accepted=devices.sharding(SHARED)))
-    replicated = sampler.state._replace(accepted=devices.share(sampler.state.accepted))
-    return answer | {"with_replicated_counter": found(replicated)}
 
 
 def split(count):
@@ -79,16 +81,16 @@ def split(count):
     program = jax.jit(devices.manual(both, (SHARED, SPLIT), SHARED))
     value, gradient = devices.fetch(program(devices.share(np.array([0.3, -0.2])), target.data))
 
-    trainer, rng = Trainer(2, Devices(jax.devices()[:count]), 1), np.random.default_rng(1)
-    weights = trainer.train(rng, trainer.devices.share(trainer.start), ROWS[:, :2] ** 3)[0]
-    copies = [np.array(shard.data) for shard in weights.addressable_shards]
+    first, rng = Flow.untrained(Gaussian(np.zeros(2), np.eye(2)), 8), np.random.default_rng(1)
+    weights = first.trained(
+        rng, ROWS[:, :2] ** 3, None, 1.0, Devices(jax.devices()[:count])
+    ).weights
     return {
         "value": float(value),
         "gradient": gradient.tolist(),
-        "bytes_per_device": [shard.data.nbytes for shard in target.data[0][0].addressable_shards],
-        "weights": copies[0].tolist(),
-        "moved": float(np.abs(copies[0] - trainer.start[0]).max()),
-        "copies_agree": all(np.array_equal(copy, copies[0]) for copy in copies),
+        "bytes_per_device": [shard.data.nbytes for shard in target.data[0].addressable_shards],
+        "weights": weights.tolist(),
+        "moved": float(np.abs(weights - first.weights).max()),
     }
 
 

@@ -34,8 +34,8 @@ def test_posteriordb(name, real_data):
     assert any("improper" in note for note in summary["notes"])
 
 
-def test_a_hierarchical_model_in_54_dimensions():
-    row = accuracy.hierarchical("hierarchical_non_centred", 1)
+def test_a_hierarchical_model_in_54_dimensions_by_importance_sampling_alone():
+    row = accuracy.hierarchical("hierarchical_non_centred", 1, refinement={"method": "importance"})
     check(row)
     assert any("flow" in one["proposal"] for one in row.results[0].summary["round_history"])
 

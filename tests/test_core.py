@@ -12,10 +12,11 @@ import shardwise
 from shardwise.numerics import weights
 from shardwise.numerics.combiners import COMBINERS, merge
 from shardwise.numerics.combiners.prior import PriorSummary
-from shardwise.numerics.flow import fit_flow
+from shardwise.numerics.devices import Devices
+from shardwise.numerics.flow import Flow
 from shardwise.numerics.gaussian import Gaussian
 from shardwise.numerics.mixture import Mixture, fit_mixture
-from shardwise.refine import regions, verdict
+from shardwise.refine import regions, tuning, verdict
 
 log_weight_lists = st.lists(st.floats(-700, 700) | st.just(-np.inf), min_size=1).filter(
     lambda values: max(values) > -np.inf
@@ -128,7 +129,7 @@ def test_gradients_give_a_gaussian_exactly_from_a_few_distant_points():
 def test_a_mixture_keeps_a_light_distant_mode():
     rng = np.random.default_rng(0)
     points = rng.normal(size=(5000, 3)) + 200 * (rng.random((5000, 1)) < 0.02)
-    mixture = fit_mixture(rng, points, np.ones(5000), np.arange(5000) % 5 == 0)
+    mixture = fit_mixture(rng, points, np.ones(5000))
     assert mixture.shares[mixture.means[:, 0] > 100].sum() == pytest.approx(0.02, abs=0.007)
 
 
@@ -136,7 +137,9 @@ def test_the_flow_learns_a_banana_and_its_density_is_that_of_its_draws():
     rng = np.random.default_rng(0)
     points = rng.normal(size=(6000, 2))
     points[:, 1] = points[:, 0] ** 2 + 0.3 * points[:, 1]
-    flow = fit_flow(rng, points, np.full(6000, 1 / 6000), np.arange(6000) % 5 == 0)
+    flow = Flow.untrained(Gaussian.fit(points), 50)
+    for rate in tuning.FLOW_RATES:
+        flow = flow.trained(rng, points, None, rate, Devices.local(1))
     x, y = (draws := flow.sample(rng, 20_000)).T
     log_weights = stats.norm.logpdf(x) + stats.norm.logpdf(y, x**2, 0.3) - flow.log_density(draws)
     assert weights.effective_size(log_weights) > 15_000

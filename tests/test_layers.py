@@ -16,7 +16,7 @@ PACKAGE = ROOT / "src/shardwise"
 LAYERS = [
     "errors limits",
     "bundle text runtime storage",
-    "config numerics",
+    "config numerics records",
     "tables",
     "model",
     "gw numpyro_models samplers pools kinds",

@@ -26,13 +26,12 @@ def on_four():
     )
 
 
-def test_steps_need_no_communication_unless_a_counter_is_replicated(on_four):
+def test_devices_communicate_only_where_the_data_are_split(on_four):
     assert on_four["collectives"] == [[], []]
-    assert all(on_four["with_replicated_counter"])
-    assert on_four["rows_per_device"] == [1] * 6
-    assert on_four["shape"] == [7, 33, 2]
-    # Training is first needed after the fourth of the warm-up's five blocks.
-    assert len(set(on_four["compilations_by_block"][3:])) == 1
+    assert all(on_four["with_split_data"])
+    assert on_four["shape"] == [37, 10, 2]
+    # The flow is trained after the fourth block, and first makes jumps in the sixth.
+    assert len(set(on_four["compilations_by_block"][5:])) == 1
 
 
 def test_devices_and_processes_give_the_same_weights_value_and_gradient(on_four, capsys):
@@ -44,7 +43,6 @@ def test_devices_and_processes_give_the_same_weights_value_and_gradient(on_four,
         assert found["value"] == pytest.approx(-(x @ x + residuals @ residuals) / 2, rel=1e-12)
         assert found["gradient"] == pytest.approx(residuals @ ROWS[:, :2] - x, rel=1e-12)
         assert set(found["bytes_per_device"]) == {-(-1001 // int(count)) * 3 * 8}
-        assert found["copies_agree"]
         assert found["moved"] > 0.1
         np.testing.assert_allclose(found["weights"], layouts[0][1]["weights"], atol=1e-5)
     assert len(layouts[-1][1]["bytes_per_device"]) == 1

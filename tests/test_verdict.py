@@ -15,11 +15,9 @@ from shardwise.numerics import weights
 from shardwise.numerics.gaussian import Gaussian
 from shardwise.numerics.mixture import Mixture
 from shardwise.refine import verdict
-from shardwise.refine.chains import ChainRefiner
 from shardwise.refine.importance.pooling import first_to_count
 from shardwise.refine.proposal import Proposal
 from shardwise.refine.state import Round
-from shardwise.samplers.flow.sampler import FlowSampler
 
 CHAINS = {"refinement": {"method": "flow", "chains": 8, "warmup": 100}, "target_ess": 400}
 
@@ -102,19 +100,13 @@ def test_chains_that_step_around_a_nan_are_not_trusted():
     assert result.summary["r_hat"] < 1.05
 
 
-def test_chains_that_all_lack_a_mode_are_not_trusted(monkeypatch):
+@pytest.mark.parametrize("method", ["hmc", "flow"])
+def test_chains_that_all_start_in_one_of_two_modes_are_not_trusted(method):
     def model(y):
         numpyro.sample("y", dist.Normal(numpyro.sample("mu", dist.Normal(0, 3)) ** 2), obs=y)
 
-    candidates, values = ChainRefiner._candidates, FlowSampler.log_density
-    monkeypatch.setattr(ChainRefiner, "_candidates", lambda self: np.abs(candidates(self)))
-    # Nor may a chain start between the modes, and roll into the other.
-    monkeypatch.setattr(
-        FlowSampler,
-        "log_density",
-        lambda self, x: np.where(abs(x[:, 0] - 3) < 0.1, values(self, x), -np.inf),
-    )
     settings = CHAINS | {"shards": 2, "progress": False}
+    settings["refinement"] = CHAINS["refinement"] | {"method": method, "initial_values": {"mu": 3}}
     result = shardwise.fit(model, {"y": np.full(200, 9.0)}, **settings)
     assert (result.posterior["mu"] > 0).all()
     assert result.summary["r_hat"] < 1.05  # which alone would have passed it

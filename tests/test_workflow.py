@@ -88,7 +88,7 @@ def test_the_terminal_shows_stages_and_a_short_summary(reference):
 def test_on_one_machine_the_shards_share_a_process(reference):
     logs = {path.stem: path.read_text() for path in reference.glob("out/logs/*")}
     assert set(logs) == {"shard", "sample-0to1", "refine", "results"}
-    assert logs["sample-0to1"].count("chain 7 sampling 500/500") == 2
+    assert logs["sample-0to1"].count("chain 15 sampling 250/250") == 2
 
 
 def test_one_core_a_killed_job_and_a_killed_run_all_give_the_same_draws(reference, tmp_path):

@@ -57,9 +57,9 @@ def _run(arguments: argparse.Namespace) -> None:
         command = [sys.executable, "-m", "shardwise.job", *sys.argv[1:]]
         processes.launch(command, tasks, arguments.cores)
     else:
-        if not execute.runs_chains(plan, job):
-            runtime.share_one_device()
         runtime.cache_compilation(plan.work)
+        if job.stage not in graph.LOCAL and not plan.runs_nuts(job.stage):
+            runtime.share_one_device()
         progress.log_to(sys.stdout)
         with processes.joined(arguments.gpus) if processes.is_task() else nullcontext():
             if arguments.gpus:

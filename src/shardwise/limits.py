@@ -1,7 +1,8 @@
 """Sizes past which input is refused. docs/limits.md gives the reasons."""
 
 MAX_SHARDS = 2_000
-MAX_PARAMETERS = 300
+MAX_PARAMETERS = 101_000
+MAX_DENSE_PARAMETERS = 300
 MAX_LEVELS = 100_000
 MAX_DATASETS = 100_000
 MAX_COLUMNS = 5_000

@@ -36,9 +36,11 @@ def claim(cores: int, gpus: int | None = None) -> None:
 
 
 def share_one_device() -> None:
-    """For a job without chains. Its threads then share one copy of the data and of each program."""
+    """For a job without NUTS. Its threads then share one copy of the data and of each program."""
     os.environ["JAX_NUM_CPU_DEVICES"] = os.environ["PJRT_NPROC"] = "1"
-    os.environ["JAX_CPU_ENABLE_ASYNC_DISPATCH"] = "false"  # or the threads would take turns
+    import jax  # which reads the environment, so this comes after the other settings
+
+    jax.config.update("jax_cpu_enable_async_dispatch", False)  # or the threads would take turns
 
 
 def cores() -> int:
@@ -107,6 +109,15 @@ def usage() -> dict[str, Any]:
         "cpu_seconds": time.process_time() - _cpu_start,
         "peak_memory_mb": _peak_memory_mb(),
         "devices": [device.device_kind for device in jax.local_devices()] if jax else [],
+    }
+
+
+def added(used: list[dict[str, Any]]) -> dict[str, Any]:
+    """The `usage` of several processes or steps as one."""
+    return {
+        "cpu_seconds": sum(one["cpu_seconds"] for one in used),
+        "peak_memory_mb": max((one["peak_memory_mb"] for one in used), default=0.0),
+        "devices": sorted({device for one in used for device in one["devices"]}),
     }
 
 

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +18,14 @@ from shardwise.numerics.devices import SHARED, SPLIT, Devices
 from shardwise.refine import verdict
 from shardwise.samplers import chain_checks
 from shardwise.samplers.checkpoint import Checkpoint
-from shardwise.samplers.flow.sampler import FlowSampler, Settings, lanes_for
-from shardwise.samplers.flow.target import Target, place_pieces, summed
+from shardwise.samplers.hmc import sampler as hmc
+from shardwise.samplers.hmc.state import Settings
+from shardwise.samplers.mesh import OnMesh, place_pieces, summed
 from shardwise.samplers.nuts import MAX_DENSE, Nuts, Start, Tuning
 from shardwise.samplers.progress import Progress
-from shardwise.samplers.running import run_flow_sampler, run_nuts, start_flow_sampler
+from shardwise.samplers.running import run_nuts
 
-_LEAST_ESS = 400
+_LEAST_ESS, _MOST_LEAPFROGS = 400, 32
 
 
 @dataclass(frozen=True, repr=False)
@@ -89,14 +91,19 @@ def sample(
         )
         values = _at_start(target, points, devices)
         owner = storage.digest(
-            sampler, local, warmup, draws, seed, points, [f"{v:.9g}" for v in values]
+            version("shardwise"),
+            [sampler, local, warmup, draws, seed, points, [f"{v:.9g}" for v in values]],
         )
         saved, extra = Checkpoint(Path(checkpoint) if checkpoint else None, owner), {}
         if sampler == "flow":
-            settings = Settings(chains, warmup, lanes_for(chains, devices), local)
-            flow = FlowSampler(target, points.shape[1], settings, devices, seed)
-            start_flow_sampler(flow, points, saved, shown)
-            found, extra = run_flow_sampler(flow, draws, saved, shown), flow.acceptance()
+            most, batched = (
+                1 if local == "mala" else _MOST_LEAPFROGS,
+                target.target(devices, chains),
+            )
+            settings = Settings(seed, warmup, most, jumps=True, explores=True, devices=devices)
+            first = hmc.start(batched, points)
+            state, found = hmc.run(batched, settings, first, draws, saved, shown)
+            extra = state.acceptance
         else:
             tuning = Tuning(chains, warmup, draws, 10, dense_mass=points.shape[1] <= MAX_DENSE)
             nuts = Nuts(
@@ -107,13 +114,13 @@ def sample(
             )
             seeds = np.random.default_rng(seed).integers(2**31, size=chains)
             found = run_nuts(nuts, Start(seeds, points), target.data, saved, shown)
-    judged = verdict.of_chains(chain_checks.diagnose(found), _LEAST_ESS, "`warmup` and `draws`")
+    judged = verdict.of_chains(chain_checks.diagnose([found]), _LEAST_ESS, "`warmup` and `draws`")
     summary = judged.summary | {"acceptance": extra}
     return Samples(found.draws, found.log_density, found.diverging, summary, judged.objections)
 
 
-def whole_target(log_density: Callable[..., jax.Array]) -> Target:
-    return Target(lambda points, _: jax.vmap(log_density)(points).astype(float))
+def whole_target(log_density: Callable[..., jax.Array]) -> OnMesh:
+    return OnMesh(lambda points, _: jax.vmap(log_density)(points).astype(float))
 
 
 def split_target(
@@ -121,7 +128,7 @@ def split_target(
     log_likelihood: Callable[..., jax.Array],
     data: Any,
     devices: Devices,
-) -> Target:
+) -> OnMesh:
     data = jax.tree.map(np.asarray, data)
     lengths = {leaf.shape[:1] for leaf in jax.tree.leaves(data)}
     if len(lengths) != 1 or lengths & {(), (0,)}:
@@ -134,16 +141,16 @@ def split_target(
         wanted = index * size + np.arange(size)
         return jax.tree.map(lambda leaf: leaf[np.minimum(wanted, rows - 1)], data), wanted < rows
 
-    def statistics(points: jax.Array, piece: Any) -> dict[str, jax.Array]:
+    def total(points: jax.Array, piece: Any) -> jax.Array:
         values = jax.vmap(log_likelihood, (0, None))(points, piece[0])
         if values.shape[1:] != (size,):
             raise InputError("`log_likelihood` must return one value per row. Do not sum them.")
-        return {"total": jnp.where(piece[1], values, 0).astype(float).sum(axis=1)}
+        return jnp.where(piece[1], values, 0).astype(float).sum(axis=1)
 
     def log_density(points: jax.Array, own: Any) -> jax.Array:
-        return jax.vmap(log_prior)(points) + summed(statistics, points, own, devices)["total"]
+        return jax.vmap(log_prior)(points) + summed(total, points, own)
 
-    return Target(log_density, place_pieces(devices, piece, devices.data), SPLIT)
+    return OnMesh(log_density, place_pieces(devices, piece), SPLIT)
 
 
 def _check(
@@ -177,7 +184,7 @@ def _mesh(data: int) -> Devices:
     return Devices(jax.devices(), data)
 
 
-def _at_start(target: Target, points: np.ndarray, devices: Devices) -> np.ndarray:
+def _at_start(target: OnMesh, points: np.ndarray, devices: Devices) -> np.ndarray:
     def one_by_one(points: jax.Array, data: Any) -> jax.Array:
         return jax.lax.map(lambda x: target.log_density(x[None], data)[0], points)
 

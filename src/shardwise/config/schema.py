@@ -22,28 +22,35 @@ def _auto_as_none(value: Any) -> Any:
     return None if value == "auto" else value
 
 
-class Sampling(Section):
+class _Chains(Section):
+    target_acceptance: float | None = Field(None, ge=0.1, le=0.999)
+    """What the step size is tuned to. By default 0.8, or 0.57 for MALA."""
+    initial_values: dict[str, Any] = {}
+    """Where the chains start, for some or all of a NumPyro model's parameters, by name."""
+
+
+class Sampling(_Chains):
     chains: Count | None = Field(None, ge=1, le=256)
-    """Chains per shard or dataset. By default 4 to 8; 2 for GW models; 16 for the flow."""
+    """Chains per shard or dataset. By default 16; for NUTS 4 to 8, and 2 on a GW model."""
     warmup: Count | None = Field(None, ge=10, le=1_000_000)
-    """Warm-up iterations per chain. By default 300; 50 for GW models; else 500."""
+    """Warm-up iterations per chain. By default from the cost; 500 for the flow and in `each` mode."""  # noqa: E501
     draws: Count | None = Field(None, ge=10, le=1_000_000)
-    """Kept draws per chain. By default 200; 40 for GW models; 1,000 in `each` mode."""
+    """Kept draws per chain. By default from the cost; 1,000 in `each` mode."""
     max_tree_depth: Count | None = Field(None, ge=1, le=15)
-    """NUTS tree depth. By default 7; 4 for GW models; 10 in `each` mode."""
+    """The base-2 logarithm of the most steps in a trajectory. By default 3 to 7; 10 in `each` mode."""  # noqa: E501
     local: Literal["hmc", "mala"] | None = None
     """The local step of `sampler: flow`. By default `hmc`."""
 
 
-class Refinement(Section):
-    method: Literal["importance", "flow"] = "importance"
-    """Rounds of importance sampling, or the flow sampler on all the data, in one job."""
-    chains: Count = Field(32, ge=2, le=4096)
-    """Chains of the flow sampler."""
-    warmup: Count = Field(1000, ge=100, le=1_000_000)
-    """Its warm-up steps per chain."""
+class Refinement(_Chains):
+    method: Literal["auto", "importance", "hmc", "flow"] = "auto"
+    """Importance sampling; chains on all the data; or chains with jumps from a flow. `auto` begins with the first, and turns to chains where it stalls."""  # noqa: E501
+    chains: Count | None = Field(None, ge=2, le=4096)
+    """By default 16 to 64, from the cost; 32 for `flow`."""
+    warmup: Count | None = Field(None, ge=100, le=1_000_000)
+    """Warm-up steps per chain. By default 200, or 120 on a large table; 1,000 with jumps."""
     local: Literal["hmc", "mala"] = "hmc"
-    """Its local step."""
+    """The chains' local step."""
 
 
 class Cluster(Section):
@@ -106,8 +113,8 @@ class Config(Section):
     """A batch of GW analyses: each name with the keys that it changes."""
     start_from: str | None = None
     """The output folder of a finished run of the same model, to start from in place of sampling."""
-    sampler: Literal["auto", "nuts", "flow"] = "auto"
-    """The shard sampler. `auto` is NUTS, or SMC for a GW model without `sampling` keys. `flow` crosses between modes."""  # noqa: E501
+    sampler: Literal["auto", "hmc", "nuts", "flow"] = "auto"
+    """The shard sampler. `auto` is `hmc` for a table, NUTS for independent fits and their population, and SMC for a GW model without `sampling` keys. `flow` crosses between modes."""  # noqa: E501
     sampling: Sampling = Sampling()
     """Settings of the shard sampler."""
     shard_prior: Literal["full", "fractionated"] = "full"
@@ -142,17 +149,21 @@ class Config(Section):
             raise ValueError(
                 "`priors` and `constraints` are for GW models. Set a NumPyro model's in its code"
             )
+        if (self.gw and self.sampling.initial_values) or (
+            (self.gw or self.population) and self.refinement.initial_values
+        ):
+            raise ValueError("`initial_values` are for the parameters of `model`. Remove the key")
         if self.stratify_by and (self.group_by or self.mode == "each"):
             raise ValueError("`stratify_by` cannot be combined with `group_by` or `mode: each`")
         if self.population and self.mode != "each":
             raise ValueError("`population` needs `mode: each`")
-        if self.mode == "each" and self.sampler == "flow":
+        if self.mode == "each" and self.sampler in ("hmc", "flow"):
             raise ValueError("`mode: each` fits by NUTS. Remove `sampler`")
-        refined = self.start_from or self.refinement.method != "importance"
+        refined = self.start_from or self.refinement.method in ("hmc", "flow")
         if self.mode == "each" and not self.population and refined:
             raise ValueError(
                 "independent fits are not refined. Remove `start_from` and `refinement`"
             )
-        if self.cluster.rounds == "queued" and self.refinement.method == "flow":
+        if self.cluster.rounds == "queued" and self.refinement.method in ("hmc", "flow"):
             raise ValueError("chains need all shards in one job. Remove `cluster.rounds`")
         return self

@@ -7,11 +7,14 @@ from shardwise.config import Config, Section
 type Rules = list[tuple[bool, str, str]]
 """A condition, the keys that then do nothing, and the reason."""
 
-_FLOW_REFINEMENT = "refinement.chains refinement.warmup refinement.local"
+_CHAINS = (
+    "refinement.chains refinement.warmup refinement.local refinement.target_acceptance "
+    "refinement.initial_values"
+)
 _QUEUE = "cluster.account cluster.partition cluster.minutes"
 
 
-def by_analysis(config: Config) -> list[str]:
+def by_analysis(config: Config, is_large: bool = False) -> list[str]:
     each, restarted = config.mode == "each", bool(config.start_from)
     rules = [
         (
@@ -25,17 +28,19 @@ def by_analysis(config: Config) -> list[str]:
             "shard_prior combiner" + ("" if each else " sampler sampling"),
             "`start_from` takes the place of sampling and merging the shards",
         ),
-        (config.sampler != "flow", "sampling.local", "the sampler is NUTS, not `sampler: flow`"),
+        (config.sampler != "flow", "sampling.local", "it is for `sampler: flow`"),
         (
             config.sampler == "flow" and config.sampling.local == "mala",
             "sampling.max_tree_depth",
             "`sampling.local: mala` takes single steps",
         ),
         (
-            config.refinement.method == "importance",
-            _FLOW_REFINEMENT,
-            "refinement is by importance sampling, not `refinement.method: flow`",
+            config.refinement.method == "importance"
+            or (config.refinement.method == "auto" and bool(config.gw or config.population)),
+            _CHAINS,
+            "refinement is by importance sampling, not `refinement.method: hmc` or `flow`",
         ),
+        (is_large, "combiner", "so many parameters are merged one by one"),
         (config.cluster.rounds == "queued", "cluster.tasks", "each shard has its own jobs"),
         (config.shards == 1, "stratify_by shard_prior", "there is one shard"),
     ]

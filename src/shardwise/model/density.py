@@ -22,6 +22,9 @@ class Density(ABC):
     log posterior = log_prior(x) + log_likelihood(Σ statistics(prepare(constrain(x)), shard))
     """
 
+    is_sum = False
+    """Whether `log_likelihood` is itself a statistic, whose gradient is cheap."""
+
     @abstractmethod
     def load(self, arrays: Arrays, meta: Json) -> Any:
         """Turn a shard file into a pytree whose shapes are the same for every shard."""
@@ -65,10 +68,14 @@ class Density(ABC):
         """
         return None
 
-    # The shards' draws only start the refinement, so these three may be inexact.
+    # The shards' draws only start the refinement, so these may be inexact.
 
     def load_to_sample(self, arrays: Arrays, meta: Json) -> Any:
         return self.load(arrays, meta)
+
+    def subsample(self, arrays: Arrays, meta: Json, rng: np.random.Generator) -> tuple[Any, float]:
+        """Part of a large shard, for chains to find their way on, and its share. Else None."""
+        return None, 1.0
 
     def shard_log_likelihood(self, statistics: Values) -> Any:
         """Of one shard on its own."""

@@ -11,6 +11,7 @@ from shardwise.errors import InputError
 from shardwise.storage import Json
 
 _FEWEST_SHARDS = 4
+_DEAR_VALUES = 100_000
 _JOB_MB, _IDLE_MB = 2000, 900
 _MEMORY_PER_BYTE = 16  # of a shard file, once it is laid out and being worked on
 
@@ -31,6 +32,11 @@ class Space:
         return len(self.axes)
 
     @property
+    def is_large(self) -> bool:
+        """Then no step may cost more than in proportion to the dimension."""
+        return self.dimension > limits.MAX_DENSE_PARAMETERS
+
+    @property
     def prior_spread(self) -> np.ndarray:
         precision = np.array(self.prior_precision)
         return np.where(precision > 0, precision, 0.25) ** -0.5
@@ -45,6 +51,8 @@ class Cost:
     bytes: float
     seconds: float
     """For its likelihood at one point. It is measured, so it must never change a draw."""
+    points: int = 32
+    """How many are evaluated at once on a CPU, and so the number of chains that wastes nothing."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +83,7 @@ class Description:
     space: Space
     parameters: dict[str, list[int]]
     cost: Cost
-    sampler: Literal["nuts", "smc"]
+    sampler: Literal["hmc", "nuts", "smc"]
     """What `sampler: auto` means."""
     sampling: Json
     """The defaults of the config's `sampling`."""
@@ -90,7 +98,9 @@ class Description:
     improper: list[str] = field(default_factory=list)
     fits: Fits | None = None
     has_gradients: bool = False
-    """Whether the likelihood is a plain sum that is cheap to differentiate."""
+    """Whether the density `is_sum`."""
+    starts: dict[str, list[float | None]] = field(default_factory=dict)
+    """The `initial_values` of `sampling` and of `refinement`, by unconstrained axis."""
     has_rough_shards: bool = False
     """Whether the shards' draws only outline the posterior, and are not meant to converge."""
     loglike: list[str] = field(default_factory=lambda: ["log_likelihood"])
@@ -103,6 +113,11 @@ class Description:
     warnings: list[str] = field(default_factory=list)
     summary: Json = field(default_factory=dict)
     """Entries for summary.json."""
+
+    @property
+    def is_dear(self) -> bool:
+        """Whether the likelihood outweighs the cost of calling it, and of compiling it again."""
+        return self.cost.values * self.shards > _DEAR_VALUES
 
     def files_of(self, stage: str) -> list[str]:
         return self.depends.get(stage, Dependence()).files

@@ -22,6 +22,14 @@ class Draws:
     uncut_log_weights: np.ndarray | None = None
     """Without the cuts. Chains never go beyond those, and have none."""
 
+    @property
+    def posterior(self) -> np.ndarray:
+        return self.pick(self.points)
+
+    def pick(self, values: np.ndarray) -> np.ndarray:
+        """At `chosen`. Chains choose every point, and may be too large to copy."""
+        return values if self.chains > 1 else values[self.chosen]
+
     @cached_property
     def weights(self) -> np.ndarray:
         return weights.normalise(self.log_weights)

@@ -1,6 +1,7 @@
 """A density's compiled programs, applied to any number of points and of loaded shards."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,9 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from shardwise.model.density import Density
-from shardwise.numerics.chunks import in_chunks
+from shardwise.model.density import Density, Values
+from shardwise.numerics.chunks import in_chunks, in_threads
 from shardwise.storage import Arrays
+
+_WORTH_THREADS = 100_000  # numbers in a shard, times points
+# Any thread may be the first to need a program, and all share NumPyro's handlers.
+_tracing = threading.RLock()
 
 
 class Evaluation:
@@ -26,14 +31,19 @@ class Evaluation:
             shared = {"log_prior": log_prior, "parameters": jnp.hstack(columns)}
             return shared, density.prepare(parameters)
 
-        def log_posterior(points: jax.Array, shard: Any, prior_copies: jax.Array) -> jax.Array:
-            shared, prepared = self._prepare(points)
-            values = self._statistics(prepared, shard)["log_likelihood"]
-            return jnp.sum(values + prior_copies * shared["log_prior"])
+        def height(points: jax.Array, slopes: Values, shard: Any, power: Any, quick: bool) -> Any:
+            """Its gradient is the shard's part of the log-posterior's."""
+            prepared = density.prepare(jax.vmap(density.constrain)(points))
+            if quick:
+                prepared = jax.tree.map(jnp.float32, prepared)
+            found = density.statistics(prepared, shard)
+            total = sum(jnp.sum(slopes[name] * found[name]) for name in slopes)
+            prior = jax.checkpoint(lambda x: power * jax.vmap(density.log_prior)(x).sum())
+            return total + jax.lax.cond(power > 0, prior, lambda _: 0.0, points)
 
-        self._prepare = jax.jit(prepare)
-        self._statistics = jax.jit(lambda prepared, shard: density.statistics(prepared, shard))
-        self._gradients = jax.jit(jax.grad(log_posterior))
+        self._prepare = _compiled(prepare)
+        self._statistics = _compiled(density.statistics)
+        self._gradients = _compiled(jax.grad(height), static_argnums=4)
 
     def prepare(self, points: np.ndarray) -> Any:
         return self._prepare(points)[1]
@@ -43,11 +53,46 @@ class Evaluation:
 
         def at(points: np.ndarray) -> Any:
             shared, prepared = self._prepare(points)
-            return shared, [self._statistics(prepared, shard) for shard in shards]
+            return shared, self._each(lambda k: self._statistics(prepared, shards[k]), shards)
 
         return in_chunks(at, points, self.density.chunk(shards[0]))
 
-    def gradients(self, points: np.ndarray, shard: Any, prior: bool) -> np.ndarray:
-        """Of a shard's `log_likelihood`, with the log-prior or without."""
-        at = partial(self._gradients, shard=shard, prior_copies=np.float64(prior))
-        return in_chunks(at, points, self.density.chunk(shard))
+    def gradients(
+        self,
+        points: np.ndarray,
+        slopes: Arrays,
+        shards: Sequence[Any],
+        prior_power: float,
+        quick: bool = False,
+    ) -> list[np.ndarray]:
+        """Each shard's part of the log-posterior's gradient. The first includes the prior's.
+
+        `slopes` are those of the log-likelihood in the statistics. `quick` is single precision.
+        """
+        powers = np.eye(1, len(shards))[0] * prior_power
+
+        def at(given: Any) -> Any:
+            return self._each(
+                lambda k: self._gradients(*given, shards[k], powers[k], quick), shards
+            )
+
+        return in_chunks(at, (points, slopes), self.density.chunk(shards[0]))
+
+    def _each(self, function: Callable[[int], Any], shards: Sequence[Any]) -> list[Any]:
+        size = sum(leaf.size for leaf in jax.tree.leaves(shards[0])) * self.density.chunk(shards[0])
+        run = partial(in_threads, first_alone=False) if size > _WORTH_THREADS else map
+        return list(run(function, range(len(shards))))
+
+
+def slopes_of(log_likelihood: Callable[[Values], Any]) -> Callable[[Arrays], Arrays]:
+    """From statistics to the slopes of a function in them. Those that are zero are left out."""
+    slopes = jax.jit(jax.grad(lambda total: log_likelihood(total).sum()))
+    return lambda total: {n: np.array(s) for n, s in slopes(total).items() if np.any(np.array(s))}
+
+
+def _compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    def traced(*arguments: Any) -> Any:
+        with _tracing:
+            return function(*arguments)
+
+    return jax.jit(traced, **options)

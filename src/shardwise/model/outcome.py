@@ -40,6 +40,7 @@ class Outcome:
     """Entries for summary.json."""
     reasons: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     sections: list[Section] = field(default_factory=list)
     files: dict[str, Callable[[Path], None]] = field(default_factory=dict)
     """Further result files, each with what writes it to a given path."""
@@ -49,6 +50,7 @@ class Outcome:
         self.summary |= other.summary
         self.reasons += other.reasons
         self.warnings += other.warnings
+        self.notes += other.notes
         self.sections += other.sections
         self.files |= other.files
 

@@ -115,18 +115,19 @@ class Plan:
 
     @property
     def sampler(self) -> str:
-        """Of the shards. The keys of `sampling` are those of chains, and so ask for NUTS."""
-        if self.config.sampler != "auto":
-            return self.config.sampler
-        return (
-            "nuts"
-            if self.config.sampling.model_dump(exclude_none=True)
-            else self.description.sampler
-        )
+        """Of the shards. The keys of `sampling` are those of chains, and so rule out SMC."""
+        chosen = self.description.sampler if self.config.sampler == "auto" else self.config.sampler
+        has_keys = self.config.sampling.model_dump(exclude_defaults=True)
+        return "nuts" if chosen == "smc" and has_keys else chosen
+
+    def runs_nuts(self, stage: str) -> bool:
+        """Its chains need a device each. All else uses threads."""
+        return stage == "fit" or (stage == "sample" and self.sampler == "nuts")
 
     @property
     def refines_by_chains(self) -> bool:
-        return self.config.refinement.method == "flow"
+        """From the first round on."""
+        return self.config.refinement.method in ("hmc", "flow") or self.description.space.is_large
 
     @property
     def output(self) -> Path:
@@ -154,6 +155,11 @@ class Plan:
 
     def round_folder(self, number: int) -> Path:
         return self.folder("rounds") / f"round-{number}"
+
+    @property
+    def chains_checkpoint(self) -> Path:
+        """Within a round."""
+        return self.folder("rounds") / "chains.checkpoint"
 
     def round_note(self, number: int) -> Path:
         """A few numbers, for the terminal."""

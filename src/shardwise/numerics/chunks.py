@@ -1,7 +1,9 @@
 """Apply a function to many points, a chunk at a time, on all of the process's cores."""
 
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any
 
 import jax
@@ -9,10 +11,14 @@ import numpy as np
 
 from shardwise import runtime
 
+_local = threading.local()
+
 
 def in_chunks(function: Callable[[Any], Any], points: Any, chunk: int) -> Any:
     """Every call gets exactly `chunk` points, so the result is the same on any number of cores."""
     total = len(jax.tree.leaves(points)[0])
+    if total == chunk:
+        return jax.tree.map(np.asarray, function(points))
 
     def at(start: int) -> Any:
         own = repeat_last(jax.tree.map(lambda leaf: leaf[start : start + chunk], points), chunk)
@@ -22,19 +28,26 @@ def in_chunks(function: Callable[[Any], Any], points: Any, chunk: int) -> Any:
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:total], *pieces)
 
 
-def in_threads[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """The first call is made alone. It may trace, and threads share NumPyro's handlers."""
-    if runtime.cores() == 1 or len(items) < 3:
+def in_threads[T, R](
+    function: Callable[[T], R], items: Sequence[T], first_alone: bool = True
+) -> list[R]:
+    """The first call may trace, and threads share NumPyro's handlers."""
+    if runtime.cores() == 1 or len(items) < 2 + first_alone or hasattr(_local, "is_helper"):
         return list(map(function, items))
     double = jax.config.jax_enable_x64
 
     def in_thread(item: T) -> R:
+        _local.is_helper = True
         with jax.enable_x64(double):  # the setting is each thread's own
             return function(item)
 
-    first = function(items[0])
-    with ThreadPoolExecutor(runtime.cores()) as threads:
-        return [first, *threads.map(in_thread, items[1:])]
+    first = list(map(function, items[:first_alone]))
+    return [*first, *_threads(runtime.cores()).map(in_thread, items[first_alone:])]
+
+
+@cache
+def _threads(count: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(count)
 
 
 def repeat_last(tree: Any, size: int) -> Any:

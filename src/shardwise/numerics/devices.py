@@ -1,6 +1,7 @@
 """One mesh of devices, with an axis for chains (or points) and an axis for data."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, Self
 
 import jax
@@ -19,6 +20,7 @@ class Devices:
         self.count, self.data = len(devices) // data, data
 
     @classmethod
+    @cache
     def local(cls, limit: int | None = None) -> Self:
         return cls(jax.local_devices()[:limit])
 

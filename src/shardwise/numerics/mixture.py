@@ -37,12 +37,6 @@ class Mixture:
             np.full(len(parts), float(freedom)),
         )
 
-    @classmethod
-    def blend(cls, parts: Sequence[tuple[float, "Mixture"]]) -> Self:
-        shares = np.concatenate([share * one.shares for share, one in parts])
-        others = zip(*((one.means, one.roots, one.freedom) for _, one in parts), strict=True)
-        return cls(shares / shares.sum(), *map(np.concatenate, others))
-
     @property
     def parts(self) -> list[Gaussian]:
         return [Gaussian(mean, root) for mean, root in zip(self.means, self.roots, strict=True)]
@@ -95,10 +89,13 @@ def fit_mixture(
     rng: np.random.Generator,
     points: np.ndarray,
     weights: np.ndarray,
-    held_out: np.ndarray,
     limit: int = MAX_COMPONENTS,
 ) -> Mixture:
-    """Fit by expectation-maximisation, doubling the components while held-out points gain."""
+    """Fit by expectation-maximisation, doubling the components while held-out points gain.
+
+    Every fifth point is held out.
+    """
+    held_out = np.arange(len(points)) % 5 == 0
     train, train_weights = points[~held_out], weights[~held_out] / weights[~held_out].sum()
     test, test_weights = points[held_out], weights[held_out] / weights[held_out].sum()
     most = min(limit, 1 / np.sum(train_weights**2) / (5 * (points.shape[1] + 2)))

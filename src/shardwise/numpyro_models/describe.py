@@ -14,6 +14,8 @@ from shardwise.model.description import Cost, Dependence, Description, Fits, res
 from shardwise.model.plan import Functions
 from shardwise.numpyro_models.additivity import Examined, examine
 from shardwise.numpyro_models.facts import Facts
+from shardwise.numpyro_models.initial import unconstrained
+from shardwise.numpyro_models.rows import points_at_once
 from shardwise.storage import Json
 from shardwise.tables import deal
 from shardwise.tables.binding import Binding, bind, expected_names
@@ -47,14 +49,13 @@ def describe(config: Config, functions: Functions) -> Description:
         group = binding.dealt_by if config.group_by else None
         pieces = (rows for _, rows in deal.pieces(table, binding))
         examined = examine(function, binding, found, pieces, group=group, each=each)
+        starts = {
+            key: unconstrained(examined.density, f"{key}.initial_values", section.initial_values)
+            for key, section in (("sampling", config.sampling), ("refinement", config.refinement))
+            if section.initial_values
+        }
     density, space, binding = examined.density, examined.space, examined.density.binding
 
-    if config.refinement.method == "flow" and not each and density.style != "padded":
-        raise InputError(
-            f"{loading.file_of(function)}: this model is compiled for each shard on its own, as it "
-            "calls NumPy on the data or links rows. `refinement: {method: flow}` needs one program "
-            "for all shards. Remove that setting."
-        )
     layout = density.program.layout
     sources = loading.source_files(config, "model")
     dealing = [config.mode, config.group_by, config.stratify_by]
@@ -82,9 +83,9 @@ def describe(config: Config, functions: Functions) -> Description:
         shards=shards,
         space=space,
         parameters={name: examined.structure.shapes[name] for name in layout.free},
-        cost=Cost(values, 8 * values, examined.seconds_per_row * largest),
-        sampler="nuts",
-        sampling=default_sampling(shards),
+        cost=Cost(values, 8 * values, examined.seconds_per_row * largest, points_at_once(largest)),
+        sampler="hmc",
+        sampling=_sampling(config, shards),
         files=dict.fromkeys([*files, *sources]),
         depends={
             "shards": Dependence(files, [binding.fields, dealing]),
@@ -96,6 +97,7 @@ def describe(config: Config, functions: Functions) -> Description:
         improper=examined.structure.improper,
         fits=Fits(datasets, facts["unit_rows"], space, sites) if each else None,
         has_gradients=True,
+        starts=starts,
         arguments=arguments,
         notes=_notes(examined),
         warnings=examined.warnings,
@@ -103,10 +105,12 @@ def describe(config: Config, functions: Functions) -> Description:
     )
 
 
-def default_sampling(shards: int) -> Json:
+def _sampling(config: Config, shards: int) -> Json:
     """Enough chains in all to find a handful of modes, each of them more than once."""
-    chains = int(np.clip(-(-32 // shards), 4, 8))
-    return {"chains": chains, "warmup": 300, "draws": 200, "max_tree_depth": 7}
+    if config.sampler == "nuts":
+        chains = int(np.clip(-(-32 // shards), 4, 8))
+        return {"chains": chains, "warmup": 300, "draws": 200, "max_tree_depth": 7}
+    return {"chains": 16, "warmup": 150, "draws": 100, "max_tree_depth": 5}
 
 
 def _dataset_names(config: Config, paths: list[Path], binding: Binding) -> list[str]:

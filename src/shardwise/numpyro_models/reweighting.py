@@ -134,6 +134,7 @@ def describe(config: Config, functions: Functions, fits: Description) -> Descrip
         derived=derived,
         improper=[*found.improper, *(name for name in fits.improper if name in linked)],
         sampling={"chains": 4, "warmup": 150, "draws": 100, "max_tree_depth": 6},
+        sampler="nuts",
         has_gradients=False,
         # The fits do not exist yet, so this cost is not measured on them.
         cost=Cost(

@@ -1,5 +1,6 @@
 """The density of a NumPyro model whose likelihood adds over the rows of a table."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,13 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from shardwise.model.density import Density, Parameters
+from shardwise.numerics.batching import points_last
 from shardwise.numerics.chunks import points_per_call
 from shardwise.numpyro_models.facts import Facts
 from shardwise.numpyro_models.program import Layout, Program
 from shardwise.storage import Arrays, Json
 from shardwise.tables.binding import Binding
 
-_VALUES_PER_CALL = 2**18
+_POINTS, _VALUES_PER_CALL = (16, 64), 2**15
+"""At once. Their fewest fill a vector register, and more repay the cost of a call on few rows."""
+_TILE_ROWS = 4096
+"""With all points, they stay in the processor's cache. A tile has no fewer rows than parameters."""
+_SUBSAMPLE_ROWS, _SUBSAMPLE_PER_AXIS = 2048, 40
+_UNTILED_VALUES = 2**20
 _FILLER_ROWS = 2
 
 
@@ -30,6 +37,8 @@ class RowDensity(Density):
     - `plain` and `concrete`: none, for models that link the rows of a group or dataset.
     """
 
+    is_sum = True
+
     def __init__(self, program: Program, binding: Binding, template: np.ndarray, style: str):
         self.program, self.binding, self.template, self.style = program, binding, template, style
 
@@ -42,7 +51,7 @@ class RowDensity(Density):
     def load(self, arrays: Arrays, meta: Json) -> Any:
         rows = arrays["rows"]
         if self.style == "padded":
-            padding = meta["most_rows"] - len(rows)
+            padding = math.prod(self._tiling(meta["most_rows"])) - len(rows)
             return {
                 "data": self.binding.data(np.concatenate([rows, rows[:1].repeat(padding, 0)])),
                 "extra": self.binding.data(rows[:1].repeat(_FILLER_ROWS, 0)),
@@ -55,6 +64,14 @@ class RowDensity(Density):
         data = self.binding.data(np.concatenate([rows, self.template]))
         return _Concrete({"data": data, "extra": self.binding.data(self.template), "copies": 1.0})
 
+    def subsample(self, arrays: Arrays, meta: Json, rng: np.random.Generator) -> tuple[Any, float]:
+        rows = arrays["rows"]
+        size = max(_SUBSAMPLE_ROWS, _SUBSAMPLE_PER_AXIS * self.program.layout.dimension)
+        if self.style not in ("padded", "anchored") or len(rows) < 4 * size:
+            return None, 1.0
+        some = rows[rng.choice(len(rows), size, replace=False)]
+        return self.load({"rows": some}, {"most_rows": size}), size / len(rows)
+
     def constrain(self, x: jax.Array) -> Parameters:
         return self.program.values(x, self.template_arguments, self.program.layout.free)
 
@@ -66,8 +83,23 @@ class RowDensity(Density):
         return self.program.log_prior(x, self.template_arguments)
 
     def statistics(self, parameters: Parameters, shard: Any) -> dict[str, jax.Array]:
+        """In the precision of the parameters. Each tile reads its rows once for all points."""
+        across = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), parameters)
+        dtype = jax.tree.leaves(parameters)[0].dtype
+
+        @jax.checkpoint  # so that a gradient too is finished a tile at a time
+        def of_rows(data: Any) -> jax.Array:
+            own = jax.tree.map(lambda x: x.astype(dtype) if x.dtype.kind == "f" else x, data)
+            return points_last(lambda one: self.smooth_log_likelihood(one, own), across)
+
+        if self.style != "padded":
+            return {"log_likelihood": of_rows(shard)}
+        tiling = self._tiling(_rows_of(shard))
+        tiles = jax.tree.map(lambda leaf: leaf.reshape(*tiling, *leaf.shape[1:]), shard["data"])
+        extra = of_rows({"data": shard["extra"]})
+        total = jax.lax.map(of_rows, {"data": tiles}).sum(axis=0)
         return {
-            "log_likelihood": jax.vmap(self.smooth_log_likelihood, (0, None))(parameters, shard)
+            "log_likelihood": total - shard["copies"] * jnp.where(jnp.isfinite(extra), extra, 0)
         }
 
     def smooth_log_likelihood(self, parameters: Parameters, shard: Any) -> jax.Array:
@@ -83,8 +115,11 @@ class RowDensity(Density):
         return terms
 
     def chunk(self, shard: Any) -> int:
-        rows = len(next(iter(shard["data"].values())))
-        return points_per_call(256 * rows, on_cpu=int(np.clip(_VALUES_PER_CALL // rows, 1, 256)))
+        rows = _rows_of(shard)
+        points = points_at_once(rows)
+        if self.style != "padded":  # and so not cut into tiles
+            points = min(max(_UNTILED_VALUES // rows, 1), points)
+        return points_per_call(256 * rows, on_cpu=points)
 
     def blame(self, parameters: Parameters, shard: Any) -> str:
         terms = jax.jit(lambda p, s: self.program.site_log_likelihoods(p, self.arguments(s)))
@@ -103,6 +138,20 @@ class RowDensity(Density):
     @property
     def is_concrete(self) -> bool:
         return self.style in ("anchored", "concrete")
+
+    def _tiling(self, rows: int) -> tuple[int, int]:
+        """How many tiles hold `rows`, and their size."""
+        size = max(_TILE_ROWS, self.program.layout.dimension)
+        count = -(-rows // size) if jax.default_backend() == "cpu" else 1
+        return count, -(-rows // count)
+
+
+def points_at_once(rows: int) -> int:
+    return min(max(2 ** (_VALUES_PER_CALL // rows).bit_length() // 2, _POINTS[0]), _POINTS[1])
+
+
+def _rows_of(shard: Any) -> int:
+    return len(next(iter(shard["data"].values())))
 
 
 @jax.tree_util.register_static

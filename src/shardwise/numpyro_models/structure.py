@@ -20,7 +20,7 @@ from shardwise.numpyro_models.program import Layout, Program
 from shardwise.numpyro_models.tracing import digests, flow, marks
 from shardwise.numpyro_models.tracing.marks import Marks
 
-_PRIOR_DRAWS = 1024
+_PRIOR_DRAWS, _PRIOR_NUMBERS = (64, 1024), 2**20
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def check_size(file: str, layout: Layout) -> None:
         largest = max(layout.free, key=lambda name: math.prod(layout.free[name]))
         raise InputError(
             f"{file}: the model has {layout.dimension:,} parameters, most of them in site "
-            f"'{largest}', and the limit is {limits.MAX_PARAMETERS}. If they are per-group "
+            f"'{largest}', and the limit is {limits.MAX_PARAMETERS:,}. If they are per-group "
             "effects, fit each group on its own (`mode: each` with `group_by`) and infer their "
             "distribution with a `population` model."
         )
@@ -107,7 +107,8 @@ def check_size(file: str, layout: Layout) -> None:
 
 def prior_draws(model: Program, arguments: dict[str, Any]) -> np.ndarray:
     def draw() -> jax.Array:
-        keys = jax.random.split(jax.random.key(0), _PRIOR_DRAWS)
+        count = np.clip(_PRIOR_NUMBERS // model.layout.dimension // 16 * 16, *_PRIOR_DRAWS)
+        keys = jax.random.split(jax.random.key(0), int(count))
         return jax.vmap(lambda key: model.sample_prior(key, arguments))(keys)
 
     return np.array(program.jit_for_one_call(draw)())

@@ -1,14 +1,14 @@
 """A pool puts a request to every shard, and adds up their answers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Literal
+from functools import cached_property, reduce
+from typing import Literal
 
 import numpy as np
 
-from shardwise import storage
+from shardwise import runtime, storage
 from shardwise.model.density import Density
 from shardwise.numerics.statistics import merge
 from shardwise.storage import Arrays, Json
@@ -18,7 +18,7 @@ type Answer = tuple[Arrays, Json]
 
 @dataclass(frozen=True)
 class Request:
-    kind: Literal["evaluate", "inspect", "together", "stop"]
+    kind: Literal["evaluate", "differentiate", "inspect", "stop"]
     arrays: Arrays
 
     @cached_property
@@ -33,6 +33,7 @@ class Evaluated:
     log_prior: np.ndarray
     parameters: np.ndarray
     """(point, scalar parameter), in the model's own terms."""
+    statistics: Arrays
     values: Arrays
     """What `Density.log_likelihood` gave."""
     excess: np.ndarray
@@ -61,37 +62,53 @@ class Evaluated:
 class Pool(ABC):
     def __init__(self, density: Density) -> None:
         self.density = density
-        self.used_elsewhere: list[Json] = []
+        self.used_elsewhere = runtime.added([])
         """The `runtime.usage` of other processes, for whoever keeps the accounts."""
+
+    def charge(self, used: Iterable[Json]) -> None:
+        self.used_elsewhere = runtime.added([self.used_elsewhere, *used])
 
     @abstractmethod
     def map(self, request: Request) -> Iterator[Answer]:
         """Every shard's answer, in the order of the shards."""
 
-    def together(self, function: Callable[[Arrays], Any], arrays: Arrays) -> Any:
-        """Call `function` in every process with shards, so that compiled code can sum them."""
-        return function(arrays)
+    @property
+    def at_hand(self) -> "Pool":
+        """One that answers at once, as chains need at every step."""
+        return self
 
-    def evaluate(self, points: np.ndarray, rank: np.ndarray, gradients: int = 0) -> Evaluated:
+    def gradients(self, points: np.ndarray, slopes: Arrays, quick: bool = False) -> np.ndarray:
+        """Of the log-posterior, given the `slopes` of the log-likelihood in the statistics."""
+        asked = {"points": points, "quick": np.array(quick)} | storage.pack("slopes", slopes)
+        answers = self.map(Request("differentiate", asked))
+        with np.errstate(all="ignore"):
+            return reduce(np.add, (arrays["gradients"] for arrays, _ in answers))
+
+    def evaluate(
+        self, points: np.ndarray, rank: np.ndarray | None = None, gradients: int = 0
+    ) -> Evaluated:
         """Summed in float64 and in shard order, so the result is the same in every kind of pool.
 
         Of the points where the likelihood is NaN, the one that is highest in `rank` is explained.
         """
-        asked = {"points": points, "rank": rank, "gradients": np.array(gradients)}
+        asked = {"points": points, "gradients": np.array(gradients)}
+        asked |= {} if rank is None else {"rank": rank}
         total: Arrays = {}
         nans = []
         for arrays, meta in self.map(Request("evaluate", asked)):
             total = merge(total, arrays)
             nans += [meta["nan"]] if meta["nan"] else []
         with np.errstate(all="ignore"):
-            values = self.density.log_likelihood(storage.unpack("statistics", total))
+            statistics = storage.unpack("statistics", total)
+            values = self.density.log_likelihood(statistics)
             excess = self.density.excess(values)
         slopes = total.get("gradients", points[:0])
         return Evaluated(
             total["log_prior"],
             total["parameters"],
+            statistics,
             values,
             excess,
             np.where(np.abs(slopes) < 1e30, slopes, np.nan),
-            max(nans, key=lambda nan: rank[nan["point"]], default={"text": ""})["text"],
+            max(nans, key=lambda nan: nan["rank"], default={"text": ""})["text"],
         )

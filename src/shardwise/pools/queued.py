@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 from shardwise import storage
 from shardwise.errors import DamagedFileError
-from shardwise.model.density import Density
-from shardwise.model.plan import Plan
 from shardwise.pools.base import Answer, Pool, Request
+from shardwise.pools.worker import LocalPool, Worker
 
 
 class Pending(Exception):
@@ -14,10 +13,14 @@ class Pending(Exception):
 
 
 class QueuedPool(Pool):
-    def __init__(self, density: Density, plan: Plan, wave: int) -> None:
+    def __init__(self, worker: Worker, wave: int) -> None:
         """It has the answers of the wave before, and writes the request of `wave`."""
-        super().__init__(density)
-        self._plan, self._wave = plan, wave
+        super().__init__(worker.density)
+        self._worker, self._plan, self._wave = worker, worker.model.plan, wave
+
+    @property
+    def at_hand(self) -> Pool:
+        return LocalPool(self._worker)
 
     def map(self, request: Request) -> Iterator[Answer]:
         for shard in range(self._plan.shards):
@@ -30,5 +33,5 @@ class QueuedPool(Pool):
                 path = self._plan.request_file(self._wave)
                 storage.save(path, request.arrays, {"kind": request.kind})
                 raise Pending
-            self.used_elsewhere.append(meta["used"])
+            self.charge([meta["used"]])
             yield arrays, meta

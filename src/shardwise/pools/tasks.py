@@ -1,7 +1,6 @@
 """Shards dealt to the processes of one job, which `jax.distributed` joins. The first one leads."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import jax
 import numpy as np
@@ -10,7 +9,6 @@ from jax.experimental.multihost_utils import broadcast_one_to_all, process_allga
 from shardwise import runtime, storage
 from shardwise.pools.base import Answer, Pool, Request
 from shardwise.pools.worker import Worker
-from shardwise.storage import Arrays
 
 
 class TaskPool(Pool):
@@ -22,23 +20,13 @@ class TaskPool(Pool):
         _send(request)
         return self._answers(request)
 
-    def together(self, function: Callable[[Arrays], Any], arrays: Arrays) -> Any:
-        _send(Request("together", arrays))
-        return function(arrays)
-
     def dismiss(self) -> None:
         _send(Request("stop", {}))
 
-    def serve(self, together: Callable[[Arrays], Any] | None) -> None:
+    def serve(self) -> None:
         """What every process but the first does, until it is dismissed."""
-        while True:
-            arrays, meta = _broadcast(b"")
-            if meta["kind"] == "stop":
-                return
-            if meta["kind"] == "together" and together:
-                together(arrays)
-                continue
-            for _ in self._answers(Request(meta["kind"], arrays)):
+        while (asked := _broadcast(b""))[1]["kind"] != "stop":
+            for _ in self._answers(Request(asked[1]["kind"], asked[0])):
                 pass
 
     def _answers(self, request: Request) -> Iterator[Answer]:
@@ -47,7 +35,7 @@ class TaskPool(Pool):
         for first in range(0, self._shards, tasks):
             arrays, meta = next(own, ({}, {}))
             found = _exchange((arrays, meta | {"used": jax.process_index() and runtime.lap()}))
-            self.used_elsewhere += [meta["used"] for _, meta in found[1:]]
+            self.charge(meta["used"] for _, meta in found[1:])
             yield from found[: self._shards - first]
 
 

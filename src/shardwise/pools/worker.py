@@ -33,7 +33,8 @@ class Worker:
             else:
                 # A shard's rounding must not depend on which others are evaluated beside it.
                 for _, alike in groupby(loaded.items(), lambda one: self.density.chunk(one[1])):
-                    yield from self._evaluate(request.arrays, dict(alike))
+                    respond = self._evaluate if request.kind == "evaluate" else self._differentiate
+                    yield from respond(request.arrays, dict(alike))
 
     @cached_property
     def _inspector(self) -> Inspector:
@@ -52,23 +53,32 @@ class Worker:
             self._kept[shard] = data
         return data
 
+    def _differentiate(self, asked: Arrays, loaded: dict[int, Any]) -> Iterator[Answer]:
+        given = asked["points"], storage.unpack("slopes", asked), list(loaded.values())
+        for found in self.evaluation.gradients(*given, 0 in loaded, bool(asked.get("quick"))):
+            yield {"gradients": found}, {}
+
     def _evaluate(self, asked: Arrays, loaded: dict[int, Any]) -> Iterator[Answer]:
-        points, shards = asked["points"], list(loaded.values())
-        shared, found = self.evaluation.statistics(points, shards)
+        points, count = asked["points"], int(asked["gradients"])
+        shared, found = self.evaluation.statistics(points, list(loaded.values()))
+        first = {"points": points[:count], "slopes/log_likelihood": np.ones(count)}
+        gradients = self._differentiate(first, loaded)
         for (shard, data), statistics in zip(loaded.items(), found, strict=True):
             # What does not depend on the data is counted once, with the first shard.
             arrays = storage.pack("statistics", statistics) | (shared if shard == 0 else {})
-            if count := int(asked["gradients"]):
-                arrays["gradients"] = self.evaluation.gradients(points[:count], data, shard == 0)
-            broken = [np.isnan(one).reshape(len(one), -1).any(1) for one in statistics.values()]
-            where = np.flatnonzero(np.any(broken, axis=0) & np.isfinite(shared["log_prior"]))
-            worst = where[np.argsort(-asked["rank"][where])[:1]]
-            yield arrays, {"nan": self._blame(shard, data, points, *worst) if len(where) else None}
+            nan = "rank" in asked and self._blame(shard, data, asked, shared, statistics)
+            yield arrays | (next(gradients)[0] if count else {}), {"nan": nan}
 
-    def _blame(self, shard: int, data: Any, points: np.ndarray, point: int) -> Json:
-        parameters = self._constrain(points[point])
+    def _blame(self, shard: int, data: Any, asked: Arrays, shared: Arrays, found: Arrays) -> Json:
+        broken = [np.isnan(one).reshape(len(one), -1).any(axis=1) for one in found.values()]
+        where = np.flatnonzero(np.any(broken, axis=0) & np.isfinite(shared["log_prior"]))
+        if not len(where):
+            return {}
+        point = where[asked["rank"][where].argmax()]
+        parameters = self._constrain(asked["points"][point])
         culprit, shown = self.density.blame(parameters, data), describe_point(parameters)
-        return {"point": point, "text": f"in shard {shard}, {culprit} is NaN at {shown}"}
+        rank = np.nan_to_num(asked["rank"][point])
+        return {"rank": rank, "text": f"in shard {shard}, {culprit} is NaN at {shown}"}
 
     @cached_property
     def _constrain(self) -> Any:

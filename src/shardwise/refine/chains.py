@@ -1,103 +1,37 @@
-"""Refinement by the flow sampler on all the data, which are split between the job's devices.
+"""Refinement by chains on all the data. The pool sums the shards' gradients at every step.
 
 Chains step around a NaN without a word, and cannot see a mode that they lack. So each round also
 has some independent draws, around the chains and in every region that the shards visited.
 """
 
 import math
-from dataclasses import asdict, dataclass, replace
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import partial
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from shardwise import storage
+from shardwise.config import Refinement
 from shardwise.errors import ShardwiseError
-from shardwise.model.density import Density
 from shardwise.model.draws import Draws
-from shardwise.model.plan import Plan
-from shardwise.numerics.devices import SPLIT, Devices
+from shardwise.model.evaluation import slopes_of
+from shardwise.numerics.metric import Metric
 from shardwise.numerics.mixture import MAX_COMPONENTS
 from shardwise.pools.base import Pool
 from shardwise.refine import tuning, verdict
 from shardwise.refine.importance.sizing import Budget
 from shardwise.refine.importance.training import mixture_of
-from shardwise.refine.proposal import Proposal
-from shardwise.refine.state import History, Merged, Query, Refiner
-from shardwise.samplers.chain_checks import Chains, Diagnosis, diagnose
+from shardwise.refine.proposal import Around, Proposal
+from shardwise.refine.state import ChainRound, History, Merged, Query, Refiner
+from shardwise.samplers.chain_checks import Chains, diagnose
 from shardwise.samplers.checkpoint import Checkpoint
-from shardwise.samplers.flow.sampler import BLOCK, FlowSampler, Settings, lanes_for
-from shardwise.samplers.flow.target import Target, place_pieces, summed
+from shardwise.samplers.hmc import sampler
+from shardwise.samplers.hmc.exploration import most_apart
+from shardwise.samplers.hmc.state import BLOCK, Settings, State
+from shardwise.samplers.hmc.steps import Target
 from shardwise.samplers.progress import Progress
-from shardwise.samplers.running import run_flow_sampler, start_flow_sampler
 from shardwise.storage import Arrays
-
-
-class MeshChains:
-    """The part that every process of the job runs alike."""
-
-    def __init__(self, plan: Plan, density: Density) -> None:
-        self.plan, self.density, self._started = plan, density, False
-
-    def __call__(self, given: Arrays) -> tuple[Chains, int]:
-        """Go on to `steps` kept steps. Also returns the number of evaluations so far."""
-        # It stays when the job ends, so that a higher `target_ess` goes on from there.
-        checkpoint = Checkpoint(self.plan.folder("rounds") / "chains.checkpoint")
-        with Progress.of_job(self.plan, "refine") as progress:
-            if not self._started:
-                start_flow_sampler(self._sampler, self._starts(given), checkpoint, progress)
-                self._started = True
-            chains = run_flow_sampler(self._sampler, int(given["steps"]), checkpoint, progress)
-        checkpoint.save(self._sampler.snapshot())
-        return chains, self._sampler.evaluations(int(given["steps"]))
-
-    @cached_property
-    def _sampler(self) -> FlowSampler:
-        plan, density, wanted = self.plan, self.density, self.plan.config.refinement
-        # A process's CPU devices share its memory, so splitting data between them would gain none.
-        parts = jax.process_count() if jax.default_backend() == "cpu" else jax.device_count()
-        devices = Devices(jax.devices(), parts)
-        data = place_pieces(
-            devices, lambda k: density.load(*storage.load(plan.likelihood_file(k))), plan.shards
-        )
-
-        def statistics(parameters: Any, shard: Any) -> Any:
-            return density.statistics(density.prepare(parameters), shard)
-
-        def log_density(points: jax.Array, data: Any) -> jax.Array:
-            total = summed(statistics, jax.vmap(density.constrain)(points), data, devices)
-            values = density.log_likelihood(total)
-            is_cut = density.excess(jax.lax.stop_gradient(values)) > 0
-            log_likelihood = jnp.where(is_cut, -jnp.inf, values["log_likelihood"])
-            return jax.vmap(density.log_prior)(points) + log_likelihood
-
-        one = jax.tree.map(lambda leaf: np.broadcast_to(0, leaf.shape[1:]), data[0])
-        lanes = min(lanes_for(wanted.chains, devices), density.chunk(one))
-        return FlowSampler(
-            Target(log_density, data, SPLIT),
-            plan.description.space.dimension,
-            Settings(wanted.chains, wanted.warmup, lanes, wanted.local, explore=False),
-            devices,
-            int(plan.rng("chains").integers(2**31)),
-        )
-
-    def _starts(self, given: Arrays) -> np.ndarray:
-        """Half of the chains start at the best of the candidates, and half at any of them."""
-        values, chains = (
-            self._sampler.log_density(given["candidates"]),
-            self._sampler.settings.chains,
-        )
-        finite = np.flatnonzero(np.isfinite(values))
-        if len(finite) == 0:
-            raise ShardwiseError(
-                "The full likelihood is zero at every draw of the shards. Use `refinement: "
-                f"{{method: importance}}`, which searches further. "
-                f"{self.plan.description.cut_advice}"
-            )
-        best = np.resize(finite[np.argsort(-values[finite])], chains // 2)
-        return given["candidates"][np.append(best, np.resize(finite, chains - len(best)))]
 
 
 @dataclass(frozen=True)
@@ -105,66 +39,140 @@ class ChainRefiner(Refiner):
     merged: Merged
     budget: Budget
     criteria: verdict.Criteria
-    mesh: MeshChains
+    wanted: Refinement
+    initial: list[float | None] | None = None
+    watch: Callable[[int], tuple[Checkpoint, AbstractContextManager[Progress]]] = lambda _: (
+        Checkpoint(None),
+        Progress(None),
+    )
+    """Gives a round the file that saves its steps, and their display."""
 
     def ask(self, rng: np.random.Generator, history: History, pool: Pool) -> Query:
-        count = self.mesh.plan.config.refinement.chains
-        per_round = (self.budget.draws_per_round or tuning.STEPS_PER_ROUND * count) / count
-        steps = (len(history) + 1) * math.ceil(per_round / BLOCK) * BLOCK
-        given = {"steps": np.array(steps), "candidates": self._candidates()}
-        chains, evaluations = pool.together(self.mesh, given)
-        chains, diagnosis = _thinned(chains)
-        points = np.concatenate(chains.draws)
-
+        earlier = [one.query.chains for one in history if one.query.chains]
         regions = history[-1].regions if history else self.merged.regions
-        shape = mixture_of(
-            rng, points, np.ones(len(points)), tuning.CANDIDATE_STARTS, MAX_COMPONENTS
-        )
-        proposal = Proposal.defensive({"chains": (1.0, shape)}, shape, self.merged).visiting(
-            regions
-        )
-        size = replace(self.budget, draws_per_round=None).size((), None, regions)
-        query = proposal.query(rng, size, ())
-        learned = asdict(diagnosis) | {"evaluations": evaluations}
+        target = self._target(pool.at_hand)
+        if earlier:
+            settings, state = earlier[-1].settings, earlier[-1].state
+        else:
+            settings = self._settings(rng, has_modes=len(regions) > 1)
+            state = self._start(rng, target, history)
+        steps = self._steps(earlier, len(state.step_size), settings)
+        surplus = steps * len(state.step_size) / (tuning.DRAWS_PER_ESS * self.criteria.target_ess)
+        thin = 2 ** int(np.log2(np.clip(surplus, 1, max(steps / tuning.FEWEST_STEPS, 1))))
+        checkpoint, display = self.watch(len(history))
+        with display as progress:
+            state, kept = sampler.run(target, settings, state, steps, checkpoint, progress, thin)
+        parts = [*_thinned(earlier, thin), kept]
+        chains = ChainRound(settings, state, steps, thin, kept, diagnose(parts))
+
+        every = max(sum(one.diverging.size for one in parts) // tuning.MIXTURE_POINTS, 1)
+        if outline := self.merged.outline:
+            points = np.concatenate(Chains.joined(parts).draws)[::every]
+            shape = mixture_of(rng, points, np.ones(len(points)), len(points), MAX_COMPONENTS)
+            fitted = shape.with_tails(max(50, 10 * points.shape[1]))
+            proposal = Proposal.defensive({"chains": (1.0, fitted)}, shape, outline).visiting(
+                regions
+            )
+            size = replace(self.budget, draws_per_round=None).first_size(regions)
+        else:
+            around = Around(kept.draws.mean(axis=(0, 1)), state.metric)
+            proposal, size = Proposal({"chains": (1.0, around)}), tuning.DRAWS_AROUND
+        query, own = proposal.query(rng, size, ()), state.here.position
         return replace(
             query,
-            points=np.concatenate([query.points, points]),
-            log_proposal=np.append(query.log_proposal, proposal.log_density(points)),
+            points=np.concatenate([query.points, own]),
+            log_proposal=np.append(query.log_proposal, proposal.log_density(own)),
             gradients=self.budget.gradients((), size, regions) if regions else 0,
             counts_from=len(history),
-            learned={name: np.array(value) for name, value in learned.items()},
+            chains=chains,
         )
 
     def judge(self, history: History) -> verdict.Verdict:
-        learned: Any = {name: one[()] for name, one in history[-1].query.learned.items()}
-        del learned["evaluations"]
-        found = verdict.of_chains(Diagnosis(**learned), self.criteria.target_ess)
-        return verdict.with_regions(found, history)
+        rounds = [one.query.chains for one in history if one.query.chains]
+        found = verdict.of_chain_round(history, self.criteria.target_ess)
+        # The most that the remaining rounds could add.
+        more = (self.budget.max_rounds - len(history)) * tuning.LONGEST_ROUND * rounds[0].steps
+        within_reach = found.least_ess * (1 + more / rounds[-1].steps) > self.criteria.target_ess
+        return replace(found, is_final=found.is_final or (len(rounds) > 2 and not within_reach))
 
     def draws(self, rng: np.random.Generator, history: History) -> Draws:
-        last = history[-1]
-        points = last.query.points[last.size :]
-        return Draws(
-            points,
-            np.zeros(len(points)),
-            last.found.log_target[last.size :],
-            {name: values[last.size :] for name, values in last.found.values.items()},
-            np.arange(len(points)),
-            self.mesh.plan.config.refinement.chains,
+        rounds = [one.query.chains for one in history if one.query.chains]
+        chains = Chains.joined(_thinned(rounds, rounds[-1].thin))
+        values = {name: np.concatenate(one) for name, one in chains.values.items()}
+        log_target, points = (
+            values.pop("log_density"),
+            chains.draws.reshape(-1, chains.draws.shape[2]),
+        )
+        equal, chosen = np.zeros(len(points)), np.arange(len(points))
+        return Draws(points, equal, log_target, values, chosen, len(chains.draws))
+
+    def _target(self, pool: Pool) -> Target:
+        slopes = slopes_of(lambda total: pool.density.log_likelihood(total)["log_likelihood"])
+
+        def values(points: np.ndarray) -> Arrays:
+            found = pool.evaluate(points)
+            return found.values | {"log_density": found.log_target}
+
+        def of_sum(points: np.ndarray, quick: bool = False) -> np.ndarray:
+            return pool.gradients(points, {"log_likelihood": np.ones(len(points))}, quick)
+
+        if not pool.density.is_sum:
+            return Target(values, lambda x: pool.gradients(x, slopes(pool.evaluate(x).statistics)))
+        return Target(values, of_sum, partial(of_sum, quick=True) if self.budget.is_dear else None)
+
+    def _settings(self, rng: np.random.Generator, has_modes: bool) -> Settings:
+        wanted = self.wanted
+        jumps = wanted.method == "flow" or (wanted.method == "auto" and has_modes)
+        most = 1 if wanted.local == "mala" else tuning.MOST_LEAPFROGS[jumps]
+        warmup = (
+            wanted.warmup or (tuning.DEAR_WARMUP if self.budget.is_dear else tuning.WARMUP)[jumps]
+        )
+        return Settings(int(rng.integers(2**31)), warmup, most, wanted.target_acceptance, jumps)
+
+    def _start(self, rng: np.random.Generator, target: Target, history: History) -> State:
+        """Half of the chains start at the best candidates. The others start as far apart as the
+        shards' chains ended, so that R-hat shows any mode which one of those found.
+        """
+        count = self.wanted.chains or self.budget.chains
+        candidates = self._candidates(rng, history, count)
+        heights = target.values(candidates)["log_density"]
+        if not np.isfinite(heights).any():
+            advice = "Use `refinement: {method: importance}`, which searches further."
+            raise ShardwiseError(
+                "The full likelihood is zero wherever the chains could start. "
+                f"{'Change `refinement.initial_values`.' if self.initial else advice} "
+                f"{self.criteria.cut_advice}"
+            )
+        ranked = candidates[np.argsort(-heights)[: np.isfinite(heights).sum()]]
+        best = np.resize(ranked, (count // 2, ranked.shape[1]))
+        metric = Metric.diagonal(self.merged.consensus.std(axis=0) + 1e-300)
+        return sampler.start(
+            target, np.vstack([best, most_apart(ranked, best, metric, count - len(best))])
         )
 
-    def _candidates(self) -> np.ndarray:
-        rng, half = self.mesh.plan.rng("starts"), tuning.CANDIDATE_STARTS // 2
-        consensus = rng.permutation(self.merged.consensus)[:half]
-        return rng.permutation(np.concatenate([consensus, self.merged.pooled.sample(rng, half)]))
+    def _candidates(self, rng: np.random.Generator, history: History, count: int) -> np.ndarray:
+        sources = [self.merged.consensus, self.merged.ends]
+        sources += [one.query.points[np.unique(one.probes)] for one in history[-1:]]
+        found = np.vstack([rng.permutation(one)[: tuning.CANDIDATES * count] for one in sources])
+        given = np.array(self.initial or [None], float)
+        return np.where(np.isnan(given), found, given)
+
+    def _steps(self, earlier: list[ChainRound], count: int, settings: Settings) -> int:
+        """Of each chain since the warm-up, when this round ends."""
+        done, target = earlier[-1].steps if earlier else 0, self.criteria.target_ess
+        if self.budget.draws_per_round:
+            more = self.budget.draws_per_round / count
+        elif not earlier:
+            more = max(tuning.FIRST_STEPS * target / count, tuning.FEWEST_STEPS) * (
+                1 + settings.jumps
+            )
+        else:
+            found = earlier[-1].diagnosis
+            least = max(min(found.bulk_ess, found.tail_ess), 1)
+            more = done * (tuning.MARGIN * target / least - 1) if least < target else done / 2
+            more = min(max(more, done / 8), 3 * done, tuning.LONGEST_ROUND * earlier[0].steps)
+        return done + math.ceil(more / BLOCK) * BLOCK
 
 
-def _thinned(chains: Chains) -> tuple[Chains, Diagnosis]:
-    """No more draws than are worth storing, with the diagnosis of those."""
-    whole = diagnose(chains)
-    surplus = chains.log_density.size / (tuning.DRAWS_PER_ESS * max(whole.bulk_ess, 1))
-    step = int(np.clip(surplus, 1, max(chains.draws.shape[1] // 100, 1)))
-    if step == 1:
-        return chains, whole
-    kept = replace(chains, draws=chains.draws[:, ::step], log_density=chains.log_density[:, ::step])
-    return kept, diagnose(kept)
+def _thinned(rounds: list[ChainRound], thin: int) -> list[Chains]:
+    return [one.kept.at(slice(None, None, max(thin // one.thin, 1))) for one in rounds]

@@ -45,7 +45,7 @@ def refine(
         history.append(Round(query, found, _followed(one)))
         verdict = refiner.judge(history)
         journal.note(history, verdict)
-        if not verdict.objections or len(history) == max_rounds:
+        if not verdict.objections or verdict.is_final or len(history) == max_rounds:
             return history, verdict
 
 

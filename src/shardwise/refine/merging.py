@@ -6,17 +6,13 @@ import numpy as np
 
 from shardwise.model.description import Space
 from shardwise.numerics import weights
-from shardwise.numerics.combiners import merge
+from shardwise.numerics.combiners import merge, merge_by_axis
 from shardwise.numerics.combiners.prior import PriorSummary
 from shardwise.numerics.gaussian import Gaussian
 from shardwise.numerics.mixture import Mixture, fit_mixture
-from shardwise.refine import regions
-from shardwise.refine.state import Merged
+from shardwise.refine import regions, tuning
+from shardwise.refine.state import Merged, Outline
 from shardwise.storage import Arrays
-
-_POOLED_DRAWS = 8000
-_CONFLICT = 4.0  # in standard deviations
-_LOW_CHAIN = 15  # in nats below its shard's best, and one more for each dimension
 
 
 def from_shards(
@@ -29,43 +25,55 @@ def from_shards(
     rough: bool,
 ) -> Merged:
     """With `whole_prior` each shard had all of it. `rough` chains say nothing of separate modes."""
-    healthy = [np.concatenate(kept) for one in samples if len(kept := _usable_chains(one, 1))]
+    everything = np.ones(space.dimension, dtype=bool)
+    usable = [(_usable_chains(one, 1), one.get("informed", everything)) for one in samples]
+    healthy = [np.concatenate(chains) for chains, _ in usable if len(chains)]
+    informed = np.array([mask for chains, mask in usable if len(chains)] or [everything])
     if not healthy:  # no chain moved, so the rounds start from the prior
-        noise = rng.standard_normal((_POOLED_DRAWS, space.dimension))
+        noise = rng.standard_normal((tuning.FEWEST_KNOWN, space.dimension))
         healthy = [space.prior_mean + space.prior_spread * noise]
-    prior = _prior_summary(space) if whole_prior else None
-    consensus = merge(rng, healthy, combiner, repeated_prior=prior)
-    pooled = rng.permutation(np.concatenate(healthy))[:_POOLED_DRAWS]
-    found = [] if rough else _regions(samples)
-    conflicting = _conflicting([one["draws"] for one in samples])
-    return Merged(consensus, *_outlines(rng, pooled, space), found, conflicting)
+    prior = PriorSummary(np.array(space.prior_mean), np.array(space.prior_precision))
+    # A mode that is minor in one shard may be major in all, so the margin here is wide.
+    chains = [_usable_chains(one, 10) for one in samples]
+    ends = np.concatenate([one[:, -1] for one in chains])
+    if space.is_large:
+        return Merged(merge_by_axis(rng, healthy, informed, prior if whole_prior else None), ends)
+
+    # A group's own parameters are informed by its shard alone. In the others they follow the prior.
+    consensus, shared = merge_by_axis(rng, healthy, informed, None), informed.sum(axis=0) != 1
+    if shared.any():
+        repeated = prior.select(shared) if whole_prior else None
+        parts = [one[:, shared] for one in healthy]
+        consensus[:, shared] = merge(rng, parts, combiner, repeated_prior=repeated)
+    pooled = rng.permutation(np.concatenate(healthy))[: tuning.POOLED_DRAWS]
+    found = [] if rough else _regions(np.concatenate(chains))
+    conflicting = _conflicting(
+        [one["draws"][..., informed.all(axis=0) | ~informed.any(axis=0)] for one in samples]
+    )
+    return Merged(consensus, ends, _outline(rng, consensus, pooled, space), found, conflicting)
 
 
 def from_earlier_run(rng: np.random.Generator, earlier: Arrays, space: Space) -> Merged:
-    chosen = weights.resample(rng, earlier["weights"], _POOLED_DRAWS)
-    draws = rng.permutation(earlier["points"][chosen])
-    return Merged(draws, *_outlines(rng, draws, space), [], earlier=earlier)
+    points, shares = earlier["points"], earlier["weights"]
+    if space.is_large:
+        return Merged(points, points)
+    draws = rng.permutation(points[weights.resample(rng, shares, tuning.POOLED_DRAWS)])
+    return Merged(draws, draws, _outline(rng, draws, draws, space))
 
 
-def _outlines(
-    rng: np.random.Generator, pooled: np.ndarray, space: Space
-) -> tuple[Mixture, Mixture]:
-    """Of the pooled draws, and of the prior."""
+def _outline(
+    rng: np.random.Generator, consensus: np.ndarray, pooled: np.ndarray, space: Space
+) -> Outline:
     # Repeated draws would be both fitted and held out, and reward a needlessly fine mixture.
     distinct = rng.permutation(np.unique(pooled, axis=0))
     mixture = Mixture.of([Gaussian.fit(pooled)], 5)
     if len(distinct) >= 20:
-        held_out = np.arange(len(distinct)) % 5 == 0
-        mixture = fit_mixture(rng, distinct, np.ones(len(distinct)), held_out)
+        mixture = fit_mixture(rng, distinct, np.ones(len(distinct)))
     flat = np.array(space.prior_precision) == 0
     mean = np.where(flat, pooled.mean(axis=0), space.prior_mean)
     variance = np.where(flat, 25 * pooled.var(axis=0), space.prior_spread**2)
     prior = Mixture.of([Gaussian.from_covariance(mean, np.diag(variance))], 5)
-    return mixture.with_tails(max(5, space.dimension / 2)), prior
-
-
-def _prior_summary(space: Space) -> PriorSummary:
-    return PriorSummary(np.array(space.prior_mean), np.array(space.prior_precision))
+    return Outline(Gaussian.fit(consensus), mixture.with_tails(max(5, space.dimension / 2)), prior)
 
 
 def _usable_chains(samples: Arrays, margin: float) -> np.ndarray:
@@ -73,13 +81,11 @@ def _usable_chains(samples: Arrays, margin: float) -> np.ndarray:
     draws, log_density = samples["draws"], samples["log_density"]
     keep = np.all((np.ptp(draws, axis=1) > 0) & (np.abs(draws).max(axis=1) < 1e50), axis=1)
     best = log_density[keep].max(initial=-np.inf)
-    return draws[keep & (log_density > best - margin * (_LOW_CHAIN + draws.shape[2]))]
+    return draws[keep & (log_density > best - margin * (tuning.LOW_CHAIN + draws.shape[2]))]
 
 
-def _regions(samples: Sequence[Arrays]) -> list[regions.Region]:
-    # A mode that is minor in one shard may be major in all, so the margin here is wide.
-    chains = np.concatenate([_usable_chains(one, 10) for one in samples])
-    groups = regions.group_chains(chains)[: regions.MAX_REGIONS] if len(chains) else []
+def _regions(chains: np.ndarray) -> list[regions.Region]:
+    groups = regions.group_chains(chains)[: tuning.MOST_REGIONS] if len(chains) else []
     return [
         regions.Region(Gaussian.fit(chains[group].reshape(-1, chains.shape[2])), len(group))
         for group in groups
@@ -92,5 +98,5 @@ def _conflicting(shards: list[np.ndarray]) -> list[int]:
     means = np.array([draws.mean(axis=(0, 1)) for draws in shards])
     variances = np.array([draws.var(axis=(0, 1)) for draws in shards])
     spread = np.sqrt(variances + np.median(variances, axis=0)) + 1e-300
-    distance = np.max(np.abs(means - np.median(means, axis=0)) / spread, axis=1)
-    return np.flatnonzero(distance > _CONFLICT).tolist()
+    distance = np.max(np.abs(means - np.median(means, axis=0)) / spread, axis=1, initial=0)
+    return np.flatnonzero(distance > tuning.SEPARATE).tolist()

@@ -8,16 +8,33 @@ import numpy as np
 
 from shardwise.numerics import weights
 from shardwise.numerics.copula import Copula
+from shardwise.numerics.metric import Metric
 from shardwise.numerics.mixture import Mixture
 from shardwise.refine import tuning
 from shardwise.refine.regions import Region
-from shardwise.refine.state import History, Merged, Query
+from shardwise.refine.state import History, Outline, Query
 
 
 class Component(Protocol):
     def sample(self, rng: np.random.Generator, size: int) -> np.ndarray: ...
 
     def log_density(self, points: np.ndarray) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class Around:
+    """A Gaussian whose cost is linear in the dimension."""
+
+    mean: np.ndarray
+    metric: Metric
+
+    def sample(self, rng: np.random.Generator, size: int) -> np.ndarray:
+        return self.mean + self.metric.colour(rng.standard_normal((size, len(self.mean))))
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        volume = np.log(self.metric.scale).sum() + np.log(self.metric.stretch).sum()
+        squares = self.metric.whiten(points - self.mean) ** 2
+        return -np.sum(squares + np.log(2 * np.pi), axis=1) / 2 - volume
 
 
 type Parts = dict[str, tuple[float, Component]]
@@ -29,12 +46,12 @@ class Proposal:
     parts: Parts
 
     @classmethod
-    def defensive(cls, fitted: Parts, shape: Mixture | Copula, merged: Merged) -> Self:
+    def defensive(cls, fitted: Parts, shape: Mixture | Copula, outline: Outline) -> Self:
         """`shape` is roughly that of the posterior."""
         wide = {
             "heavy tails": shape.with_tails(4, widen=1.1),
-            "pooled shards": merged.pooled,
-            "prior": merged.prior,
+            "pooled shards": outline.pooled,
+            "prior": outline.prior,
         }
         own = {name: (tuning.FITTED * share, part) for name, (share, part) in fitted.items()}
         return cls(own | {name: (tuning.DEFENSIVE[name], part) for name, part in wide.items()})

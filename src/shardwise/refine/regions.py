@@ -14,12 +14,7 @@ import numpy as np
 from shardwise.numerics import weights
 from shardwise.numerics.gaussian import Gaussian
 from shardwise.numerics.mixture import Mixture, fit_mixture
-
-MAX_REGIONS = 32
-_SEPARATE = 4.0  # in standard deviations of the difference, along any one axis
-_SAME = 1.5
-_LEAST_GAIN = 0.5  # in nats per round
-_WEIGHTY = 0.02
+from shardwise.refine import tuning
 
 
 @dataclass(frozen=True)
@@ -40,7 +35,7 @@ class Region:
 
 def group_chains(chains: np.ndarray) -> list[list[int]]:
     """Group chains of shape (chain, draw, d) that overlap. The largest groups come first."""
-    groups = _group(chains.mean(axis=1), chains.var(axis=1), _SEPARATE)
+    groups = _group(chains.mean(axis=1), chains.var(axis=1), tuning.SEPARATE)
     return sorted(groups, key=len, reverse=True)
 
 
@@ -61,7 +56,7 @@ def advance(
     best = float(log_target.max())
     measured = weights.effective_size(log_weights) >= max(10, len(points) / 10)
     region = replace(region, log_mass=weights.log_mean(log_weights)[0] + np.log(finite.mean()))
-    if measured or best < region.best + _LEAST_GAIN:
+    if measured or best < region.best + tuning.LEAST_GAIN:
         return replace(region, best=best, settled=True)
 
     dimension = points.shape[1]
@@ -83,7 +78,7 @@ def merge(regions: Sequence[Region]) -> list[Region]:
     means = np.array([region.shape.mean for region in regions])
     variances = np.array([np.diag(region.shape.covariance) for region in regions])
     merged = []
-    for group in _group(means, variances, _SAME):
+    for group in _group(means, variances, tuning.SAME):
         members = [regions[index] for index in group]
         leader = max(members, key=lambda region: region.best)
         merged.append(replace(leader, chains=sum(region.chains for region in members)))
@@ -114,11 +109,11 @@ def lone_modes(regions: Sequence[Region], points: np.ndarray, point_weights: np.
         return 0
     owner = nearest(regions, points)
     mass = np.bincount(owner, point_weights, len(regions))
-    weighty = np.flatnonzero(mass > _WEIGHTY)
+    weighty = np.flatnonzero(mass > tuning.WEIGHTY)
     found = [Gaussian.fit(points[owner == j], point_weights[owner == j]) for j in weighty]
     means = np.array([part.mean for part in found])
     variances = np.array([np.diag(part.covariance) for part in found])
-    modes = _group(means, variances, _SEPARATE)
+    modes = _group(means, variances, tuning.SEPARATE)
     chains = [sum(regions[weighty[index]].chains for index in mode) for mode in modes]
     return chains.count(1) if len(modes) > 1 else 0
 
@@ -133,18 +128,18 @@ def unvisited_modes(points: np.ndarray, pooled: Mixture) -> int:
         return 0
     rng = np.random.default_rng(0)
     points = rng.permutation(points)[:4000]
-    found = fit_mixture(rng, points, np.ones(len(points)), np.arange(len(points)) % 5 == 0)
+    found = fit_mixture(rng, points, np.ones(len(points)))
     joined = _are_near(found, found)
     for _ in range(5):  # neighbours of neighbours are one mode, as along a ridge
         joined = joined @ joined
-    modes = [mode for mode in np.unique(joined, axis=0) if found.shares @ mode > _WEIGHTY]
+    modes = [mode for mode in np.unique(joined, axis=0) if found.shares @ mode > tuning.WEIGHTY]
     visited = _are_near(found, pooled).any(axis=1)
     return sum(not visited[mode].any() for mode in modes) if len(modes) > 1 else 0
 
 
 def _are_near(one: Mixture, other: Mixture) -> np.ndarray:
     variances = np.sum(one.roots**2, axis=2)[:, None] + np.sum(other.roots**2, axis=2)
-    return np.all((one.means[:, None] - other.means) ** 2 < _SEPARATE**2 * variances, axis=2)
+    return np.all((one.means[:, None] - other.means) ** 2 < tuning.SEPARATE**2 * variances, axis=2)
 
 
 def _group(means: np.ndarray, variances: np.ndarray, limit: float) -> list[list[int]]:

@@ -10,9 +10,12 @@ import numpy as np
 
 from shardwise.model.draws import Draws
 from shardwise.numerics import weights
+from shardwise.numerics.gaussian import Gaussian
 from shardwise.numerics.mixture import Mixture
 from shardwise.pools.base import Evaluated, Pool
 from shardwise.refine.regions import Region
+from shardwise.samplers.chain_checks import Chains, Diagnosis
+from shardwise.samplers.hmc.state import Settings, State
 from shardwise.storage import Arrays
 
 if TYPE_CHECKING:
@@ -20,16 +23,38 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Merged:
-    consensus: np.ndarray
+class Outline:
+    """Rough densities, which the first proposal is made of and later ones keep as a defence."""
+
+    consensus: Gaussian
     pooled: Mixture
     """Fitted to all the shards' own draws."""
     prior: Mixture
-    regions: list[Region]
+
+
+@dataclass(frozen=True)
+class Merged:
+    consensus: np.ndarray
+    ends: np.ndarray
+    """Of the shards' chains."""
+    outline: Outline | None = None
+    """None where the parameters are too many for dense matrices."""
+    regions: list[Region] = field(default_factory=list)
     """Empty unless chains ended in several."""
     conflicting: list[int] = field(default_factory=list)
-    earlier: Arrays = field(default_factory=dict)
-    """The weighted draws of `start_from`."""
+
+
+@dataclass(frozen=True)
+class ChainRound:
+    settings: Settings
+    state: State
+    steps: int
+    """Of each chain since the warm-up, with the earlier rounds'."""
+    thin: int
+    kept: Chains
+    """In this round."""
+    diagnosis: Diagnosis
+    """Of all rounds together."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +64,7 @@ class Query:
     points: np.ndarray
     log_proposal: np.ndarray
     component: np.ndarray
-    """The position in `shares` of what each independent draw came from. Chains' draws follow."""
+    """The position in `shares` of what each independent draw came from. The chains' last follow."""
     shares: dict[str, float]
     scale_error: float = 0.0
     """The relative error of the proposal's normalisation, if that was estimated."""
@@ -51,6 +76,9 @@ class Query:
     """For each earlier round, the log-weights that its `probes` would have under this proposal."""
     learned: Arrays = field(default_factory=dict)
     """Whatever else the refiner carries on, such as a network's weights."""
+    chains: ChainRound | None = None
+    note: str = ""
+    """For the user."""
 
 
 @dataclass(frozen=True)

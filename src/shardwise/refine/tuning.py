@@ -22,7 +22,8 @@ FEWEST_EFFECTIVE = 250
 MOST_DRAWS, MOST_NUMBERS = 90_000, 10_000_000
 
 # Gradients
-GRADIENTS_PER_AXIS, FEWEST_GRADIENTS = 100, 3000
+GRADIENTS_PER_AXIS, GRADIENTS = (20, 100), 3000
+"""The fewest, where they are dear, and the most, or else this many."""
 GRADIENTS_BELOW = 0.2
 """The efficiency under which the next round asks for them."""
 GRADIENTS_FROM_AXES = 10
@@ -33,6 +34,8 @@ RECENT_ROUNDS = 6
 TRAINING_ESS, TRAINING_ESS_PER_AXIS = 300, 15
 MIXTURE_POINTS = 10_000
 TEMPERED_WIDENING = 1.2
+FLOW_RATES = 1.0, 0.5, 0.2
+"""Of its spells of training. One that goes on from the last round skips the first."""
 CLOSE_ENOUGH = 0.1
 """In nats. A flow could add little to simpler fits that are this close to the posterior."""
 
@@ -50,8 +53,6 @@ DEPTH = 10.0
 FAR_OUTSIDE = 2.0
 """The excess over the cuts beyond which a likelihood's values are too noisy to learn from."""
 STEPS_PER_POINT, TRAINING_STEPS = 0.5, (2000, 10_000)
-HEADROOM = 2.0
-"""In nats: how far above the best known value a prediction may lie."""
 CUT_SOFTNESS = 0.04
 FLATTENING = 0.85
 """The power of the surrogate that draws follow, which gives them heavier tails."""
@@ -66,8 +67,31 @@ CANDIDATE_COST = 2500
 FEWEST_CANDIDATES, MOST_CANDIDATES = 15, 1_000_000
 """Per draw, and in a round."""
 
-# Chains
-STEPS_PER_ROUND = 500
-CANDIDATE_STARTS = 2048
-DRAWS_PER_ESS = 4
-"""How many are stored."""
+# The merge, and separate regions
+POOLED_DRAWS = 8000
+LOW_CHAIN = 15
+"""In nats below its shard's best, and one more for each axis. A lower chain is not merged."""
+SEPARATE, SAME = 4.0, 1.5
+"""Distances between chains, regions or shards, in standard deviations of the difference."""
+MOST_REGIONS = 32
+LEAST_GAIN = 0.5
+"""In nats per round. A region that climbs less has settled."""
+WEIGHTY = 0.02
+"""The share of the mass from which a mode counts."""
+
+# Chains. Pairs are for chains without jumps and with them.
+PATIENCE, MOST_TRIES = 0.3, 10
+"""Importance sampling gives way once it has spent, and still needs, this share of what chains
+would cost; or after so many rounds."""
+WARMUP, DEAR_WARMUP, MOST_LEAPFROGS = (200, 1000), (120, 1000), (256, 32)
+FLOW_CHAINS = 32
+CANDIDATES = 4
+"""For each chain's start, from each source."""
+FIRST_STEPS, FEWEST_STEPS = 2.5, 100
+"""Of the first round: in all for each effective draw wanted, and for each chain."""
+LONGEST_ROUND = 8
+"""In first rounds."""
+DRAWS_PER_ESS = 3
+"""Thinning keeps this many, or up to twice as many."""
+DRAWS_AROUND = 64
+"""The independent draws of a round, where the parameters are many."""

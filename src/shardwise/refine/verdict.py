@@ -19,7 +19,7 @@ ERROR_DRAWS, MORE_PER_RETRY = 50, 15
 BOUNDED = 10.0
 """Weights up to this many times their mean need no light tail."""
 DRIFT_ERRORS, MAX_DRIFT = 4.0, 0.3
-MEASURED_ESS = 30
+MEASURED_ESS, EVIDENCE_ESS = 30, 100
 MAX_LOST_MASS = 0.01
 FEW_DIVERGENCES = 0.001
 _MORE = "`max_rounds` or `draws_per_round`"
@@ -46,6 +46,8 @@ class Verdict:
     may_hide_funnel: bool = True
     is_held_by_tail: bool = False
     """Whether there are draws enough, but their weights' tail is heavy."""
+    is_final: bool = False
+    """Whether the rounds that are left could not lift the objections."""
 
     @property
     def summary(self) -> Json:
@@ -86,7 +88,9 @@ def of_chains(chains: Diagnosis, target_ess: int, longer: str = _LONGER) -> Verd
     objections += too_few(chains.bulk_ess, least, target_ess, longer)
     # Proposals with well-behaved weights reach whatever the local steps cannot.
     is_light = has_light_tail(chains.log_weights)
-    if chains.divergent_fraction > chain_checks.MAX_DIVERGENT and not is_light:
+    diverged = chains.divergent_fraction > chain_checks.MAX_DIVERGENT and not is_light
+    only_diverged = diverged and not objections
+    if diverged:
         objections.append(
             f"{chains.divergent_fraction:.0%} of the steps diverged, so a narrow region may be "
             "missing. Reparameterise the model, for example in the non-centred form."
@@ -101,11 +105,21 @@ def of_chains(chains: Diagnosis, target_ess: int, longer: str = _LONGER) -> Verd
         error,
         objections,
         {name: getattr(chains, name) for name in own},
-        may_hide_funnel=chains.divergent_fraction > FEW_DIVERGENCES,
+        may_hide_funnel=chains.divergent_fraction > FEW_DIVERGENCES or not len(chains.log_weights),
+        is_final=only_diverged,
     )
 
 
-def with_regions(found: Verdict, history: History) -> Verdict:
+def of_chain_round(history: History, target_ess: int) -> Verdict:
+    """Without jumps, the evidence is from the round's independent draws, if they fit."""
+    last = history[-1]
+    assert last.query.chains is not None
+    found = of_chains(last.query.chains.diagnosis, target_ess)
+    if not last.query.chains.settings.jumps:
+        found = replace(found, pareto_k=weights.pareto_k(last.log_weights))
+        if last.ess >= EVIDENCE_ESS and has_light_tail(last.log_weights):
+            value, error = evidence([last])
+            found = replace(found, log_evidence=value, log_evidence_error=error)
     return replace(found, objections=found.objections + _unmeasured(history))
 
 
@@ -116,10 +130,10 @@ def lasting(
     nans = [warning for number in range(len(history)) if (warning := first_nan(history, number))]
     if len(draws.chosen) == 0:
         return [], nans
-    points, reasons = draws.points[draws.chosen], []
+    points, reasons = draws.posterior, []
     equal = np.full(len(points), 1 / len(points))
     lone = regions.lone_modes(history[-1].regions, points, equal)
-    if lone := lone or regions.unvisited_modes(points, merged.pooled):
+    if merged.outline and (lone := lone or regions.unvisited_modes(points, merged.outline.pooled)):
         reasons.append(
             f"The posterior has several separate modes, and {lone} of them was found by one chain "
             "or by none, so others may have been missed. Raise `sampling.chains`, or remove the "
@@ -135,8 +149,8 @@ def lasting(
     if axis is not None and found.may_hide_funnel:
         reasons.append(
             f"The density is still rising where the draws of '{criteria.axes[axis]}' end, as in "
-            "the neck of a funnel, so mass beyond may be missing. If it is the scale of other "
-            "parameters, write those in the non-centred form: a standard normal times the scale."
+            "the neck of a funnel, so mass beyond may be missing. "
+            + _remedy(points, axis, criteria)
         )
     broken, is_inside = _nan(history)
     if is_inside:
@@ -199,6 +213,21 @@ def funnel_axis(points: np.ndarray, log_target: np.ndarray, end: float = 0.03) -
     long_tail = np.where(below < 0.5, q25 - q10, q90 - q75) > 0.3
     from_end = np.where(long_tail, np.minimum(below, 1 - below), 1.0)
     return int(from_end.argmin()) if from_end.min() < end else None
+
+
+def _remedy(points: np.ndarray, axis: int, criteria: Criteria) -> str:
+    """Names the site whose spread follows `axis` most closely, if one does."""
+    sites, follows = np.array(criteria.axes), {}
+    some = points[:: max(len(points) // 1000, 1)]
+    for name in dict.fromkeys(criteria.axes).keys() - {criteria.axes[axis]}:
+        own = some[:, sites == name]
+        spread = np.log(own.var(axis=1) if own.shape[1] > 1 else own[:, 0] ** 2 + 1e-300)
+        follows[name] = abs(np.nan_to_num(np.corrcoef(spread, some[:, axis])[0, 1]))
+    site = max(sorted(follows), key=follows.__getitem__, default="")
+    form = "in the non-centred form: a standard normal times the scale."
+    if follows.get(site, 0) > 0.3:
+        return f"It sets the spread of '{site}'. Write that site {form}"
+    return f"If it is the scale of other parameters, write those {form}"
 
 
 def _retries(history: History, target_ess: int) -> int:

@@ -22,34 +22,40 @@ from shardwise.numerics.chunks import in_chunks
 from shardwise.refine.state import Merged
 from shardwise.storage import Arrays
 
-_RESTART_DRAWS = 20_000
+_RESTART_DRAWS, _RESTART_DRAWS_OF_MANY = 20_000, 128
+_NUMBERS_AT_ONCE = 2**20
 
 
 def posterior_outcome(plan: Plan, density: Density, final: Draws, merged: Merged) -> Outcome:
     report = jax.jit(jax.vmap(lambda x: density.report(x)))
 
+    space = plan.description.space
+    chunk = int(np.clip(_NUMBERS_AT_ONCE // space.dimension, 16, 1024))
+
     def constrained(points: np.ndarray) -> Arrays:
-        found = in_chunks(report, points, 1024)
+        found = in_chunks(report, points, chunk)
         return {name: found[name] for name in [*plan.description.parameters, *found]}
 
-    draws, chosen, live = constrained(final.points), final.chosen, final.weights > 0
+    def picked(values: Arrays) -> xr.Dataset:
+        return as_chains({name: final.pick(one) for name, one in values.items()}, final.chains)
+
+    draws, live = constrained(final.points), final.weights > 0
     kept = {name: array for name, array in final.values.items() if array.ndim == 1}
     outcome = Outcome(warnings=_shard_warnings(plan, merged.conflicting))
     outcome.groups = {
-        "posterior": as_chains(
-            {name: array[chosen] for name, array in draws.items()}, final.chains
-        ),
-        "sample_stats": as_chains(
-            {name: array[chosen] for name, array in kept.items()}, final.chains
-        ),
+        "posterior": picked(draws),
+        "sample_stats": picked(kept),
         "consensus": as_chains(constrained(merged.consensus)),
-        "weighted": dataset({name: array[live] for name, array in draws.items()}, ("sample",)),
-        "weighted_stats": dataset(
-            {"weight": final.weights[live]} | {name: array[live] for name, array in kept.items()},
-            ("sample",),
-        ),
     }
-    if len(chosen):
+    if not space.is_large:  # for then they are chains, and would be a second copy of `posterior`
+        for group, values in (
+            ("weighted", draws),
+            ("weighted_stats", {"weight": final.weights} | kept),
+        ):
+            outcome.groups[group] = dataset(
+                {n: one[live] for n, one in values.items()}, ("sample",)
+            )
+    if len(final.chosen):
         columns = scalar_columns(outcome.groups["posterior"])
         outcome.summary["parameters"] = {name: describe(one) for name, one in columns.items()}
         outcome.groups[RESTART_GROUP] = _restart(plan, final)
@@ -57,7 +63,8 @@ def posterior_outcome(plan: Plan, density: Density, final: Draws, merged: Merged
 
 
 def _restart(plan: Plan, final: Draws) -> xr.Dataset:
-    picked = weights.resample(plan.rng("restart"), final.weights, _RESTART_DRAWS)
+    size = _RESTART_DRAWS_OF_MANY if plan.description.space.is_large else _RESTART_DRAWS
+    picked = weights.resample(plan.rng("restart"), final.weights, size)
     distinct, counts = np.unique(picked, return_counts=True)
     variables = {
         "points": (("point", "axis"), final.points[distinct]),
@@ -70,10 +77,9 @@ def _restart(plan: Plan, final: Draws) -> xr.Dataset:
 def _shard_warnings(plan: Plan, conflicting: list[int]) -> list[str]:
     if not plan.has_samples:
         return []
-    judged = range(0 if plan.description.has_rough_shards else plan.shards)
-    checks = [storage.load_meta(plan.samples_file(shard)) for shard in judged]
-    unmixed = [k for k, one in enumerate(checks) if not (one["r_hat"] or np.inf) < 1.1]
-    divergent = [k for k, one in enumerate(checks) if one["divergent_fraction"] > 0.05]
+    checks = [storage.load_meta(plan.samples_file(shard)) for shard in range(plan.shards)]
+    unmixed = [k for k, one in enumerate(checks) if not (one.get("r_hat", 1) or np.inf) < 1.1]
+    divergent = [k for k, one in enumerate(checks) if one.get("divergent_fraction", 0) > 0.05]
     corrected = "Refinement corrects for this, at the cost of rounds."
     findings = [
         (unmixed, "have R-hat above 1.1", f"{corrected} `sampling.warmup` lengthens the chains."),

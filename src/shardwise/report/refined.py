@@ -1,5 +1,6 @@
 """The verdict on the refinement, as the summary states it."""
 
+from shardwise import limits
 from shardwise.model.outcome import Outcome
 from shardwise.model.plan import Plan
 from shardwise.numerics import weights
@@ -16,10 +17,12 @@ def refined_outcome(
     warnings: list[str],
 ) -> Outcome:
     """`reasons` and `warnings` are those that more rounds would not change."""
+    chains = history[-1].query.chains
     evaluations = sum(len(one.query.points) for one in history)
     summary = found.summary | {
+        "method": "importance" if not chains else "flow" if chains.settings.jumps else "hmc",
         "rounds": len(history),
-        "likelihood_evaluations": evaluations + history[-1].query.learned.get("evaluations", 0),
+        "likelihood_evaluations": evaluations + (chains.state.evaluations if chains else 0),
     }
     if not plan.refines_by_chains:
         summary["round_history"] = [
@@ -33,16 +36,24 @@ def refined_outcome(
                 "pooled_from": one.query.counts_from + 1,
             }
             for one, pooled in zip(history, pooled_ess, strict=True)
+            if not one.query.chains
         ]
-    elif found.log_evidence is None:
-        warnings = [
-            *warnings,
-            "There is no evidence, because the flow's proposals fit the posterior too loosely "
-            "to weight. A longer `refinement.warmup` may help.",
+    notes = [one.query.note for one in history if one.query.note]
+    if plan.description.space.is_large:
+        notes += [
+            f"With over {limits.MAX_DENSE_PARAMETERS} parameters, refinement is by chains, and "
+            "there is no evidence: no proposal fits well enough to weight."
         ]
-    limit = [f"Refinement reached its limit, `max_rounds: {len(history)}`."] * bool(
-        found.objections
-    )
-    return Outcome(
-        summary=summary, reasons=[*limit, *found.objections, *reasons], warnings=warnings
-    )
+    elif chains and found.log_evidence is None:
+        advice = (
+            "A longer `refinement.warmup`" if chains.settings.jumps else "`refinement.method: flow`"
+        )
+        notes += [
+            "There is no evidence, because the proposals that were fitted to the chains are too "
+            f"loose to weight. {advice} may help."
+        ]
+    stop = f"Refinement reached its limit, `max_rounds: {len(history)}`."
+    if len(history) < plan.config.max_rounds:
+        stop = f"Refinement stopped after {len(history)} rounds, as those left would not suffice."
+    reasons = [stop] * bool(found.objections) + found.objections + reasons
+    return Outcome(summary=summary, reasons=reasons, warnings=warnings, notes=notes)

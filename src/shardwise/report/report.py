@@ -1,6 +1,7 @@
 """The self-contained HTML report."""
 
 import base64
+from itertools import groupby
 from typing import Any
 
 import jinja2
@@ -10,13 +11,18 @@ from shardwise.model.outcome import Outcome, scalar_columns
 from shardwise.report import figures
 from shardwise.storage import Json
 
-_MOST_ROWS = 300
+_MOST_ROWS, _OF_LONG_SITE = 300, 10
 
 
 def render(summary: Json, outcome: Outcome) -> str:
-    images, groups = {}, outcome.groups
+    images, groups, listed = {}, outcome.groups, []
     if summary.get("parameters"):
         refined, consensus = (scalar_columns(groups[name]) for name in ("posterior", "consensus"))
+        if len(refined) > _MOST_ROWS:
+            by_site = groupby(refined, lambda name: name.rpartition("[")[0] or name)
+            sites = sorted((list(names)[:_OF_LONG_SITE] for _, names in by_site), key=len)
+            refined = {name: refined[name] for names in sites for name in names}
+        listed = [(name, summary["parameters"][name]) for name in refined]
         images["corner"] = figures.corner(refined, consensus, summary.get("truth", {}))
     if history := summary.get("round_history"):
         images["rounds"] = figures.ess_by_round(history, summary["config"]["target_ess"])
@@ -32,6 +38,7 @@ def render(summary: Json, outcome: Outcome) -> str:
         images=images,
         sections=outcome.sections,
         fits=fits,
+        parameters=listed,
         most_parameters=figures.MOST_PARAMETERS,
         config=yaml.safe_dump(summary["config"], sort_keys=False, allow_unicode=True),
     )

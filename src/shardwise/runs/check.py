@@ -39,7 +39,8 @@ def make_plan(
         stores = stores or [store_folder(Path(config.output))]
         found = model_class(kind).describe(config, functions or {}, stores)
     names.require_storable(config, found)
-    found = replace(found, notes=[*found.notes, *unused.by_analysis(config)])
+    _require_size(config, found)
+    found = replace(found, notes=[*found.notes, *unused.by_analysis(config, found.space.is_large)])
     if config.start_from:
         source = str(earlier.check(config, found.space))
         of_rounds = replace(found.depends.get("rounds", Dependence()), files=[source])
@@ -83,6 +84,26 @@ def make_plans(config: Config, functions: Functions, *, keep: bool = True) -> li
         f"A run will stop: {_READ_ONLY.format(p)}" for p in read_only[:1]
     )
     return plans
+
+
+def _require_size(config: Config, found: Description) -> None:
+    needing_few = {
+        "`mode: each`": found.fits,
+        f"`refinement.method: {config.refinement.method}`": (
+            config.refinement.method in ("importance", "flow")
+        ),
+        "`sampler: flow`": config.sampler == "flow",
+        "`cluster.rounds: queued`": config.cluster.rounds == "queued",
+    }
+    space = max(
+        [found.space, found.fits.space if found.fits else found.space],
+        key=lambda one: one.dimension,
+    )
+    for setting in (name for name, is_set in needing_few.items() if is_set and space.is_large):
+        raise InputError(
+            f"The model has {space.dimension:,} parameters, and {setting} takes at most "
+            f"{limits.MAX_DENSE_PARAMETERS}. Remove that setting, or use fewer parameters."
+        )
 
 
 def _is_shut(folder: Path) -> bool:
@@ -145,13 +166,13 @@ def _main(answer: Path, keep: bool) -> None:
     config = Config.model_validate(json.load(sys.stdin.buffer))
     runtime.collect_rarely()
     runtime.claim(cores=1, gpus=0)
-    runtime.share_one_device()
     # Bad input must leave nothing behind, so programs wait elsewhere for a new folder.
     work = work_folder(Path(config.output))
     if keep:
         runtime.cache_compilation(
             work if work.is_dir() and storage.is_writable(work) else answer.parent
         )
+    runtime.share_one_device()
     try:
         plans = make_plans(config, {}, keep=keep)
         storage.write_json(answer, {"plans": [plan.to_json() for plan in plans]})

@@ -22,12 +22,6 @@ def execute(plan: Plan, job: Job) -> None:
             _compute(plan, job)
 
 
-def runs_chains(plan: Plan, job: Job) -> bool:
-    """Chains need a device for each core."""
-    by_stage = {"fit": True, "sample": plan.sampler != "smc", "refine": plan.refines_by_chains}
-    return by_stage.get(job.stage, False)
-
-
 def _compute(plan: Plan, job: Job) -> None:
     left = [k for k, path in zip(job.shards, job.outputs(plan), strict=False) if not path.exists()]
     if job.stage in ("fit", "sample"):
@@ -39,6 +33,6 @@ def _compute(plan: Plan, job: Job) -> None:
     if job.stage == "refine":
         refine.run(plan, resources.shards_kept(plan))
     elif job.stage == "propose":
-        refine.propose(plan, job.wave)
+        refine.propose(plan, job.wave, resources.shards_kept(plan))
     for shard in left:
         refine.evaluate(plan, job.wave, shard, resources.shards_kept(plan))

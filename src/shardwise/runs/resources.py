@@ -34,8 +34,7 @@ def request(plan: Plan, stage: str, attempt: int = 1, *, several_nodes: bool = T
         most = min(plan.shards, _MOST_TASKS) if several_nodes else 1
         tasks = cluster.tasks or min(math.ceil(needed), most)
         shards = math.ceil(plan.shards / tasks)
-        kept = shards if plan.refines_by_chains else min(shards, _room(plan, _NODE_MB))
-        held += kept * _held_bytes(plan)
+        held += min(shards, _room(plan, _NODE_MB)) * _held_bytes(plan)
     else:
         cores = cluster.cores or (2 if stage in ("fit", "sample") else 1)
     memory = _BASE_MB + (cost.bytes * (8 + 4 * cores) + held) / 2**20
@@ -73,8 +72,9 @@ def likelihood_seconds(plan: Plan, stage: str) -> float:
     if stage == "propose" or not plan.has_rounds:
         return 0.0
     if plan.refines_by_chains:
-        steps = config.refinement.chains * (config.refinement.warmup + 1000)
-        return 4 * steps * _GRADIENT * seconds * plan.shards
+        leapfrogs = 1 + 2 * plan.description.space.dimension**0.25
+        steps = (config.refinement.chains or 16) * (config.refinement.warmup or 200)
+        return (steps + 3 * config.target_ess) * leapfrogs * seconds * plan.shards
     return (12_000 + max(4 * points, 4 * config.target_ess)) * seconds * plan.shards
 
 
@@ -95,8 +95,7 @@ def _room(plan: Plan, default_mb: float) -> int:
 
 
 def _held_bytes(plan: Plan) -> float:
-    """Chains hold a second copy, on their mesh."""
-    return _HELD_PER_BYTE * (1 + plan.refines_by_chains) * plan.description.cost.bytes
+    return _HELD_PER_BYTE * plan.description.cost.bytes
 
 
 def _draws_bytes(plan: Plan, stage: str) -> float:
@@ -107,6 +106,8 @@ def _draws_bytes(plan: Plan, stage: str) -> float:
         each = 32 * chains["chains"] * chains["draws"] * described.fits.space.dimension
         fits = each * len(described.fits.datasets)
     if stage in ("fit", "sample", "evaluate"):
-        return fits / plan.shards + 32 * 10_000 * described.space.dimension
-    draws = max(200_000, 10 * config.target_ess, 2000 * config.refinement.chains)
+        return fits / plan.shards + 32 * min(10_000 * described.space.dimension, 2e7)
+    if described.space.is_large:
+        return 3 * 8 * 4 * config.target_ess * described.space.dimension
+    draws = max(200_000, 10 * config.target_ess, 2000 * (config.refinement.chains or 0))
     return fits + 32 * draws * described.space.dimension * plan.has_rounds

@@ -14,6 +14,7 @@ from shardwise.runs import graph, resources
 from shardwise.stages import chain_settings
 
 _MOST_THREADS = 16
+_WORTH_APART = 10  # seconds
 
 
 @dataclass(frozen=True)
@@ -140,9 +141,15 @@ class Rule:
         if self._executor != "local" or cluster.cores:
             return resources.request(self.plan, stage).cores
         most = self.workflow.cores
-        if stage == "fit" or (stage == "sample" and self.plan.sampler != "smc"):
+        if self.plan.runs_nuts(stage):
             settings = chain_settings.of_fits if stage == "fit" else chain_settings.of_shards
             most = settings(self.plan)["chains"]
+        elif stage == "sample" and self.plan.sampler != "smc":
+            # The chains of one shard take one core. Another process repays its start only on many.
+            is_dear = (
+                resources.likelihood_seconds(self.plan, stage) * self.plan.shards > _WORTH_APART
+            )
+            most = 1 if is_dear else most
         return min(most, self.workflow.cores, _MOST_THREADS)
 
     def _processes(self, stage: str) -> int | None:

@@ -204,9 +204,10 @@ def _label(batch: Batch, plan: Plan) -> str:
 
 
 def _round_line(meta: Json) -> str:
+    name, key = ("R-hat", "r_hat") if "r_hat" in meta else ("Pareto k", "pareto_k")
     return (
         f"{meta['draws']:,} draws, ESS {meta['ess']:,.0f}, least ESS {meta['least_ess']:,.0f}, "
-        f"Pareto k {_number(meta['pareto_k'], '.2f')}"
+        f"{name} {_number(meta[key], '.2f')}"
     )
 
 

@@ -1,11 +1,17 @@
-"""Diagnostics of MCMC chains."""
+"""The draws of MCMC chains, and their diagnostics."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
+from shardwise.numerics.chunks import in_threads
+from shardwise.storage import Arrays
+
 MAX_R_HAT = 1.05
 MAX_DIVERGENT = 0.01
+_EXAMINED = 64
 
 
 @dataclass(frozen=True)
@@ -14,14 +20,32 @@ class Chains:
 
     draws: np.ndarray
     diverging: np.ndarray
-    log_density: np.ndarray
+    values: Arrays
+    """`log_density`, and whatever else the target gave."""
     log_weights: np.ndarray = field(default_factory=lambda: np.zeros(0))
-    """Of the flow sampler's independent proposals, as importance draws. One dimension."""
+    """Of the jumps that were proposed, as importance draws. One dimension."""
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(
+            np.hstack([one.draws for one in parts]),
+            np.hstack([one.diverging for one in parts]),
+            {name: np.hstack([one.values[name] for one in parts]) for name in parts[0].values},
+            np.hstack([one.log_weights for one in parts]),
+        )
+
+    @property
+    def log_density(self) -> np.ndarray:
+        return self.values["log_density"]
+
+    def at(self, steps: np.ndarray | slice) -> Self:
+        values = {name: one[:, steps] for name, one in self.values.items()}
+        return type(self)(self.draws[:, steps], self.diverging[:, steps], values, self.log_weights)
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """The worst over the parameters and the log-density."""
+    """The worst over the parameters, and for R-hat over the log-density too."""
 
     r_hat: float
     bulk_ess: float
@@ -30,20 +54,32 @@ class Diagnosis:
     log_weights: np.ndarray
 
 
-def diagnose(chains: Chains) -> Diagnosis:
-    """By ArviZ: rank-normalised and folded R-hat, and bulk and tail ESS (Vehtari et al. 2021)."""
+def diagnose(parts: Sequence[Chains]) -> Diagnosis:
+    """By ArviZ: rank-normalised and folded R-hat, and bulk and tail ESS (Vehtari et al. 2021).
+
+    `parts` follow each other in time. ArviZ takes milliseconds for each parameter, so of many it
+    is given those that a quicker estimate finds the worst.
+    """
     from arviz_stats.base import array_stats  # slow to import
 
-    values = np.concatenate([chains.draws, chains.log_density[..., None]], axis=2)
-    values = values if np.ptp(chains.log_density) > 1e-9 else chains.draws
-    axes, most = {"chain_axis": 0, "draw_axis": 1}, chains.log_density.size
+    def columns(which: np.ndarray | slice) -> np.ndarray:
+        return np.hstack([one.draws[..., which] for one in parts])
+
+    worst = np.arange(parts[0].draws.shape[2])
+    if len(worst) > _EXAMINED:
+        pieces = [slice(at, at + _EXAMINED) for at in worst[::_EXAMINED]]
+        sizes = in_threads(lambda piece: _rough_ess(columns(piece)), pieces)
+        worst = np.argsort(np.concatenate(sizes))[:_EXAMINED]
+    values, log_density = columns(worst), np.hstack([one.log_density for one in parts])
+    both = np.dstack([values, log_density]) if np.ptp(log_density) > 1e-9 else values
+    axes, most = {"chain_axis": 0, "draw_axis": 1}, log_density.size
     with np.errstate(all="ignore"):
-        r_hat = np.nan_to_num(array_stats.rhat(values, method="rank", **axes), nan=np.inf).max()
+        r_hat = np.nan_to_num(array_stats.rhat(both, method="rank", **axes), nan=np.inf).max()
         bulk = array_stats.ess(values, method="bulk", **axes)
         tail = array_stats.ess(values, method="tail", prob=(0.05, 0.95), **axes)
-    sizes = (float(min(np.nan_to_num(one).min(), most)) for one in (bulk, tail))
-    divergent = float(chains.diverging.mean())
-    return Diagnosis(float(r_hat), next(sizes), next(sizes), divergent, chains.log_weights)
+    bulk, tail = (float(min(np.nan_to_num(one).min(), most)) for one in (bulk, tail))
+    divergent = float(np.hstack([one.diverging for one in parts]).mean())
+    return Diagnosis(float(r_hat), bulk, tail, divergent, np.hstack([p.log_weights for p in parts]))
 
 
 def worst_r_hat(chains: np.ndarray) -> float:
@@ -55,11 +91,21 @@ def worst_r_hat(chains: np.ndarray) -> float:
     return float(np.max(np.where(np.isfinite(values), values, np.inf)))
 
 
-def least_ess(chains: np.ndarray) -> float:
+def effective_sizes(chains: np.ndarray) -> np.ndarray:
+    """Of each parameter's mean."""
     from numpyro.diagnostics import effective_sample_size  # slow to import
 
     with np.errstate(all="ignore"):
         values = effective_sample_size(chains)
     # Anticorrelated chains can give an estimate that is negative, or above the number of draws.
     most = chains.shape[0] * chains.shape[1]
-    return float(np.min(np.where(values < 0, most, np.minimum(np.nan_to_num(values), most))))
+    return np.where(values < 0, most, np.minimum(np.nan_to_num(values), most))
+
+
+def _rough_ess(draws: np.ndarray) -> np.ndarray:
+    """The least of the bulk's and the two tails', from split chains that are not ranked."""
+    halves = np.concatenate(np.split(draws[:, : draws.shape[1] // 2 * 2], 2, axis=1))
+    low, high = np.quantile(halves, [0.05, 0.95], axis=(0, 1))
+    return np.min(
+        [effective_sizes(one * 1.0) for one in (halves, halves <= low, halves <= high)], 0
+    )

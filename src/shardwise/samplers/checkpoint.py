@@ -3,13 +3,13 @@
 import os
 import time
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 
-from shardwise import storage
+from shardwise import records, storage
 from shardwise.errors import DamagedFileError
-from shardwise.storage import Arrays
 
 
 def agreed(value: float) -> float:
@@ -30,21 +30,21 @@ class Checkpoint:
         self._interval = float(os.environ.get("SHARDWISE_CHECKPOINT_SECONDS", 120))
 
     def is_due(self) -> bool:
-        return (
-            self._path is not None and agreed(time.monotonic() - self._saved_at) >= self._interval
-        )
+        is_own = self._path is not None and jax.process_index() == 0
+        return is_own and time.monotonic() - self._saved_at >= self._interval
 
-    def save(self, arrays: Arrays) -> None:
+    def save(self, record: Any) -> None:
         if self._path and jax.process_index() == 0:
-            storage.save(self._path, arrays, {"owner": self._owner})
+            records.save(self._path, record, {"owner": self._owner})
         self._saved_at = time.monotonic()
 
-    def load(self) -> Arrays | None:
+    def load[T](self, kind: type[T]) -> T | None:
         try:
-            arrays, meta = storage.load(self._path) if self._path else ({}, {})
+            if self._path and storage.load_meta(self._path).get("owner") == self._owner:
+                return records.load(self._path, kind)[0]
         except (FileNotFoundError, DamagedFileError):  # starting again gives the same chains
-            return None
-        return arrays if meta.get("owner") == self._owner else None
+            pass
+        return None
 
     def remove(self) -> None:
         if self._path:

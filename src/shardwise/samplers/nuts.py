@@ -37,6 +37,7 @@ class Tuning:
     max_tree_depth: int
     dense_mass: bool = False
     thin: int = 1
+    target_acceptance: float = 0.8
 
     @property
     def iterations(self) -> int:
@@ -73,6 +74,7 @@ class Nuts:
                 x if value is None else ParamInfo(x, -value, jnp.zeros_like(x)),
                 tuning.warmup,
                 step_size=0.1,
+                target_accept_prob=tuning.target_acceptance,
                 dense_mass=tuning.dense_mass,
                 max_tree_depth=tuning.max_tree_depth,
                 trajectory_length=None,

@@ -1,54 +1,19 @@
-"""Start MCMC chains and run them to the end, saving their state as they go."""
+"""Run NUTS chains to the end, saving their state as they go."""
 
 import time
-from collections.abc import Callable
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
 
-from shardwise.model.description import Space
 from shardwise.samplers.chain_checks import Chains
 from shardwise.samplers.checkpoint import Checkpoint, agreed
 from shardwise.samplers.nuts import SEGMENT, Nuts, Start, Tuning
 from shardwise.samplers.progress import Progress
-from shardwise.storage import Arrays, pack, unpack
+from shardwise.storage import Arrays
 
-if TYPE_CHECKING:
-    from shardwise.samplers.flow.sampler import FlowSampler
-
-_START_ATTEMPTS = 200
 _FIRST_BUDGET = 64
-
-
-def find_starts(
-    rng: np.random.Generator,
-    log_density: Callable[[np.ndarray], np.ndarray],
-    space: Space,
-    chains: int,
-    best_of: int = 1,
-) -> tuple[np.ndarray, np.ndarray]:
-    """A point for each chain, and its log-density, which is −inf if no finite one was found.
-
-    `log_density` takes one point per chain. Alternate chains start near the prior's centre, which
-    is safe under a vague prior, and anywhere in it, which finds distant modes.
-    """
-    mean, wide = np.array(space.prior_mean), space.prior_spread
-    spread = np.where(np.arange(chains)[:, None] % 2, wide, np.minimum(wide, 1.0))
-    best = np.tile(mean, (chains, 1))
-    best_value, found = np.full(chains, -np.inf), np.zeros(chains, dtype=int)
-    for attempt in range(_START_ATTEMPTS * best_of):
-        stretch = np.exp(rng.uniform(-3, 3)) if attempt > 20 * best_of else 1.0
-        points = mean + stretch * spread * rng.standard_normal(spread.shape)
-        values = log_density(points)
-        usable = np.isfinite(values) & (found < best_of)
-        better = usable & (values > best_value)
-        best[better], best_value[better] = points[better], values[better]
-        found += usable
-        if found.min() >= best_of:
-            break
-    return best, best_value
 
 
 def run_nuts(
@@ -68,19 +33,11 @@ def run_nuts(
         "diverging": np.zeros((count, tuning.draws), dtype=bool),
         "log_density": np.zeros((count, tuning.draws)),
     }
-    if saved := checkpoint.load():
-        record, leaves = unpack("record", saved), list(unpack("state", saved).values())
+    if saved := checkpoint.load(list):
+        record, leaves = saved
         states = [nuts.restore(states[0], [leaf[wave] for leaf in leaves]) for wave in waves]
         progress.say(f"resuming at iteration {record['done'].min()} of {tuning.iterations}")
     done, budget = record["done"], _FIRST_BUDGET
-
-    def snapshot() -> Arrays:
-        leaves = (
-            np.concatenate(parts)[:count] for parts in zip(*map(nuts.collect, states), strict=True)
-        )
-        return pack("record", record) | pack(
-            "state", {str(i): leaf for i, leaf in enumerate(leaves)}
-        )
 
     def show() -> None:
         progress.update(done, record["diverging"].sum(axis=1), tuning.warmup, tuning.iterations)
@@ -95,9 +52,10 @@ def run_nuts(
             seconds = agreed(time.monotonic() - began)
             budget = int(np.clip(budget * min(2, 0.5 / max(seconds, 1e-3)), 1, 2**20))
             show()
-            if checkpoint.is_due():
-                checkpoint.save(snapshot())
-    return Chains(record["draws"], record["diverging"], record["log_density"])
+            if agreed(checkpoint.is_due()):
+                parts = zip(*map(nuts.collect, states), strict=True)
+                checkpoint.save([record, [np.concatenate(one)[:count] for one in parts]])
+    return Chains(record["draws"], record["diverging"], {"log_density": record["log_density"]})
 
 
 def _keep(
@@ -110,27 +68,3 @@ def _keep(
     for name, values in zip(("draws", "diverging", "log_density"), trace, strict=True):
         record[name][places] = values[chain, step]
     record["done"][wave] += counts
-
-
-def start_flow_sampler(
-    sampler: "FlowSampler", points: np.ndarray, checkpoint: Checkpoint, progress: Progress
-) -> None:
-    sampler.start(points)
-    if saved := checkpoint.load():
-        sampler.restore(saved)
-        progress.say(f"resuming at iteration {sampler.done}")
-
-
-def run_flow_sampler(
-    sampler: "FlowSampler", draws: int, checkpoint: Checkpoint, progress: Progress
-) -> Chains:
-    """Go on until every chain has `draws` kept draws. It may be called again for more."""
-    warmup = sampler.settings.warmup
-    while True:
-        done = np.full(sampler.settings.chains, min(sampler.done, warmup + draws))
-        progress.update(done, sampler.divergences(draws), warmup, warmup + draws)
-        if sampler.done >= warmup + draws:
-            return sampler.chains(draws)
-        sampler.advance()
-        if checkpoint.is_due():
-            checkpoint.save(sampler.snapshot())

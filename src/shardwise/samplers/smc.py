@@ -7,7 +7,7 @@ and evaluate many points at once, which is where a Monte Carlo likelihood is fas
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -23,13 +23,14 @@ _PRIOR_TRIES = 16
 type AtPoints = Callable[[np.ndarray], np.ndarray]
 
 
-class State(NamedTuple):
+@dataclass(frozen=True)
+class State:
     points: np.ndarray
     log_likelihood: np.ndarray
-    power: np.ndarray
+    power: float = 0.0
     """Of the likelihood. At 1 the particles follow the posterior."""
-    stride: np.ndarray
-    stage: np.ndarray
+    stride: float = 0.8
+    stage: int = 0
 
 
 def start(
@@ -46,7 +47,7 @@ def start(
         values = np.append(values, _finite(log_likelihood(more[:PARTICLES])))
         if np.isfinite(values).sum() >= PARTICLES / 2:
             break
-    return State(points, values, np.array(0.0), np.array(0.8), np.array(0))
+    return State(points, values)
 
 
 def step(
@@ -60,7 +61,7 @@ def step(
     shares = weights.normalise(share * left * state.log_likelihood)
     fit = Gaussian.fit(state.points, shares)
     chosen = weights.resample(rng, shares, PARTICLES)
-    points, values, stride = state.points[chosen], state.log_likelihood[chosen], float(state.stride)
+    points, values, stride = state.points[chosen], state.log_likelihood[chosen], state.stride
     freedom = _FREEDOM + points.shape[1]
 
     def spread(points: np.ndarray) -> np.ndarray:
@@ -80,7 +81,7 @@ def step(
         take = np.log(rng.random(PARTICLES)) < gain
         points, values = np.where(take[:, None], moved, points), np.where(take, found, values)
         stride = min(stride * np.exp(take.mean() - _ACCEPTANCE), 1.0)
-    return State(points, values, np.array(power), np.array(stride), state.stage + 1)
+    return State(points, values, power, stride, state.stage + 1)
 
 
 def _finite(values: np.ndarray) -> np.ndarray:

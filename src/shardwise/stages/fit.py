@@ -18,7 +18,8 @@ from shardwise.samplers import chain_checks
 from shardwise.samplers.checkpoint import Checkpoint
 from shardwise.samplers.nuts import Nuts, Start, Tuning
 from shardwise.samplers.progress import Progress
-from shardwise.samplers.running import find_starts, run_nuts
+from shardwise.samplers.running import run_nuts
+from shardwise.samplers.starts import find_starts
 from shardwise.stages import chain_settings
 from shardwise.stages.reuse import reused
 from shardwise.storage import Arrays
@@ -86,6 +87,7 @@ class _Fitter:
         self.density: RowDensity = TableModel(plan).row_density()
         dense = self.density.program.layout.dimension <= 10
         self.tuning = Tuning(**chain_settings.of_fits(plan), dense_mass=dense)
+        self._given = plan.description.starts.get("sampling")
         self._samplers: dict[int, Nuts] = {}
         self._log_density = jax.jit(self._joint)
         self._at_points = jax.jit(jax.vmap(self._log_density, (0, 0, None)))
@@ -103,7 +105,11 @@ class _Fitter:
         own = jax.tree.map(lambda *leaves: np.repeat(leaves, per, axis=0), *data)
         count = len(data) * per
         points, values = find_starts(
-            rng, lambda x: np.array(self._at_points(x, own, None)), self.fits.space, count
+            rng,
+            lambda x: np.array(self._at_points(x, own, None)),
+            self.fits.space,
+            count,
+            given=self._given,
         )
         lanes = int(np.clip(min(_ROWS_PER_DEVICE // rows, count // 2), 1, _LANES))
         if lanes not in self._samplers:
@@ -123,7 +129,7 @@ class _Fitter:
             "last_points": by_dataset(last),  # for the audit
             "last_log_density": by_dataset(self._at_points(last, own, None)),
             "r_hat": np.array([chain_checks.worst_r_hat(one) for one in draws]),
-            "ess": np.array([chain_checks.least_ess(one) for one in draws]),
+            "ess": np.array([chain_checks.effective_sizes(one).min() for one in draws]),
             "divergent_fraction": by_dataset(chains.diverging).mean(axis=(1, 2)),
         }
         for array in result.values():

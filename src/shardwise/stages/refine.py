@@ -13,10 +13,14 @@ from shardwise.model.plan import Plan
 from shardwise.pools.base import Pool, Request
 from shardwise.pools.queued import Pending, QueuedPool
 from shardwise.pools.worker import LocalPool, Worker
-from shardwise.refine import loop, merging, verdict
+from shardwise.refine import loop, merging, tuning, verdict
+from shardwise.refine.chains import ChainRefiner
+from shardwise.refine.choice import Choice
 from shardwise.refine.importance.refiner import Importance
 from shardwise.refine.importance.sizing import Budget
 from shardwise.refine.state import Merged, Refiner
+from shardwise.samplers.checkpoint import Checkpoint
+from shardwise.samplers.progress import Progress
 from shardwise.stages import earlier, results
 from shardwise.stages.journal import FileJournal
 from shardwise.stages.reuse import reused
@@ -24,56 +28,57 @@ from shardwise.stages.reuse import reused
 
 def run(plan: Plan, room: int) -> None:
     """As one job, in which each process keeps up to `room` shards."""
-    plan.require_unchanged("fits", "samples")
-    model = reused(plan, "model", lambda: model_of(plan))
     if not plan.has_rounds:
-        results.write(plan, model.audit(None), [])
-    elif jax.process_count() == 1:
-        _refine(plan, model, LocalPool(Worker(model, room)))
+        plan.require_unchanged("fits")
+        results.write(plan, model_of(plan).audit(None), [])
+        return
+    worker = _worker(plan, room)
+    if jax.process_count() == 1:
+        _refine(plan, worker.model, LocalPool(worker))
     else:
-        from shardwise.pools.tasks import TaskPool
+        from shardwise.pools.tasks import TaskPool  # slow to import
 
-        pool = TaskPool(Worker(model, room))
-        if jax.process_index() == 0:
-            _refine(plan, model, pool)
-            pool.dismiss()
-        elif plan.refines_by_chains:
-            from shardwise.refine.chains import MeshChains
-
-            pool.serve(MeshChains(plan, pool.density))
+        pool = TaskPool(worker)
+        if jax.process_index() > 0:
+            pool.serve()
         else:
-            pool.serve(None)
+            _refine(plan, worker.model, pool)
+            pool.dismiss()
 
 
-def propose(plan: Plan, wave: int) -> None:
+def propose(plan: Plan, wave: int, room: int) -> None:
     """With queued rounds: take up the answers of the wave before, and go on to the next request."""
-    plan.require_unchanged("fits", "samples")
-    model = reused(plan, "model", lambda: model_of(plan))
+    worker = _worker(plan, room)
     with suppress(Pending):
-        _refine(plan, model, QueuedPool(model.evaluation.density, plan, wave))
+        _refine(plan, worker.model, QueuedPool(worker, wave))
     shutil.rmtree(plan.request_file(wave - 1).parent, ignore_errors=True)
 
 
 def evaluate(plan: Plan, wave: int, shard: int, room: int) -> None:
     """With queued rounds: one shard's answer to a wave's request."""
-    plan.require_unchanged("fits", "samples")
-    model = reused(plan, "model", lambda: model_of(plan))
-    worker = reused(plan, "worker", lambda: Worker(model, room))
     asked, meta = storage.load(plan.request_file(wave))
     request = Request(meta["kind"], asked)
-    [(arrays, meta)] = worker.answer(request, [shard])
+    [(arrays, meta)] = _worker(plan, room).answer(request, [shard])
     meta |= {"request": request.identity, "used": runtime.lap()}
     storage.save(plan.answer_file(wave, shard), arrays, meta)
 
 
+def _worker(plan: Plan, room: int) -> Worker:
+    plan.require_unchanged("fits", "samples")
+    return reused(
+        plan, "worker", lambda: Worker(reused(plan, "model", lambda: model_of(plan)), room)
+    )
+
+
 def _refine(plan: Plan, model: Model, pool: Pool) -> None:
     config, described, journal = plan.config, plan.description, FileJournal(plan, pool)
-    merged = journal.keep(-1, Merged, lambda: _merge(plan))
+    merged = journal.keep(-1, Merged, lambda: merge(plan))
     criteria = verdict.Criteria(config.target_ess, described.space.axes, described.cut_advice)
-    refiner = _refiner(plan, merged, criteria, pool)
+    refiner = refiner_for(plan, merged, criteria)
     history, found = loop.refine(
         lambda number: plan.rng("round", number), merged, refiner, pool, journal, config.max_rounds
     )
+    plan.chains_checkpoint.unlink(missing_ok=True)
     draws = refiner.draws(plan.rng("resample"), history)
     question = model.question(draws) if len(draws.chosen) else {}
     answers = list(pool.map(Request("inspect", question))) if question else []
@@ -85,12 +90,13 @@ def _refine(plan: Plan, model: Model, pool: Pool) -> None:
     outcome: Outcome = model.audit(draws)
     lasting = verdict.lasting(merged, history, found, draws, criteria)
     outcome.extend(refined_outcome(plan, history, found, journal.pooled_ess, *lasting))
+    del history  # which may hold as much as the draws do
     outcome.extend(posterior_outcome(plan, pool.density, draws, merged))
     outcome.extend(model.review(draws, scalar_columns(outcome.groups["posterior"]), answers))
     results.write(plan, outcome, journal.used)
 
 
-def _merge(plan: Plan) -> Merged:
+def merge(plan: Plan) -> Merged:
     rng, described = plan.rng("combine"), plan.description
     if plan.config.start_from:
         return merging.from_earlier_run(rng, earlier.load(plan), described.space)
@@ -104,8 +110,8 @@ def _merge(plan: Plan) -> Merged:
     )
 
 
-def _refiner(plan: Plan, merged: Merged, criteria: verdict.Criteria, pool: Pool) -> Refiner:
-    config, described = plan.config, plan.description
+def refiner_for(plan: Plan, merged: Merged, criteria: verdict.Criteria) -> Refiner:
+    config, described, wanted = plan.config, plan.description, plan.config.refinement
     budget = Budget(
         described.space.dimension,
         described.cost.values * plan.shards,
@@ -114,10 +120,20 @@ def _refiner(plan: Plan, merged: Merged, criteria: verdict.Criteria, pool: Pool)
         config.max_rounds,
         config.draws_per_round,
         # SMC has been through the prior, and a run that starts from another does not look again.
-        searches_prior=plan.has_samples and plan.sampler != "smc" and not plan.refines_by_chains,
+        searches_prior=plan.has_samples and plan.sampler != "smc",
+        is_dear=described.is_dear,
+        chains=tuning.FLOW_CHAINS if wanted.method == "flow" else described.cost.points,
     )
-    if not plan.refines_by_chains:
-        return Importance(merged, budget, criteria)
-    from shardwise.refine.chains import ChainRefiner, MeshChains  # slow to import
 
-    return ChainRefiner(merged, budget, criteria, MeshChains(plan, pool.density))
+    def watch(number: int) -> tuple[Checkpoint, Progress]:
+        owner = f"{plan.keys['results']} {number}"
+        return Checkpoint(plan.chains_checkpoint, owner), Progress.of_job(plan, "refine")
+
+    chains = ChainRefiner(
+        merged, budget, criteria, wanted, described.starts.get("refinement"), watch
+    )
+    if plan.refines_by_chains or merged.outline is None:
+        return chains
+    importance = Importance(merged.outline, merged.regions, budget, criteria)
+    can_choose = wanted.method == "auto" and described.has_gradients
+    return Choice(importance, chains) if can_choose else importance

@@ -54,7 +54,7 @@ def _summary(plan: Plan, outcome: Outcome) -> Json:
         "trusted": not outcome.reasons,
         "reasons": outcome.reasons,
         "warnings": outcome.warnings,
-        "notes": list(described.notes),
+        "notes": described.notes + outcome.notes,
     }
     summary |= _NO_ROUNDS | outcome.summary
     if described.improper and plan.has_rounds:
@@ -89,9 +89,4 @@ def _cost(plan: Plan, refining: list[tuple[str, Json]]) -> Json:
     by_stage: Json = {}
     for stage, used in steps:
         by_stage[stage] = by_stage.get(stage, 0.0) + used["cpu_seconds"]
-    return {
-        "cpu_seconds": sum(by_stage.values()),
-        "cpu_seconds_by_stage": by_stage,
-        "peak_memory_mb": max(used["peak_memory_mb"] for _, used in steps),
-        "devices": sorted({device for _, used in steps for device in used["devices"]}),
-    }
+    return runtime.added([used for _, used in steps]) | {"cpu_seconds_by_stage": by_stage}

@@ -46,3 +46,27 @@ def merge(
             product = corrected.colour(gaussian.product(parts).whiten(product))
         merged[:, varies] = product
     return merged
+
+
+def merge_by_axis(
+    rng: np.random.Generator,
+    shards: Sequence[np.ndarray],
+    informed: np.ndarray,
+    repeated_prior: PriorSummary | None,
+) -> np.ndarray:
+    """Consensus along each axis on its own, among the shards whose data have `informed` it.
+
+    All shards count along an axis that none informs directly, such as a group-level scale.
+    """
+    size, counts = max(map(len, shards)), informed | ~informed.any(axis=0)
+    precisions = counts / (np.array([draws.var(axis=0) for draws in shards]) + 1e-300)
+    total = precisions.sum(axis=0)
+    merged = np.zeros((size, len(total)))
+    for share, draws in zip(precisions / total, shards, strict=True):
+        merged += share * draws[rng.permutation(size) % len(draws)]
+    if repeated_prior is None:
+        return merged
+    copies, mean = counts.sum(axis=0), merged.mean(axis=0)
+    # The share of the precision that the extra copies gave. Noise could put it past its limit.
+    extra = (copies - 1) * np.minimum(repeated_prior.precision / total, 1 / copies)
+    return (mean - extra * repeated_prior.mean) / (1 - extra) + (merged - mean) / np.sqrt(1 - extra)

@@ -1,8 +1,12 @@
 """Proposals fitted to weighted draws: a mixture, a Gaussian from the gradients, and a flow."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from shardwise.numerics import weights
+from shardwise.numerics.devices import Devices
+from shardwise.numerics.flow import Flow
 from shardwise.numerics.gaussian import Gaussian
 from shardwise.numerics.mixture import Mixture
 from shardwise.refine import tuning
@@ -21,6 +25,17 @@ def simple_fits(training: TrainingSet, mixture: Mixture) -> dict[str, Component]
         given = training.points[known], training.gradients[known], training.weights[known]
         fits["gradient fit"] = Mixture.of([Gaussian.fit_to_gradients(*given)], freedom)
     return fits
+
+
+def flow(rng: np.random.Generator, training: TrainingSet, weights: np.ndarray | None) -> Flow:
+    """`weights` are those of the last round's, which is trained further."""
+    frame = Gaussian.fit(training.points, training.weights)
+    found = Flow.untrained(frame, max(50, 10 * len(frame.mean)))
+    found = found if weights is None else replace(found, weights=weights)
+    chances = training.weights * ~training.held_out
+    for rate in tuning.FLOW_RATES[weights is not None :]:
+        found = found.trained(rng, training.points, chances / chances.sum(), rate, Devices.local(1))
+    return found
 
 
 def stack(training: TrainingSet, fits: dict[str, Component]) -> tuple[np.ndarray, float]:

@@ -4,11 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from shardwise import storage
 from shardwise.model.draws import Draws
 from shardwise.numerics import weights
 from shardwise.numerics.copula import Copula
-from shardwise.numerics.gaussian import Gaussian
 from shardwise.numerics.mixture import MAX_COMPONENTS, Mixture
 from shardwise.numerics.rejection import Accepted, reject
 from shardwise.pools.base import Pool
@@ -17,7 +15,8 @@ from shardwise.refine.importance import fits, pooling, training
 from shardwise.refine.importance.sizing import Budget
 from shardwise.refine.importance.training import TrainingSet, mixture_of
 from shardwise.refine.proposal import Parts, Proposal
-from shardwise.refine.state import History, Merged, Query, Refiner, counted, log_weights_of
+from shardwise.refine.regions import Region
+from shardwise.refine.state import History, Outline, Query, Refiner, counted, log_weights_of
 from shardwise.storage import Arrays
 
 _FEWEST_DRAWS = 4
@@ -25,12 +24,13 @@ _FEWEST_DRAWS = 4
 
 @dataclass(frozen=True)
 class Importance(Refiner):
-    merged: Merged
+    outline: Outline
+    regions: list[Region]
     budget: Budget
     criteria: verdict.Criteria
 
     def ask(self, rng: np.random.Generator, history: History, pool: Pool) -> Query:
-        regions = history[-1].regions if history else self.merged.regions
+        regions = history[-1].regions if history else self.regions
         so_far = self.judge(history) if history else None
         size = self.budget.size(history, so_far, regions)
         proposal, learned = self.proposal(rng, history, so_far, size, pool)
@@ -65,10 +65,7 @@ class Importance(Refiner):
         """With what it has learned, for the next round's training to start from."""
         known = training.from_rounds(history)
         if so_far is None:
-            first = self._first(size)
-            if self.merged.earlier:
-                first = self._fitted(rng, (), training.from_earlier_run(self.merged.earlier))[0]
-            return self._inside_prior(rng, first, size, pool), {}
+            return self._first(size), {}
         if known is None:
             return self._searching(), {}
         if pool.density.normal_prior():
@@ -100,12 +97,12 @@ class Importance(Refiner):
         )
 
     def _first(self, size: int) -> Proposal:
-        consensus = Gaussian.fit(self.merged.consensus)
+        consensus = self.outline.consensus
         parts = {
             "consensus": Mixture.of([consensus], max(5, len(consensus.mean) / 2)),
             "wide consensus": Mixture.of([consensus], 4).with_tails(4, widen=1.5),
-            "pooled shards": self.merged.pooled,
-            "prior": self.merged.prior,
+            "pooled shards": self.outline.pooled,
+            "prior": self.outline.prior,
         }
         search = self.budget.prior_draws / (size - self.budget.prior_draws)
         shares = tuning.FIRST | {"prior": tuning.FIRST["prior"] + search}
@@ -113,27 +110,10 @@ class Importance(Refiner):
 
     def _searching(self) -> Proposal:
         """For when hardly a draw has had any weight."""
-        pooled = self.merged.pooled
+        pooled = self.outline.pooled
         parts = {"pooled shards": pooled, "wide": pooled.with_tails(4, widen=2.0)}
-        parts["prior"] = self.merged.prior
+        parts["prior"] = self.outline.prior
         return Proposal({name: (tuning.LOST[name], part) for name, part in parts.items()})
-
-    def _inside_prior(
-        self, rng: np.random.Generator, proposal: Proposal, size: int, pool: Pool
-    ) -> Proposal:
-        """Spend nothing where constraints make the prior zero, if that is cheap to tell."""
-        log_prior = pool.density.normal_prior()
-        if log_prior is None:
-            return proposal
-        parts = [(share, part) for share, part in proposal.parts.values() if type(part) is Mixture]
-        accepted = reject(
-            rng,
-            Mixture.blend(parts),
-            lambda points, _: np.where(log_prior(points) > -np.inf, 0, -np.inf),
-            size,
-            tuning.FEWEST_CANDIDATES * size,
-        )
-        return Proposal({"consensus and shards": (1.0, accepted)}) if accepted else proposal
 
     def _fitted(
         self,
@@ -150,14 +130,10 @@ class Importance(Refiner):
         )
         shares, divergence = fits.stack(known, found)
         if (wants_flow or learned) and divergence > tuning.CLOSE_ENOUGH and given[0].shape[1] > 1:
-            from shardwise.numerics.flow import fit_flow  # slow to import
-
-            slopes = known.gradients if self.budget.has_gradients else None
-            start = storage.unpack("flow", learned)
-            flow = found["flow"] = fit_flow(rng, *given, known.held_out, slopes, start=start)
-            learned, shares = storage.pack("flow", flow.to_arrays()), fits.stack(known, found)[0]
+            flow = found["flow"] = fits.flow(rng, known, learned.get("flow"))
+            learned, shares = {"flow": flow.weights}, fits.stack(known, found)[0]
         parts: Parts = {n: (s, found[n]) for n, s in zip(found, shares, strict=True) if s > 0.02}
-        return Proposal.defensive(parts, mixture, self.merged), learned
+        return Proposal.defensive(parts, mixture, self.outline), learned
 
     def _guided(
         self, rng: np.random.Generator, history: History, known: TrainingSet, size: int, pool: Pool
@@ -188,4 +164,4 @@ class Importance(Refiner):
             "surrogate": surrogate.network.weights,
             "particles": rng.permutation(path[-count:]),
         }
-        return Proposal.defensive(parts, source, self.merged), learned
+        return Proposal.defensive(parts, source, self.outline), learned

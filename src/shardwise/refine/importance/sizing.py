@@ -22,6 +22,14 @@ class Budget:
     max_rounds: int
     draws_per_round: int | None
     searches_prior: bool = False
+    is_dear: bool = False
+    chains: int = tuning.FLOW_CHAINS
+    """How many would run in step."""
+
+    @property
+    def cost_of_chains(self) -> float:
+        """In evaluations, with the warm-up. Trajectories grow as the dimension's fourth root."""
+        return 2 * tuning.FIRST_STEPS * self.target_ess * (1 + 4 * self.dimension**0.25)
 
     @property
     def prior_draws(self) -> int:
@@ -33,20 +41,19 @@ class Budget:
     def size(self, history: History, so_far: Verdict | None, regions: Sequence[Region]) -> int:
         if self.draws_per_round:
             return self.draws_per_round
-        small = max(tuning.FEWEST_DRAWS, tuning.DRAWS_PER_AXIS * self.dimension)
-        ample = min(tuning.LEARNING_DRAWS_PER_AXIS * self.dimension, tuning.MOST_LEARNING_DRAWS)
-        if _are_climbing(regions):
-            return max(ample, small) + self.prior_draws * (not history)
-        if so_far is None:
-            return small + self.prior_draws
+        if so_far is None or _are_climbing(regions):
+            return self.first_size(regions) + self.prior_draws * (not history)
         # While the proposal improves, each draw is worth more later than now.
         spent = sum(one.size for one in history)
-        most = max(small, min(ample, tuning.FIT_COST / self.values), tuning.GROWTH * spent)
-        wanted = self._wanted(history, so_far)
+        most = max(self._ample(tuning.FIT_COST), tuning.GROWTH * spent)
+        wanted = self.wanted(history, so_far)
         limit = max(tuning.MOST_DRAWS, 3 * self.target_ess)
         limit = min(limit, tuning.MOST_NUMBERS // self.dimension)
         is_last_chance = len(history) + 2 >= self.max_rounds and wanted < limit
         return int(min(wanted if is_last_chance or wanted < 1.3 * most else most, limit))
+
+    def first_size(self, regions: Sequence[Region]) -> int:
+        return self._ample(tuning.FLOW_COST if _are_climbing(regions) else 0)
 
     def gradients(self, history: History, size: int, regions: Sequence[Region]) -> int:
         if history:
@@ -55,11 +62,14 @@ class Budget:
             wanted = self.dimension >= tuning.GRADIENTS_FROM_AXES
         if not (self.has_gradients and (wanted or _are_climbing(regions))):
             return 0
-        return min(size, max(tuning.FEWEST_GRADIENTS, tuning.GRADIENTS_PER_AXIS * self.dimension))
+        fewest, most = np.multiply(tuning.GRADIENTS_PER_AXIS, self.dimension)
+        return int(
+            min(size, np.clip(tuning.FLOW_COST / self.values, fewest, max(most, tuning.GRADIENTS)))
+        )
 
     def affords_flow(self, history: History, so_far: Verdict) -> bool:
         """Whether training one costs less than the draws so far and those still wanted."""
-        draws = self._wanted(history, so_far) + sum(one.size for one in history)
+        draws = self.wanted(history, so_far) + sum(one.size for one in history)
         return len(history) > 1 and draws * (self.values + tuning.POINT_COST) > tuning.FLOW_COST
 
     def exploration(self, size: int) -> tuple[int, int]:
@@ -73,11 +83,17 @@ class Budget:
         per_draw = max(self.values / tuning.CANDIDATE_COST, tuning.FEWEST_CANDIDATES)
         return int(max(min(per_draw * size, tuning.MOST_CANDIDATES), 3 * size))
 
+    def _ample(self, cost: float) -> int:
+        """The draws of a round that is to teach, if it may cost so much."""
+        most = min(tuning.LEARNING_DRAWS_PER_AXIS * self.dimension, tuning.MOST_LEARNING_DRAWS)
+        fewest = max(tuning.FEWEST_DRAWS, tuning.DRAWS_PER_AXIS * self.dimension)
+        return int(max(fewest, min(most, cost / self.values)))
+
     def _aimed(self, history: History) -> int:
         """The last round's draws, without those that only searched."""
         return history[-1].size - self.prior_draws * (len(history) == 1)
 
-    def _wanted(self, history: History, so_far: Verdict) -> float:
+    def wanted(self, history: History, so_far: Verdict) -> float:
         """The draws that would finish the run, at the last round's efficiency."""
         last = history[-1]
         ess = min(last.ess, weights.least_effective_size(last.log_weights, last.found.parameters))

@@ -34,7 +34,7 @@ class Surrogate:
             height = tuning.DEPTH * np.sinh(np.clip(height / 2, -20, 20))
             # The cut is as soft as it is uncertain, and falls ever more slowly beyond.
             cut = 5 * np.log1p(np.logaddexp(0, excess / tuning.CUT_SOFTNESS - 1) / 5)
-            values[possible] += np.minimum(height, tuning.HEADROOM) - cut
+            values[possible] += height - cut
         return values
 
 

@@ -8,7 +8,6 @@ from shardwise.numerics import weights
 from shardwise.numerics.mixture import Mixture, fit_mixture
 from shardwise.refine import tuning
 from shardwise.refine.state import History
-from shardwise.storage import Arrays
 
 
 @dataclass(frozen=True)
@@ -25,11 +24,6 @@ class TrainingSet:
     def held_out(self) -> np.ndarray:
         """Every fifth point in order of weight, so that both sets get their share of it."""
         return np.argsort(np.argsort(-self.weights, kind="stable")) % 5 == 2
-
-
-def from_earlier_run(earlier: Arrays) -> TrainingSet:
-    points, shares, log_target = (earlier[name] for name in ("points", "weights", "log_target"))
-    return TrainingSet(points, shares, log_target, np.full(points.shape, np.nan), tempered=True)
 
 
 def from_rounds(history: History) -> TrainingSet | None:
@@ -68,7 +62,7 @@ def mixture_of(
 ) -> Mixture:
     """Fitted to `size` resampled points, which costs less than fitting to all."""
     chosen, counts = np.unique(weights.resample(rng, shares, size), return_counts=True)
-    return fit_mixture(rng, points[chosen], counts, np.arange(len(chosen)) % 5 == 0, components)
+    return fit_mixture(rng, points[chosen], counts, components)
 
 
 def _truncate(log_weights: np.ndarray) -> np.ndarray:

@@ -1,0 +1,116 @@
+"""Many parameters or many rows: CPU time to a least ESS of 2,000, beside NUTS and nutpie.
+
+python -m benchmarks.large [CASE ...] [--peers NAME ...] [--seconds N] [--cores N] [--reuse]
+
+Ours is `shardwise run` with default settings and a cold cache, and every process counts. The last
+columns compare its posterior with the peer's of highest ESS: the differences of all parameters'
+means and standard deviations, in their Monte Carlo errors. Their root mean square should be 1.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import shardwise
+from benchmarks import large_models as m
+from benchmarks import speed
+from benchmarks.common import ROOT, data_folder, print_header, print_row
+from shardwise.samplers.chain_checks import effective_sizes
+
+TARGET = 2000
+FOLDER = ROOT / "results/large"
+
+
+def _case(model, make, *given):
+    return lambda: (model, *make(np.random.default_rng(101), *given))
+
+
+CASES = {
+    "radon": lambda: (m.radon, *m.radon_data(data_folder())),
+    "radon_slopes": lambda: (m.radon_slopes, *m.radon_data(data_folder())),
+    "horseshoe": _case(m.horseshoe, m.horseshoe_data),
+    "item_response": _case(m.item_response, m.item_response_data),
+    "logistic_1m": _case(m.logistic, m.logistic_data, 10**6),
+    "logistic_10m": _case(m.logistic, m.logistic_data, 10**7),
+    "groups_10k": _case(m.group_effects, m.group_effects_data, 10**4),
+    "groups_100k": _case(m.group_effects, m.group_effects_data, 10**5),
+}
+
+
+def moments(draws):
+    """Each element's mean, sd and ESS, from draws of shape (chain, draw, ...)."""
+    flat = draws.reshape(*draws.shape[:2], -1)
+    pieces = np.array_split(flat, -(-flat.shape[2] // 64), axis=2)
+    sizes = [
+        np.minimum(*map(effective_sizes, (one, (one - one.mean(axis=(0, 1))) ** 2)))
+        for one in pieces
+    ]
+    return np.array([flat.mean(axis=(0, 1)), flat.std(axis=(0, 1)), np.concatenate(sizes)])
+
+
+def differences(posterior, reference):
+    scores = []
+    for name in reference.keys() - {"seconds", "ess"}:
+        ours, theirs = moments(posterior[name].values), reference[name]
+        ours, theirs = (one[:, theirs[1] > 1e-9] for one in (ours, theirs))
+        error = theirs[1] * np.sqrt(1 / ours[2] + 1 / theirs[2])
+        scores.append((ours[:2] - theirs[:2]) / error * [[1], [2**0.5]])
+    scores = np.hstack(scores)
+    return [f"{np.sqrt(np.mean(one**2)):.2f} ({np.abs(one).max():.1f})" for one in scores]
+
+
+def write(case, folder):
+    model, columns, constants = CASES[case]()
+    arguments = {name: {"value": value} for name, value in constants.items()}
+    if "X" in columns:
+        columns |= {f"X{at}": one for at, one in enumerate(columns.pop("X").T)}
+        arguments["X"] = {"columns": "X*"}
+    pd.DataFrame(columns).to_parquet(folder / "rows.parquet", row_group_size=2**16)
+    return {
+        "model": f"{m.__file__}:{model.__name__}",
+        "data": "rows.parquet",
+        "arguments": arguments,
+    }
+
+
+def by_peer(case, peer, seconds, reuse):
+    file = FOLDER / f"{case}-{peer}.npz"
+    if not (reuse and file.exists()):
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        words = [sys.executable, "-m", "benchmarks.peer_table", case, peer, str(seconds), file]
+        cold = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+        subprocess.run(words, check=True, env=cold, stderr=subprocess.DEVNULL)
+    return dict(np.load(file))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
+    parser.add_argument("--peers", nargs="*", default=["nuts", "nutpie"], help="or newton")
+    parser.add_argument("--seconds", type=float, default=1800, help="after which a peer stops")
+    parser.add_argument("--cores", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=101)
+    parser.add_argument("--reuse", action="store_true", help="the peers' earlier results")
+    arguments = parser.parse_args()
+    own = ["case", "trusted", "method", "CPU s", "wall s", "peak MB"]
+    print_header(*own, *(f"{peer}: CPU s (ESS)" for peer in arguments.peers), "means", "sds")
+    for case in arguments.cases:
+        peers = [by_peer(case, one, arguments.seconds, arguments.reuse) for one in arguments.peers]
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch)
+            found = speed.timed(write(case, folder), folder, arguments.seed, ROOT, arguments.cores)
+            best = max(peers, key=lambda one: one["ess"], default=None)
+            scores = differences(shardwise.load(folder / "out").posterior, best) if best else []
+        cells = [f"{found[key]:,.0f}" for key in ("cpu", "wall", "peak_memory_mb")]
+        cells += [f"{one['seconds']:,.0f} ({one['ess']:,.0f})" for one in peers]
+        print_row(case, found["trusted"], found["method"], *cells, *scores)
+
+
+if __name__ == "__main__":
+    main()

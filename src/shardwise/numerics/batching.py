@@ -1,0 +1,74 @@
+"""Apply a function of one point to many, with the points along the last axis of every array.
+
+`jax.vmap` moves its axis to the front, where an indexed read or write, as of a group's effect,
+touches scattered numbers one at a time. Here each index reads a row that fills a vector register.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Literal
+
+_ELEMENTWISE = {"add", "sub", "mul", "div", "max", "min", "select_n", "clamp", "and", "or"}
+_ELEMENTWISE |= {"eq", "ne", "lt", "le", "gt", "ge"}
+
+type Value = tuple[Any, bool]
+"""An array, and whether it has the points' axis."""
+
+
+def points_last(function: Callable[[Any], Any], points: Any) -> Any:
+    """As `jax.vmap(function, -1, -1)(points)`."""
+    leaves = jax.tree.leaves(points)
+    one = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[:-1], leaf.dtype), points)
+    program, shapes = jax.make_jaxpr(function, return_shape=True)(one)
+    found = _run(program, [(leaf, True) for leaf in leaves])
+    results = [one if batched else _repeated(one, leaves[0].shape[-1]) for one, batched in found]
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+def _run(program: Any, inputs: Sequence[Value]) -> list[Value]:
+    jaxpr = program.jaxpr
+    known = dict(zip(jaxpr.invars, inputs, strict=True))
+    known |= {var: (one, False) for var, one in zip(jaxpr.constvars, program.consts, strict=True)}
+
+    def read(var: Any) -> Value:
+        return (var.val, False) if isinstance(var, Literal) else known[var]
+
+    for eqn in jaxpr.eqns:
+        known.update(zip(eqn.outvars, _apply(eqn, list(map(read, eqn.invars))), strict=True))
+    return list(map(read, jaxpr.outvars))
+
+
+def _apply(eqn: Any, inputs: list[Value]) -> list[Value]:
+    values, batched = [value for value, _ in inputs], [has for _, has in inputs]
+    name, settings = eqn.primitive.name, eqn.params
+
+    def bind(*values: Any) -> list[Any]:
+        found = eqn.primitive.bind(*values, **eqn.primitive.get_bind_params(settings))
+        return list(found) if eqn.primitive.multiple_results else [found]
+
+    if not any(batched):
+        return [(one, False) for one in bind(*values)]
+    if name == "jit":
+        return _run(settings["jaxpr"], inputs)
+    if name in _ELEMENTWISE:
+        shape = (*eqn.outvars[0].aval.shape, values[batched.index(True)].shape[-1])
+        whole = [jnp.broadcast_to(one if has else _repeated(one, 1), shape) for one, has in inputs]
+        return [(bind(*whole)[0], True)]
+    if name == "gather" and not batched[1]:
+        numbers = settings["dimension_numbers"]
+        settings = settings | {
+            "dimension_numbers": numbers._replace(
+                offset_dims=(*numbers.offset_dims, eqn.outvars[0].aval.ndim)
+            ),
+            "slice_sizes": (*settings["slice_sizes"], values[0].shape[-1]),
+        }
+        return [(bind(*values)[0], True)]
+    axes = [-1 if has else None for has in batched]
+    return [(one, True) for one in jax.vmap(bind, axes, -1)(*values)]
+
+
+def _repeated(value: Any, count: int) -> jax.Array:
+    return jnp.broadcast_to(jnp.asarray(value)[..., None], (*jnp.shape(value), count))
