@@ -185,7 +185,7 @@ def nowhere_finite(y):
 
 
 def too_many(g, y):
-    sample("obs", dist.Normal(sample("effect", dist.Normal().expand([2000]))[g]), obs=y)
+    sample("obs", dist.Normal(sample("effect", dist.Normal().expand([200_000]))[g]), obs=y)
 
 
 def index_past_the_end(g, y):
@@ -213,7 +213,7 @@ def raises(y):
         (mixed_factor, "site 'both'.*split it"),
         (global_switch, "site 'switch'.*one value per row"),
         (nowhere_finite, "zero or NaN at all.*site 'obs'"),
-        (too_many, "2,000 parameters.*'effect'.*`population`"),
+        (too_many, "200,000 parameters.*'effect'.*`population`"),
         (index_past_the_end, "out-of-bounds.*count from 0"),
         (subsamples, "plate 'rows' subsamples"),
         (raises, r"test_models.py, line \d+: RuntimeError: oops"),

@@ -40,6 +40,11 @@ def by_analysis(config: Config, is_large: bool = False) -> list[str]:
             _CHAINS,
             "refinement is by importance sampling, not `refinement.method: hmc` or `flow`",
         ),
+        (
+            config.refinement.method == "auto" and not is_large,
+            _CHAINS,
+            "refinement is by importance sampling, unless that stalls and chains take over",
+        ),
         (is_large, "combiner", "so many parameters are merged one by one"),
         (config.cluster.rounds == "queued", "cluster.tasks", "each shard has its own jobs"),
         (config.shards == 1, "stratify_by shard_prior", "there is one shard"),

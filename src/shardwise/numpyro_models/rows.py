@@ -147,7 +147,7 @@ class RowDensity(Density):
 
 
 def points_at_once(rows: int) -> int:
-    return min(max(2 ** (_VALUES_PER_CALL // rows).bit_length() // 2, _POINTS[0]), _POINTS[1])
+    return min(max(2 ** int(_VALUES_PER_CALL // rows).bit_length() // 2, _POINTS[0]), _POINTS[1])
 
 
 def _rows_of(shard: Any) -> int:

@@ -6,7 +6,9 @@ The verdict's own limits are in `verdict.py`. `benchmarks/ablation.py` measures 
 # The size of a round. Costs are counted in values: one number of the data at one point.
 DRAWS_PER_AXIS = 120
 FEWEST_DRAWS = 1600
-PRIOR_DRAWS = 400, 2400
+LEAN_DRAWS, LEAN_DRAWS_PER_AXIS = 200, 30
+"""The fewest, where the likelihood is dear and has gradients."""
+PRIOR_DRAWS = 100, 2400
 """Added to the first round, to look for modes that no chain found: more where they are cheap."""
 FIT_COST = 2e8
 """Of an ordinary proposal. A round that still has to learn may cost as much."""

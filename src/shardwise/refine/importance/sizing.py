@@ -87,6 +87,9 @@ class Budget:
         """The draws of a round that is to teach, if it may cost so much."""
         most = min(tuning.LEARNING_DRAWS_PER_AXIS * self.dimension, tuning.MOST_LEARNING_DRAWS)
         fewest = max(tuning.FEWEST_DRAWS, tuning.DRAWS_PER_AXIS * self.dimension)
+        if self.has_gradients:  # which teach what dear draws would have to
+            lean = tuning.LEAN_DRAWS_PER_AXIS * self.dimension + tuning.LEAN_DRAWS
+            fewest = min(fewest, max(lean, int(tuning.FLOW_COST / self.values)))
         return int(max(fewest, min(most, cost / self.values)))
 
     def _aimed(self, history: History) -> int:
