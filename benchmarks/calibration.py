@@ -1,7 +1,10 @@
 """Simulation-based calibration (Talts et al. 2018) of the whole pipeline, and of its evidence.
 
-Each dataset is drawn from the prior of a conjugate regression. The rank of the true value among
-the draws must be uniform, and the stated error must cover the closed-form evidence.
+python -m benchmarks.calibration [regression | groups]
+
+Each dataset is drawn from the model's prior. The rank of the true value among the draws must be
+uniform, and the stated error must cover the evidence, where that has a closed form. `groups` is a
+hierarchical logistic model, which is refined by chains.
 """
 
 import argparse
@@ -10,34 +13,56 @@ import sys
 
 import jax
 import numpy as np
-from scipy import stats
+import numpyro
+import numpyro.distributions as dist
+from scipy import special, stats
 
 import shardwise
 from benchmarks import models, truths
 from benchmarks.common import print_header, print_row
 from shardwise.model.outcome import scalar_columns
 
+GROUPS = 20
 
-def trial(seed):
+
+def grouped(group, y):
+    mean = numpyro.sample("mean", dist.Normal(0, 1))
+    scale = numpyro.sample("scale", dist.HalfNormal(1))
+    z = numpyro.sample("z", dist.Normal(0, 1).expand([GROUPS]))
+    numpyro.sample("y", dist.Bernoulli(logits=mean + scale * z[group]), obs=y)
+
+
+def regression(seed):
     data, beta, variance = truths.conjugate_data(np.random.default_rng(seed), rows=40)
     result = shardwise.fit(models.conjugate, data, seed=seed, shards=4, progress=False)
-    draws, s = scalar_columns(result.posterior), result.summary
-    truth = {"beta[0]": beta[0], "beta[1]": beta[1], "variance": variance}
+    s, truth = result.summary, {"beta[0]": beta[0], "beta[1]": beta[1], "variance": variance}
     error = (s["log_evidence"] - truths.conjugate_answer(**data)[1]) / s["log_evidence_error"]
+    return ranked(result, truth), error, result.trusted
+
+
+def groups(seed):
+    rng, group = np.random.default_rng(seed), np.arange(8 * GROUPS) % GROUPS
+    mean, scale, z = rng.normal(), abs(rng.normal()), rng.normal(size=GROUPS)
+    data = {"group": group, "y": rng.binomial(1, special.expit(mean + scale * z[group]))}
+    settings = {"shards": 2, "group_by": "group", "refinement": {"method": "hmc"}}
+    result = shardwise.fit(grouped, data, seed=seed, target_ess=1000, progress=False, **settings)
+    return ranked(result, {"mean": mean, "scale": scale, "z[0]": z[0]}), None, result.trusted
+
+
+def ranked(result, truth):
     jax.clear_caches()
-    return (
-        {name: np.mean(draws[name] < value) for name, value in truth.items()},
-        error,
-        s["trusted"],
-    )
+    draws = scalar_columns(result.posterior)
+    return {name: np.mean(draws[name] < value) for name, value in truth.items()}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    trials = {"regression": regression, "groups": groups}
+    parser.add_argument("model", nargs="?", choices=trials, default="regression")
     parser.add_argument("--datasets", type=int, default=200)
     parser.add_argument("--processes", type=int, default=2)
     arguments = parser.parse_args()
-    count = arguments.datasets
+    count, trial = arguments.datasets, trials[arguments.model]
     with multiprocessing.get_context("spawn").Pool(arguments.processes) as pool:
         ranks, errors, trusted = zip(*pool.imap(trial, range(count)), strict=True)
     print_header("quantity", "found", "expected", "p-value")
@@ -50,12 +75,11 @@ def main():
         print_row(
             f"ranks of {name}, by fifths", fifths, f"{count / 5:g} each", f"{chances[-1]:.2f}"
         )
-    for width in (1, 2):
+    for width in (1, 2) if trial is regression else ():
         inside, expected = int(np.sum(np.abs(errors) < width)), 2 * stats.norm.cdf(width) - 1
         chances.append(stats.binomtest(inside, count, expected).pvalue)
         cells = f"{inside / count:.1%}", f"{expected:.1%}", f"{chances[-1]:.2f}"
         print_row(f"evidence within {width} stated error(s)", *cells)
-    print_row("evidence: mean error, in stated errors", f"{np.mean(errors):+.2f}", 0, "")
     return 0 if min(chances) > 0.002 else 1
 
 

@@ -21,8 +21,11 @@ def conjugate_answer(X, y):
     shape, scale = 3 + rows / 2, 2 + (y @ y - mean @ precision @ mean) / 2
     spread = np.sqrt(scale / shape * np.diag(np.linalg.inv(precision)))
     marginals = {f"beta[{j}]": stats.t(2 * shape, mean[j], spread[j]) for j in range(width)}
-    prior_predictive = stats.multivariate_t(np.zeros(rows), 2 / 3 * (np.eye(rows) + 4 * X @ X.T), 6)
-    return marginals | {"variance": stats.invgamma(shape, scale=scale)}, prior_predictive.logpdf(y)
+    log_evidence = (
+        special.gammaln(shape) - special.gammaln(3) + np.log(2**3) - shape * np.log(scale)
+    )
+    log_evidence -= (np.linalg.slogdet(4 * precision)[1] + rows * np.log(2 * np.pi)) / 2
+    return marginals | {"variance": stats.invgamma(shape, scale=scale)}, log_evidence
 
 
 def dirichlet_answer(counts):

@@ -33,6 +33,22 @@ def test_resampling_copies_each_draw_as_often_as_its_weight_says(values, size):
     assert not copies[shares == 0].any()
 
 
+def test_resampling_evenly_is_unbiased_and_keeps_the_medians_closer():
+    rng = np.random.default_rng(0)
+    x, shares = rng.normal(size=(4000, 8)), weights.normalise(rng.normal(0, 0.8, 4000))
+    even = [weights.resample_evenly(rng, shares, 2000, x) for _ in range(100)]
+    plain = [weights.resample(rng, shares, 2000) for _ in range(100)]
+    medians = np.quantile(x, 0.5, axis=0, weights=shares, method="inverted_cdf")
+    errors = [
+        np.mean((np.median(x[np.array(one)], axis=1) - medians) ** 2) for one in (even, plain)
+    ]
+    assert errors[0] < errors[1] / 2
+    assert np.bincount(np.ravel(even), minlength=4000) / 100 == pytest.approx(
+        2000 * shares, abs=0.2
+    )
+    assert np.all(np.diff(even) >= 0)
+
+
 @given(log_weight_lists, st.floats(0.1, 0.9))
 def test_tempering_reaches_the_size_asked_for(values, fraction):
     values = np.array(values)

@@ -91,3 +91,17 @@ def resample(rng: np.random.Generator, weights: np.ndarray, size: int) -> np.nda
     cumulative = np.cumsum(weights)
     marks = (rng.random() + np.arange(size)) / size * cumulative[-1]
     return np.minimum(np.searchsorted(cumulative, marks, side="right"), np.flatnonzero(weights)[-1])
+
+
+def resample_evenly(
+    rng: np.random.Generator, weights: np.ndarray, size: int, points: np.ndarray
+) -> np.ndarray:
+    """The same in the order of a k-d tree, so that a draw which is dropped has a neighbour kept.
+
+    That takes out much of the noise which resampling adds (Gerber, Chopin & Whiteley 2019).
+    """
+    from scipy.spatial import KDTree  # slow to import
+
+    live = np.flatnonzero(weights)
+    order = live[KDTree(points[live].argsort(axis=0).argsort(axis=0), leafsize=1).indices]
+    return np.sort(order[resample(rng, weights[order], size)])

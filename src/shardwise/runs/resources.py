@@ -83,9 +83,10 @@ def projection(plan: Plan) -> str:
     seconds = plan.shards * sum(likelihood_seconds(plan, stage) for stage in stages)
     seconds += _SERIAL_SECONDS + likelihood_seconds(plan, "refine")
     each = plan.description.cost.seconds * plan.shards
+    memory = max(request(plan, stage).memory_mb for stage in [*stages, "refine"])
     return (
         f"The likelihood takes {1000 * each:,.3g} ms per point on one core of this machine. "
-        f"Projected: {math.ceil(seconds / 60):,} CPU-minute(s)."
+        f"Projected: {math.ceil(seconds / 60):,} CPU-minute(s), and under {memory:,} MB a job."
     )
 
 

@@ -77,15 +77,16 @@ class Importance(Refiner):
 
     def draws(self, rng: np.random.Generator, history: History) -> Draws:
         rounds = counted(history)
+        points = np.concatenate([one.query.points for one in rounds])
         log_weights, chosen = log_weights_of(rounds), np.zeros(0, dtype=int)
         if ess := weights.effective_size(log_weights):
             # No more draws than the weights are worth, with copies side by side, so that ArviZ
             # sees them as autocorrelation and does not report a larger sample than there is.
             size = max(int(ess), _FEWEST_DRAWS)
-            chosen = weights.resample(rng, weights.normalise(log_weights), size)
+            chosen = weights.resample_evenly(rng, weights.normalise(log_weights), size, points)
         uncut = np.concatenate([one.found.uncut - one.query.log_proposal for one in rounds])
         return Draws(
-            np.concatenate([one.query.points for one in rounds]),
+            points,
             log_weights,
             np.concatenate([one.found.log_target for one in rounds]),
             {

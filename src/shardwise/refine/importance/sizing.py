@@ -103,7 +103,7 @@ class Budget:
         cost, drawn = self._aimed(history) / max(ess, 1), sum(one.size for one in counted(history))
         reached = min(so_far.ess, so_far.least_ess)
         if reached >= self.target_ess:  # but with doubts, which take more than a few draws to lift
-            return max(drawn / 2, self.target_ess * cost, tuning.FEWEST_EFFECTIVE * cost)
+            return max(drawn / 2, tuning.FEWEST_EFFECTIVE * cost)
         # Solve (drawn + n)² = target × (drawn² / reached + n × cost) for n, or else start again.
         target = tuning.MARGIN * self.target_ess
         middle = target * cost / 2
