@@ -1,1 +1,1 @@
-"""Samplers of one log-density: NUTS, the flow sampler and SMC."""
+"""Samplers of one log-density: chains in step, NUTS and SMC."""
