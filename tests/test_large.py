@@ -125,8 +125,8 @@ def test_chains_cut_short_are_not_trusted():
     assert "`max_rounds: 1`" in result.reasons[0]
 
 
-@pytest.mark.parametrize("method", ["auto", "hmc", "flow"])
-def test_a_narrow_distant_mode_that_a_shards_chain_saw_is_kept_or_the_result_untrusted(method):
+@pytest.mark.parametrize(("method", "rounds"), [("auto", 20), ("flow", 20), ("hmc", 2)])
+def test_a_narrow_distant_mode_that_a_shards_chain_saw_is_kept_or_reported(method, rounds):
     def model(y):
         x = sample("x", dist.Normal(0, 10).expand([4]))
         narrow = dist.Normal(9, 0.05).log_prob(x).sum() + 1.6  # which makes up for the prior
@@ -141,12 +141,15 @@ def test_a_narrow_distant_mode_that_a_shards_chain_saw_is_kept_or_the_result_unt
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("shardwise.stages.sample.find_starts", starts)
-        refinement = {"method": method} | ({"warmup": 200} if method == "flow" else {})
-        result = fit(model, {"y": np.zeros(20)}, shards=2, refinement=refinement, max_rounds=5)
+        settings = {"shards": 2, "refinement": {"method": method}}
+        result = fit(model, {"y": np.zeros(20)}, max_rounds=rounds, **settings)
     masses = stats.norm.pdf([0, 9], 0, np.hypot(10, [1, 0.05])) ** 4 * [1, np.exp(1.6)]
     share = float((result.posterior["x"][..., 0] > 6).mean())
-    assert not result.trusted or share == pytest.approx(masses[1] / masses.sum(), abs=0.04)
-    assert result.trusted or method == "hmc"
+    if method == "hmc":  # whose chains cannot cross
+        assert any("R-hat" in reason for reason in result.reasons)
+    else:
+        assert result.trusted, result.reasons
+        assert share == pytest.approx(masses[1] / masses.sum(), abs=0.04)
 
 
 def test_initial_values_choose_the_mode_that_the_shards_chains_start_in():
