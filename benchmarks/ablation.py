@@ -24,7 +24,7 @@ from shardwise.numerics.copula import Copula
 from shardwise.numerics.mixture import fit_components
 from shardwise.pools.worker import LocalPool, Worker
 from shardwise.refine import loop, tuning, verdict
-from shardwise.refine.importance import fits, training
+from shardwise.refine.importance import fits, sizing
 from shardwise.runs import check, execute, graph
 from shardwise.stages import refine
 
@@ -34,10 +34,7 @@ VARIANTS = {
     "no surrogate": "FEWEST_KNOWN=1e9",
     "no flattening": "FLATTENING=1",
     "no exploring": "EXPLORING_STEPS=1",
-    "no flow": "FLOW_COST=1e99",
-    "flow always": "FLOW_COST=0",
     "no gradients": "GRADIENTS_BELOW=0,GRADIENTS_FROM_AXES=1e9",
-    "no widening": "TEMPERED_WIDENING=1",
     "large rounds": "DRAWS_PER_AXIS=500",
     "no chains": "PATIENCE=1e9,MOST_TRIES=1e9",
 }
@@ -48,7 +45,8 @@ REPLACED = {
         "fit",
         lambda rng, x, count: fit_components(rng, x, np.full(len(x), 1 / len(x)), count),
     ),
-    "no truncation": (training, "_truncate", lambda log_weights: log_weights),
+    "no flow": (sizing.Budget, "affords_flow", lambda *_: False),
+    "flow always": (sizing.Budget, "affords_flow", lambda *_: True),
     "no stacking": (fits, "stack", lambda _, found: (np.full(len(found), 1 / len(found)), 1.0)),
 }
 VARIANTS |= dict.fromkeys(REPLACED, "")

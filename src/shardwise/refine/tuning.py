@@ -35,7 +35,6 @@ GRADIENTS_FROM_AXES = 10
 RECENT_ROUNDS = 6
 TRAINING_ESS, TRAINING_ESS_PER_AXIS = 300, 15
 MIXTURE_POINTS = 10_000
-TEMPERED_WIDENING = 1.2
 FLOW_RATES = 1.0, 0.5, 0.2
 """Of its spells of training. One that goes on from the last round skips the first."""
 CLOSE_ENOUGH = 0.1

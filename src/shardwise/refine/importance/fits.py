@@ -17,9 +17,7 @@ from shardwise.refine.proposal import Component
 def simple_fits(training: TrainingSet, mixture: Mixture) -> dict[str, Component]:
     dimension, with_gradient = training.points.shape[1], np.isfinite(training.gradients).all(axis=1)
     freedom = max(8, dimension) if training.tempered else max(50, 10 * dimension)
-    # Tempered weights lean toward the last proposal, and cannot show what lies outside it.
-    widen = tuning.TEMPERED_WIDENING if training.tempered and not with_gradient.any() else 1.0
-    fits: dict[str, Component] = {"mixture": mixture.with_tails(freedom, widen)}
+    fits: dict[str, Component] = {"mixture": mixture.with_tails(freedom)}
     known = with_gradient & ~training.held_out
     if known.sum() > 2 * dimension + 10:
         given = training.points[known], training.gradients[known], training.weights[known]

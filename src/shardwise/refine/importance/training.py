@@ -38,7 +38,7 @@ def from_rounds(history: History) -> TrainingSet | None:
         return None
     last, dimension = rounds[-1].log_weights, rounds[-1].query.points.shape[1]
     wanted = min(max(tuning.TRAINING_ESS, tuning.TRAINING_ESS_PER_AXIS * dimension), len(last) / 5)
-    log_weights = [_truncate(one.log_weights) for one in rounds]
+    log_weights = [one.log_weights for one in rounds]
     tempered = sum(map(weights.effective_size, log_weights)) < wanted
     if tempered:
         reachable = min(wanted, np.isfinite(last).sum() / 2)
@@ -63,9 +63,3 @@ def mixture_of(
     """Fitted to `size` resampled points, which costs less than fitting to all."""
     chosen, counts = np.unique(weights.resample(rng, shares, size), return_counts=True)
     return fit_mixture(rng, points[chosen], counts, components)
-
-
-def _truncate(log_weights: np.ndarray) -> np.ndarray:
-    """Cap weights at √n times their mean (Ionides 2008), so that no one draw decides a fit."""
-    cap = weights.log_mean(log_weights)[0] + 0.5 * np.log(len(log_weights))
-    return np.minimum(log_weights, cap)
