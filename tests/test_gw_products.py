@@ -117,7 +117,10 @@ def test_an_event_left_out_and_then_added_from_the_earlier_run(whole, folder):
     assert again.trusted
     assert "the injections need replacing too" in " ".join(again.summary["notes"])
     assert "sample" not in again.summary["cpu_seconds_by_stage"]
-    assert again.summary["likelihood_evaluations"] < whole.summary["likelihood_evaluations"]
+    first = again.summary["round_history"][0]
+    assert first["ess"] > first["draws"] / 2, (
+        "with no shards sampled, only the earlier run can help"
+    )
     for parameter in FREE:
         own = whole.posterior[parameter]
         moved = [
