@@ -165,10 +165,23 @@ def test_every_model_agrees_with_gwpopulation(key, name):
             assert abs(np.log(ours[at, index] / exact)) < 0.01
 
 
-def test_two_peaks_match_their_formula_by_quadrature():
-    part, points = component("mass", "broken_power_law_two_peaks", 3)
+@pytest.mark.parametrize(("key", "name"), SINGLE)
+def test_float32_holds_all_over_the_prior(key, name):
+    part, points = component(key, name, 1000)
+    samples, volume = spread_over(part, 11)
+    single, double = (np.array(density(part, points, samples, t)) for t in (np.float32, np.float64))
+    assert (volume @ np.abs(single - double) < 0.01 * (volume @ double)).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_two_peaks_match_their_formula_by_quadrature(dtype):
+    part, points = component("mass", "broken_power_law_two_peaks", 7)
     points["sigpp_1"][0] = 0.05
-    for index in range(3):
+    # Peaks that lie 6, 9 and 50 widths below the range of masses, and 20 above it.
+    points["mpp_1"][3:6] = points["mlow_1"][3:6] - 2.5
+    points["sigpp_1"][3:6] = 2.5 / np.array([6, 9, 50])
+    points["mpp_2"][6], points["sigpp_2"][6] = 900, 30
+    for index in range(7):
         p = {name: values[index] for name, values in points.items()}
         m = np.geomspace(2, 300, 400_000)
 
@@ -184,7 +197,9 @@ def test_two_peaks_match_their_formula_by_quadrature():
         parts = [
             (m / p["break_mass"]) ** -np.where(m < p["break_mass"], p["alpha_1"], p["alpha_2"])
         ]
-        parts += [stats.norm.pdf(m, p[f"mpp_{i}"], p[f"sigpp_{i}"]) for i in (1, 2)]
+        for mean, width in ((p[f"mpp_{i}"], p[f"sigpp_{i}"]) for i in (1, 2)):
+            ends = (np.array([p["mlow_1"], 300]) - mean) / width
+            parts.append(stats.truncnorm.pdf(m, *ends, mean, width))
         shares = np.array([p["lam_0"], p["lam_1"], 1 - p["lam_0"] - p["lam_1"]])
         primary = normalised(shares @ [normalised(one) for one in parts] * tapered(m, 1))
         below = integrate.cumulative_trapezoid(m ** p["beta"] * tapered(m, 2), m, initial=0)
@@ -194,7 +209,8 @@ def test_two_peaks_match_their_formula_by_quadrature():
         exact = (
             primary[at] * m[at] * (0.97 * m[at]) ** p["beta"] * tapered(0.97 * m[at], 2) / below[at]
         )
-        found = density(part, points, {"mass_1": m[at], "mass_ratio": np.full(25, 0.97)})[:, index]
+        samples = {"mass_1": m[at], "mass_ratio": np.full(25, 0.97)}
+        found = density(part, points, samples, dtype)[:, index]
         np.testing.assert_allclose(found, exact, rtol=0.01)
 
 

@@ -8,6 +8,7 @@ parameter point, and C is one running sum over that table. Peaks may be narrower
 they are computed for each sample.
 """
 
+import math
 from abc import abstractmethod
 from collections.abc import Mapping
 from functools import partial
@@ -16,8 +17,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import erfcx
 
-from shardwise.gw.components.base import Component, Domain, Range, cast, normal_area, power_area
+from shardwise.gw.components.base import Component, Domain, Range, cast, power_area
 from shardwise.model.density import Parameters
 from shardwise.numerics.fastmath import exp
 from shardwise.storage import Arrays
@@ -195,7 +197,7 @@ class TaperedMass(Component):
         if "mmax" in prepared:
             primary = jnp.where(mass_1 <= prepared["mmax"], primary, 0)
         if prepared["peaks"]:
-            peaks = [h * exp(c * (mass_1 - mean) ** 2) for h, mean, c in prepared["peaks"].values()]
+            peaks = [height * _fall(mass_1, *shape) for height, shape in prepared["peaks"].values()]
             primary += look_up(prepared["shared"]) * sum(peaks[1:], peaks[0])
         mass_2, (start, inverse_width) = features["mass_2"], prepared["edge"]
         if start.ndim:  # most tiles lie wholly above the taper, which is a third of their cost
@@ -207,22 +209,39 @@ class TaperedMass(Component):
         return prepared["beta"] * features["log_mass_2"], primary * tapered
 
     def _prepare_peaks(self, p: Parameters, dtype: Any) -> tuple[dict[str, Any], Any]:
-        """Each peak's height, mean and curvature, and how much of them all the taper leaves."""
-        start, width = (p[name] for name in self.primary_edge)
-        # By parts, the mass that the taper removes is the peak's integral, averaged under dS.
+        """Each peak's height and shape, and how much of them all the taper leaves.
+
+        All is relative to the peak's top within the range of masses. A mean may lie any number of
+        widths outside that range, where a difference of error functions would be rounding error.
+        """
+        edge = {"edge": [p[name] for name in self.primary_edge]}
+        start, width = cast(edge, dtype)["edge"]
+        # By parts, what the taper leaves is the peak's mass above a place, averaged under dS.
         marks = (np.arange(_EDGE_CELLS + 1) / _EDGE_CELLS).clip(0.01, 0.99)
         rises = np.diff(1 / (1 + np.exp((1 - 2 * marks) / (marks * (1 - marks))))).astype(dtype)
-        places = ((marks[1:] + marks[:-1]) / 2).astype(dtype)[:, None]
-        prepared, left = {}, jnp.zeros(start.shape, dtype)
-        for index, (share, mean, sigma) in enumerate(self.peaks(p)):
-            sigma = jnp.maximum(sigma, 1e-6)
-            height = share / jnp.maximum(normal_area(mean, sigma, start, self.high), 1e-20)
-            numbers = {"all": (share, height, mean, sigma, start, width)}
-            share, height, mean, sigma, low, span = _computed_once(cast(numbers, dtype))["all"]
-            below = normal_area(mean, sigma, low, jnp.minimum(low + span * places, self.high))
-            left += share - height * jnp.matmul(rises, below, precision="highest")
-            prepared[str(index)] = (height, mean, -0.5 / sigma**2)
+        places = np.array([0, *(marks[1:] + marks[:-1]) / 2], dtype)[:, None]
+        high = jnp.full_like(start, self.high)
+        masses = jnp.vstack([jnp.minimum(start + width * places, high), high])
+        prepared, left = {}, jnp.zeros_like(start)
+        for index, peak in enumerate(self.peaks(p)):
+            share, mean, sigma = _computed_once(cast({"peak": peak}, dtype))["peak"]
+            sigma, top = jnp.maximum(sigma, 1e-6), jnp.clip(mean, start, high)
+            shape = _computed_once((top, -jnp.abs(top - mean) / sigma**2, -0.5 / sigma**2))
+            side = jnp.where(mean > high, -1, 1).astype(dtype)
+            z = side * (masses - mean) / (math.sqrt(2) * sigma)
+            tail = erfcx(jnp.abs(z)) * _fall(masses, *shape)
+            tail = _computed_once(jnp.where(z >= 0, tail, 2 - tail))
+            above = side * math.sqrt(math.pi / 2) * sigma * (tail[:-1] - tail[-1])
+            height = _computed_once(share / above[0])
+            left += height * jnp.matmul(rises, above[1:], precision="highest")
+            prepared[str(index)] = (height, shape)
         return prepared, left
+
+
+def _fall(mass: jax.Array, top: jax.Array, slope: jax.Array, curvature: jax.Array) -> jax.Array:
+    """A normal density, as a fraction of its value at `top`."""
+    distance = jnp.abs(mass - top)
+    return exp(distance * (slope + curvature * distance))
 
 
 def _edge(p: Parameters, names: tuple[str, str]) -> tuple[jax.Array, jax.Array]:
