@@ -25,6 +25,8 @@ from shardwise.samplers.chain_checks import effective_sizes
 
 TARGET = 2000
 FOLDER = ROOT / "results/large"
+CAUCHY = ("local", "overall")
+"""The horseshoe's scales are compared as logarithms: their own means need not exist."""
 
 
 def _case(model, make, *given):
@@ -43,9 +45,9 @@ CASES = {
 }
 
 
-def moments(draws):
+def moments(name, draws):
     """Each element's mean, sd and ESS, from draws of shape (chain, draw, ...)."""
-    flat = draws.reshape(*draws.shape[:2], -1)
+    flat = (np.log(draws) if name in CAUCHY else draws).reshape(*draws.shape[:2], -1)
     pieces = np.array_split(flat, -(-flat.shape[2] // 64), axis=2)
     sizes = [
         np.minimum(*map(effective_sizes, (one, (one - one.mean(axis=(0, 1))) ** 2)))
@@ -57,7 +59,7 @@ def moments(draws):
 def differences(posterior, reference):
     scores = []
     for name in reference.keys() - {"seconds", "ess"}:
-        ours, theirs = moments(posterior[name].values), reference[name]
+        ours, theirs = moments(name, posterior[name].values), reference[name]
         ours, theirs = (one[:, theirs[1] > 1e-9] for one in (ours, theirs))
         error = theirs[1] * np.sqrt(1 / ours[2] + 1 / theirs[2])
         scores.append((ours[:2] - theirs[:2]) / error * [[1], [2**0.5]])

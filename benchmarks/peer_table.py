@@ -124,7 +124,7 @@ def main(case, peer, seconds, out):
             ess, checked = min(found.bulk_ess, found.tail_ess), count
         FREE.append(time.process_time() - began)
         if ess >= TARGET or now > float(seconds):
-            found = {name: moments(one[None]) for name, one in draws.items()}
+            found = {name: moments(name, one[None]) for name, one in draws.items()}
             np.savez(out, seconds=warm + (now - warm) * TARGET / ess, ess=ess, **found)
             return
 
