@@ -8,6 +8,7 @@ means and standard deviations, in their Monte Carlo errors. Their root mean squa
 """
 
 import argparse
+import inspect
 import os
 import subprocess
 import sys
@@ -18,6 +19,7 @@ import numpy as np
 import pandas as pd
 
 import shardwise
+from benchmarks import held_out_models as held
 from benchmarks import large_models as m
 from benchmarks import speed
 from benchmarks.common import ROOT, data_folder, print_header, print_row
@@ -42,6 +44,10 @@ CASES = {
     "logistic_10m": _case(m.logistic, m.logistic_data, 10**7),
     "groups_10k": _case(m.group_effects, m.group_effects_data, 10**4),
     "groups_100k": _case(m.group_effects, m.group_effects_data, 10**5),
+    "nested_counts": _case(held.nested_counts, held.nested_counts_data),
+    "crossed_ratings": _case(held.crossed_ratings, held.crossed_ratings_data),
+    "daily_walk": _case(held.daily_walk, held.daily_walk_data),
+    "rates": _case(held.rates, held.rates_data),
 }
 
 
@@ -75,7 +81,7 @@ def write(case, folder):
         arguments["X"] = {"columns": "X*"}
     pd.DataFrame(columns).to_parquet(folder / "rows.parquet", row_group_size=2**16)
     return {
-        "model": f"{m.__file__}:{model.__name__}",
+        "model": f"{inspect.getfile(model)}:{model.__name__}",
         "data": "rows.parquet",
         "arguments": arguments,
     }
