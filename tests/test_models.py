@@ -212,7 +212,7 @@ def raises(y):
         (prior_from_data, "prior of site 'mu' depends on the data"),
         (mixed_factor, "site 'both'.*split it"),
         (global_switch, "site 'switch'.*one value per row"),
-        (nowhere_finite, "zero or NaN at all.*site 'obs'"),
+        (nowhere_finite, "zero or NaN at every point.*site 'obs'"),
         (too_many, "200,000 parameters.*'effect'.*`population`"),
         (index_past_the_end, "out-of-bounds.*count from 0"),
         (subsamples, "plate 'rows' subsamples"),

@@ -40,7 +40,7 @@ class Probe:
                     return
         worst = min(found, key=lambda name: np.isfinite(found[name]).sum())
         raise InputError(
-            f"{model.file}: the model's density is zero or NaN at all of 2,000 points tried, "
+            f"{model.file}: the model's density is zero or NaN at every point tried, "
             f"because of site '{worst}'. Check that the data lie in the support of its "
             "distribution, and that its parameters are valid."
         )

@@ -20,7 +20,8 @@ from shardwise.numpyro_models.program import Layout, Program
 from shardwise.numpyro_models.tracing import digests, flow, marks
 from shardwise.numpyro_models.tracing.marks import Marks
 
-_PRIOR_DRAWS, _PRIOR_NUMBERS = (64, 1024), 2**20
+_PRIOR_DRAWS, _PRIOR_NUMBERS = (64, 1024), 300 * 1024
+"""Many parameters get fewer draws: JAX is slow at gamma and beta variates."""
 
 
 @dataclass(frozen=True)
