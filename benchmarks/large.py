@@ -52,14 +52,18 @@ CASES = {
 
 
 def moments(name, draws):
-    """Each element's mean, sd and ESS, from draws of shape (chain, draw, ...)."""
+    """Each element's mean and sd, and their errors, from draws of shape (chain, draw, ...)."""
     flat = (np.log(draws) if name in CAUCHY else draws).reshape(*draws.shape[:2], -1)
-    pieces = np.array_split(flat, -(-flat.shape[2] // 64), axis=2)
-    sizes = [
-        np.minimum(*map(effective_sizes, (one, (one - one.mean(axis=(0, 1))) ** 2)))
-        for one in pieces
-    ]
-    return np.array([flat.mean(axis=(0, 1)), flat.std(axis=(0, 1)), np.concatenate(sizes)])
+
+    def error(values):
+        return values.std(axis=(0, 1)) / np.sqrt(effective_sizes(values))
+
+    def of(piece):
+        mean, sd = piece.mean(axis=(0, 1)), piece.std(axis=(0, 1))
+        return [mean, sd, error(piece), error((piece - mean) ** 2) / (2 * sd)]
+
+    with np.errstate(all="ignore"):  # a Cholesky factor has constant elements
+        return np.hstack([of(one) for one in np.array_split(flat, -(-flat.shape[2] // 64), 2)])
 
 
 def differences(posterior, reference):
@@ -67,10 +71,10 @@ def differences(posterior, reference):
     for name in reference.keys() - {"seconds", "ess"}:
         ours, theirs = moments(name, posterior[name].values), reference[name]
         ours, theirs = (one[:, theirs[1] > 1e-9] for one in (ours, theirs))
-        error = theirs[1] * np.sqrt(1 / ours[2] + 1 / theirs[2])
-        scores.append((ours[:2] - theirs[:2]) / error * [[1], [2**0.5]])
-    scores = np.hstack(scores)
-    return [f"{np.sqrt(np.mean(one**2)):.2f} ({np.abs(one).max():.1f})" for one in scores]
+        scores.append((ours[:2] - theirs[:2]) / np.hypot(ours[2:], theirs[2:]))
+    return [
+        f"{np.sqrt(np.mean(one**2)):.2f} ({np.abs(one).max():.1f})" for one in np.hstack(scores)
+    ]
 
 
 def write(case, folder):

@@ -97,7 +97,7 @@ def newton(_, arguments):
     weights = special.softmax(log_weights)
     mean, ess = weights @ points, 1 / np.sum(weights**2)
     sd = np.sqrt(weights @ (points - mean) ** 2)
-    return {"beta": np.array([mean, sd, np.full(len(sd), ess)])}, ess
+    return {"beta": np.array([mean, sd, sd / ess**0.5, sd / (2 * ess) ** 0.5])}, ess
 
 
 def main(case, peer, seconds, out):
