@@ -14,7 +14,9 @@ _CLASSES = {
     "population": "shardwise.numpyro_models.population:PopulationModel",
     "gw": "shardwise.gw.model:GWModel",
 }
-PRODUCTS = {"gw": ["events.csv", "popsummary.h5", "distributions.pdf", "predictive.pdf"]}
+PRODUCTS = {
+    "gw": ["events.csv", "popsummary.h5", "distributions.pdf", "joint.pdf", "predictive.pdf"]
+}
 """The result files that a kind adds."""
 
 

@@ -1,13 +1,14 @@
 """Every config key, with its type, default and meaning. docs/config.md is generated from these."""
 
 from shardwise.config.base import Section
-from shardwise.config.gw import GravitationalWaves, Prior, SamplingPrior, Simulation
+from shardwise.config.gw import Column, GravitationalWaves, Prior, SamplingPrior, Simulation
 from shardwise.config.schema import Cluster, Config, Refinement, Sampling
 from shardwise.config.tables import Argument
 
 __all__ = [
     "Argument",
     "Cluster",
+    "Column",
     "Config",
     "GravitationalWaves",
     "Prior",

@@ -83,6 +83,35 @@ class Prior(Choice):
         return self
 
 
+class Column(Section):
+    sampling_prior: Prior | Literal["included"]
+    """The prior that the events' samples of it were drawn under, written as under `priors`. Or `included`, if each file's `prior` column is a density in it too."""  # noqa: E501
+    selection: Prior | Literal["ignored", "included"]
+    """`ignored` if it does not affect detection. Else the injections must have it: give the distribution that they were drawn from, or `included` if their `prior` column has that."""  # noqa: E501
+    range: tuple[Finite, Finite] | None = None
+    """Its ends, if the sampling prior is `included`."""
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        prior = self.sampling_prior
+        return prior.ends(prior.terms) if isinstance(prior, Prior) else self.range or (0, 0)
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        for prior in (self.sampling_prior, self.selection):
+            if isinstance(prior, Prior) and (prior.expressions or prior.fixed is not None):
+                raise ValueError("give a distribution of plain numbers")
+        if (self.sampling_prior == "included") != bool(self.range) or not self.ends[0] < self.ends[
+            1
+        ]:
+            raise ValueError(
+                "give a rising `range` if `sampling_prior` is `included`, and only then"
+            )
+        if self.range and self.selection == "ignored":
+            raise ValueError("`selection: ignored` needs the `sampling_prior` written out")
+        return self
+
+
 class Simulation(Section):
     events: Count = Field(40, ge=1, le=20_000)
     """Detected events."""
@@ -127,6 +156,10 @@ class GravitationalWaves(Section):
     """The years that the injections span, for the rate. By default read from their file."""
     simulate: Simulation | None = None
     """A simulated catalogue with known truth, in place of `events` and `injections`."""
+    population: str | None = None
+    """The whole population, in place of `mass`, `spin` and `redshift`: a NumPyro function as `file.py:function`, or the LVK's default `gwtc3`, `gwtc4` or `gwtc5`."""  # noqa: E501
+    columns: dict[str, Column] = {}
+    """Further columns of the event files that the population reads, each by its name there."""
     mass: str = "power_law_peak"
     """The mass model: a name from gw-models.md, `file.py:function` or `module:function`."""
     spin: Names = ["default"]
@@ -134,7 +167,7 @@ class GravitationalWaves(Section):
     redshift: str = "power_law"
     """The redshift model, likewise."""
     arguments: dict[str, dict[str, Any]] = {}
-    """Constructor arguments of a model that is a class, under the class's name, or under `mass`, `spin` or `redshift`."""  # noqa: E501
+    """Arguments of a model, under `mass`, `spin`, `redshift` or `population`. Those of a class may stand under its name."""  # noqa: E501
     mass_density: Literal["mass_ratio", "mass_2"] | None = None
     """Whether your own mass model is a density in `mass_1` and `mass_ratio`, or in `mass_1` and `mass_2`. By default `mass_2` if it reads that and not `mass_ratio`."""  # noqa: E501
     spline_nodes: Count | None = Field(None, ge=4, le=50)
@@ -162,4 +195,7 @@ class GravitationalWaves(Section):
             raise ValueError("give either `simulate`, or `events` and `injections`")
         if not self.simulate and not (self.events and self.injections):
             raise ValueError("both `events` and `injections` are required")
+        for key in ("mass", "spin", "redshift") if self.population else ():
+            if getattr(self, key) != type(self).model_fields[key].default:
+                raise ValueError(f"`population` takes the place of `{key}`. Remove one of them")
         return self

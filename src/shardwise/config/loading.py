@@ -53,6 +53,8 @@ def _gw_paths(gw: GravitationalWaves, paths: "_Paths") -> dict[str, Any]:
 
     resolved: dict[str, Any] = {key: model(key, getattr(gw, key)) for key in ("mass", "redshift")}
     resolved["spin"] = [model("spin", name) for name in gw.spin]
+    if gw.population:
+        resolved["population"] = model("population", gw.population)
     if gw.events:
         resolved["events"] = paths.files("gw.events", gw.events)
     for key in ("injections", "prior_file"):

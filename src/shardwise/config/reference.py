@@ -8,6 +8,7 @@ _SECTIONS: dict[str, type[config.Section]] = {
     "Top level": config.Config,
     "`arguments.NAME` (one of the first six keys; a bare name means `column`)": config.Argument,
     "`gw`": config.GravitationalWaves,
+    "`gw.columns.NAME`": config.Column,
     "`gw.simulate`": config.Simulation,
     "`priors.NAME` (exactly one key)": config.Prior,
     "`sampling`": config.Sampling,

@@ -14,7 +14,8 @@ _CHAINS = (
 _QUEUE = "cluster.account cluster.partition cluster.minutes"
 
 
-def by_analysis(config: Config, is_large: bool = False) -> list[str]:
+def by_analysis(config: Config, is_large: bool = False, refiner: str = "importance") -> list[str]:
+    """`refiner` is what `refinement.method: auto` means for a GW or `population` model."""
     each, restarted = config.mode == "each", bool(config.start_from)
     rules = [
         (
@@ -36,12 +37,16 @@ def by_analysis(config: Config, is_large: bool = False) -> list[str]:
         ),
         (
             config.refinement.method == "importance"
-            or (config.refinement.method == "auto" and bool(config.gw or config.population)),
+            or (
+                config.refinement.method == "auto"
+                and bool(config.gw or config.population)
+                and refiner == "importance"
+            ),
             _CHAINS,
             "refinement is by importance sampling, not `refinement.method: hmc` or `flow`",
         ),
         (
-            config.refinement.method == "auto" and not is_large,
+            config.refinement.method == "auto" and not is_large and refiner != "chains",
             _CHAINS,
             "refinement is by importance sampling, unless that stalls and chains take over",
         ),

@@ -8,6 +8,12 @@ from shardwise.storage import Arrays
 SPINS = ("a_1", "a_2", "cos_tilt_1", "cos_tilt_2")
 COLUMNS = ("mass_1", "mass_ratio", "redshift", *SPINS, "prior")
 """Masses are in the source frame. `prior` is the sampling density in the other columns."""
+RANGES: dict[str, tuple[float, float]] = {
+    **dict.fromkeys(["mass_ratio", "a_1", "a_2"], (0.0, 1.0)),
+    **dict.fromkeys(["cos_tilt_1", "cos_tilt_2", "chi_eff"], (-1.0, 1.0)),
+    "chi_p": (0.0, 1.0),
+}
+"""Of those that a model may read, and that have ends of their own."""
 
 _TINY = np.nextafter(0, 1)
 _POSITIVE = (_TINY, np.inf, "above 0")

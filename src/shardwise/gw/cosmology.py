@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 from shardwise.errors import InputError, suggest
 
 _LAL = "Planck15_LAL"
-_LIGHT = 299.792458  # in km/s, times Gpc/Mpc
+_WITHOUT_ASTROPY = {"planck15": (67.74, 0.3075), _LAL.lower(): (67.9, 0.3065)}
+LIGHT = 299.792458  # in km/s, times Gpc/Mpc
 _LOG_Z = np.linspace(np.log(1e-9), np.log(1e5), 2**16)
 type Volume = tuple[np.ndarray, np.ndarray]
 """A grid from 0 to `z_max`, and dV_c/dz / z² on it, in Gpc³ over the whole sky."""
@@ -42,31 +44,44 @@ class Cosmology:
 def cosmology(name: str | tuple[float, float]) -> Cosmology:
     """One of Astropy's by name, LAL's form of Planck15, or a flat one from (H₀, Ωₘ)."""
     redshifts = np.exp(np.linspace(_LOG_Z[0], _LOG_Z[-1], 2 * len(_LOG_Z) - 1))
-    step = _LIGHT / _hubble(name, redshifts)
+    step = LIGHT / _hubble(name, redshifts)
     # Simpson's rule in log z.
     rates, width = step * redshifts, _LOG_Z[1] - _LOG_Z[0]
     gains = (rates[:-2:2] + 4 * rates[1::2] + rates[2::2]) * width / 6
     return Cosmology(np.log(np.cumsum(np.append(rates[0], gains))), np.log(step[::2]))
 
 
+def todays(name: str | tuple[float, float]) -> tuple[float, float]:
+    """H₀ and Ωₘ."""
+    if not isinstance(name, str):
+        return name
+    if name.lower() in _WITHOUT_ASTROPY:
+        return _WITHOUT_ASTROPY[name.lower()]
+    return _of_astropy(name).H0.value, _of_astropy(name).Om0
+
+
 def _hubble(name: str | tuple[float, float], redshift: np.ndarray) -> np.ndarray:
     """H(z), in km/s/Mpc."""
+    today, matter = todays(name)
     if not isinstance(name, str) or name.lower() == _LAL.lower():
-        today, matter = (67.9, 0.3065) if isinstance(name, str) else name
         return today * np.sqrt(matter * (1 + redshift) ** 3 + 1 - matter)
-    if name.lower() == "planck15":  # the default, without the seconds that Astropy takes to import
-        matter, growth = 0.3075, np.append(1, 1 + redshift)
+    if name.lower() == "planck15":
+        growth = np.append(1, 1 + redshift)
         # Photons, two massless neutrinos, and one of 0.06 eV (Komatsu et al. 2011).
         massive = (1 + (0.3173 * 357.91212 / growth) ** 1.83) ** (1 / 1.83)
         radiation = 5.3892633e-05 * (1 + 0.22710732 * 3.046 / 3 * (2 + massive)) * growth**4
-        return 67.74 * np.sqrt(matter * (growth**3 - 1) + radiation - radiation[0] + 1)[1:]
-    import astropy.cosmology as library
+        return today * np.sqrt(matter * (growth**3 - 1) + radiation - radiation[0] + 1)[1:]
+    return _of_astropy(name).H(redshift).value
+
+
+def _of_astropy(name: str) -> Any:
+    import astropy.cosmology as library  # which takes seconds
 
     known = {one.lower(): one for one in library.available}
     if name.lower() not in known:
         hint = suggest(name, [*known.values(), _LAL])
         raise InputError(f"`gw.cosmology`: there is no cosmology '{name}'. {hint}")
-    return getattr(library, known[name.lower()]).H(redshift).value
+    return getattr(library, known[name.lower()])
 
 
 def _at(redshift: np.ndarray, logarithms: np.ndarray) -> np.ndarray:

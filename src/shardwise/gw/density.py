@@ -7,6 +7,7 @@ Each event, and the injections, are summed as two halves, whose disagreement the
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -15,32 +16,31 @@ import numpy as np
 
 from shardwise.config import GravitationalWaves
 from shardwise.gw import layout
-from shardwise.gw.population import Population, count_points, features, prepare, weigher
+from shardwise.gw.population import Population
 from shardwise.gw.totals import excess, totals
 from shardwise.model.density import Density, Parameters, Values
-from shardwise.numerics import blocks, montecarlo
+from shardwise.numerics import blocks, montecarlo, tiles
 from shardwise.numerics.chunks import points_per_call
+from shardwise.numerics.staging.stages import narrowed
 from shardwise.storage import Arrays, Json
 
 # A shard's sampler would fall into the false peaks of a noisy estimate without this penalty.
 _VARIANCE_PENALTY = 2.0
-# Densities are mostly far below one, so this centres the weights' squares in float32's range.
-_LOG_BOOST = 10.0
-_LIGHT = 16.0
+_LARGEST_LOG = 300.0  # of the injections' sum, whose square must be a number too
+MOST_WITHOUT_GRADIENTS = 30
+"""Up to so many parameters, SMC and importance sampling cost less than chains."""
 
 
 @dataclass(frozen=True)
 class GWDensity(Density):
-    settings: GravitationalWaves
     population: Population
-    log_kept_fraction: float = 0.0
-    """How much of the prior's box the constraints keep."""
-    exact: bool = False
+    dtype: np.dtype
+    """Of each sample's weight."""
+    has_cuts = True
 
     @property
-    def dtype(self) -> np.dtype:
-        double = self.exact or self.population.has_custom
-        return np.dtype("float64" if double else self.settings.precision)
+    def settings(self) -> GravitationalWaves:
+        return self.population.settings
 
     def load_to_sample(self, arrays: Arrays, meta: Json) -> Any:
         return self.load(*layout.thinned(arrays, meta))
@@ -51,18 +51,17 @@ class GWDensity(Density):
         halves = layout.halves(sizes)
         half = np.repeat(np.arange(halves.size), halves.ravel())
         owner = half // 2
-        samples = {name: arrays[name] for name in self.population.columns}
-        constant, inputs = features(self.population.parts, samples)
-        constant -= np.log(arrays["prior"])
+        samples, rest = self.population.stored(arrays)
+        constant, inputs = self.population.staged.features(samples)
+        constant = np.where(rest > -np.inf, constant + rest, -np.inf)
         # Sampling priors are known up to any constant, so each set gets a scale of its own.
-        reachable = np.flatnonzero(np.isfinite(constant))
+        reachable = np.flatnonzero(constant != -np.inf)
         kept = np.bincount(half[reachable], minlength=halves.size).reshape(-1, 2)
-        scale = np.bincount(owner[reachable], constant[reachable], len(sizes))
-        scale = scale / np.maximum(kept.sum(axis=1), 1) - _LOG_BOOST
-        # In order of mass, neighbouring samples read neighbouring table rows, and light
-        # secondaries, which need a taper, share few tiles.
-        keys = arrays["mass_1"], arrays["mass_1"] * arrays["mass_ratio"] > _LIGHT, half
-        order = reachable[np.lexsort([key[reachable] for key in keys])]
+        finite = np.where(np.isfinite(constant), constant, 0)
+        scale = np.bincount(owner[reachable], finite[reachable], len(sizes))
+        scale = scale / np.maximum(kept.sum(axis=1), 1)
+        # In order of mass, neighbouring samples read neighbouring rows of a table.
+        order = reachable[np.lexsort([arrays["mass_1"][reachable], half[reachable]])]
 
         def with_spares(values: np.ndarray) -> np.ndarray:
             """The injections come last, after spare events that give every shard one shape."""
@@ -72,7 +71,7 @@ class GWDensity(Density):
         index = np.append(order, 0)[index]
 
         def place(values: np.ndarray) -> np.ndarray:
-            return values[index].astype(self.dtype if values.dtype.kind == "f" else values.dtype)
+            return narrowed(values[index], self.dtype)
 
         return {
             "index": index.astype(np.uint32),
@@ -85,48 +84,54 @@ class GWDensity(Density):
         }
 
     def constrain(self, x: jax.Array | np.ndarray) -> Parameters:
-        return self.population.priors.from_normal(x)
+        return self.population.prior.from_normal(x)
+
+    def report(self, x: jax.Array) -> Parameters:
+        return self.population.prior.from_normal(x, with_derived=True)
 
     def log_prior(self, x: jax.Array) -> jax.Array:
-        return self.population.priors.log_density(x) - self.log_kept_fraction
+        return self.population.prior.log_density(x)
 
-    def normal_prior(self) -> Callable[[np.ndarray], np.ndarray]:
-        log_density = np.errstate(all="ignore")(self.population.priors.log_density)
-        return lambda points: log_density(points) - self.log_kept_fraction
+    def normal_prior(self) -> Callable[[np.ndarray], np.ndarray] | None:
+        return self._normal_prior
 
-    def prepare(self, parameters: Parameters, smooth: bool = False) -> Any:
-        complete = self.population.priors.with_fixed(parameters)
-        return prepare(self.population.parts, complete, self.dtype, smooth)
-
-    def statistics(self, prepared: Any, shard: Any) -> Values:
-        return self.from_sums(self.half_sums(self.block_sums(prepared, shard), shard), shard)
-
-    def block_sums(self, prepared: Any, shard: Any) -> tuple[jax.Array, jax.Array]:
-        return montecarlo.block_sums(
-            weigher(self.population.parts, prepared),
-            (shard["constant"], shard["features"]),
-            count_points(prepared),
-            # A user's function may normalise itself on a grid, which each tile would repeat.
-            tiled=not self.population.has_custom,
+    @cached_property
+    def _normal_prior(self) -> Callable[[np.ndarray], np.ndarray] | None:
+        prior = self.population.prior
+        return (
+            prior.at_rows()
+            if not prior.sites or len(prior.axes) <= MOST_WITHOUT_GRADIENTS
+            else None
         )
 
-    def half_sums(self, sums: tuple[jax.Array, jax.Array], shard: Any) -> tuple[Any, Any]:
-        """Σw and Σw², with shape (set, half, point), before each set's `log_scale`."""
-        first, second = montecarlo.set_sums(sums, shard["owner"], shard["counts"].size)
-        return first.reshape(-1, 2, first.shape[1]), second.reshape(-1, 2, first.shape[1])
+    def prepare(self, parameters: Parameters) -> Any:
+        return self.population.staged.prepare(parameters, self.dtype)
 
-    def from_sums(self, sums: tuple[jax.Array, jax.Array], shard: Any) -> Values:
-        first, second = (part.sum(axis=1) for part in sums)
-        counts, scale = shard["counts"][:-1].sum(axis=1), jnp.exp(shard["log_scale"][-1])
+    def statistics(self, prepared: Any, shard: Any) -> Values:
+        return self.from_sums(self.half_sums(prepared, shard), shard)
+
+    def half_sums(self, prepared: Any, shard: Any) -> tiles.Sums:
+        """Σw and Σw² by (set, half, point), and the log of their unit by (set, point)."""
+        samples, sets = (shard["constant"], shard["features"]), len(shard["counts"])
+        in_blocks = tiles.block_sums(self.population.staged.weigh, prepared, samples)
+        first, second, scale = montecarlo.scaled_set_sums(in_blocks, shard["owner"], sets, 2)
+        return first, second, scale + shard["log_scale"][:, None]
+
+    def from_sums(self, sums: tiles.Sums, shard: Any) -> Values:
+        first, second, scale = sums[0].sum(axis=1), sums[1].sum(axis=1), sums[2]
+        counts = shard["counts"][:-1].sum(axis=1)
         log_events, variance = montecarlo.log_means(first[:-1], second[:-1], counts)
-        sizes = montecarlo.effective_sizes(*jax.lax.stop_gradient((first[:-1], second[:-1])))
+        sizes = montecarlo.effective_sizes(*jax.lax.stop_gradient((first, second)))
+        # Out of range, a sound estimate would pass for a noisy one, and be cut without a word.
+        is_lost = (jnp.abs(scale[-1]) > _LARGEST_LOG) & (sizes[-1] > 10)
+        unit, real = jnp.where(is_lost, jnp.nan, jnp.exp(scale[-1])), counts[:, None] > 0
         return {
-            "log_events": log_events + shard["log_scale"][:-1].sum(),
+            "log_events": log_events + jnp.where(real, scale[:-1], 0).sum(axis=0),
             "event_variance": variance,
-            "least_event_ess": jnp.where(counts[:, None] > 0, sizes, jnp.inf).min(axis=0),
+            "least_event_ess": jnp.where(real, sizes[:-1], jnp.inf).min(axis=0),
             "events": jnp.full_like(variance, jnp.sum(counts > 0)),
-            "injection_sum": first[-1] * scale,
-            "injection_squares": second[-1] * scale**2,
+            "injection_sum": first[-1] * unit,
+            "injection_squares": second[-1] * unit**2,
             "generated": jnp.full_like(variance, shard["generated"]),
         }
 
@@ -141,13 +146,8 @@ class GWDensity(Density):
         return values["log_likelihood"] - _VARIANCE_PENALTY * values["variance"]
 
     def smooth_log_likelihood(self, parameters: Parameters, shard: Any) -> jax.Array:
-        prepared = self.prepare({name: one[None] for name, one in parameters.items()}, smooth=True)
+        prepared = self.prepare({name: one[None] for name, one in parameters.items()})
         return self.shard_log_likelihood(self.statistics(prepared, shard))[0]
 
     def chunk(self, shard: Any) -> int:
-        each = 64 if self.population.has_custom else 8
-        return points_per_call(each * shard["constant"].size, on_cpu=self.points_per_call)
-
-    @property
-    def points_per_call(self) -> int:
-        return 4 if self.population.has_custom else 32
+        return points_per_call(8 * shard["constant"].size, on_cpu=32)

@@ -4,53 +4,70 @@ from collections.abc import Callable
 
 import numpy as np
 
-from shardwise.gw.priors import Priors
+from shardwise.gw.joint_prior import JointPrior
 
 type Sums = Callable[[np.ndarray], np.ndarray]
-"""From points of the standard normal to Σw, with shape (point, set)."""
+"""From points of the standard normal to log Σw, with shape (point, set)."""
 
-# A relative change below this is rounding.
-_ROUNDING = {"float32": 1e-5, "float64": 1e-10}
+# A change below this is rounding.
+_ROUNDING = {"float32": 3e-5, "float64": 1e-10}
 _PLACES = (-0.7, 5.0, -5.0, 0.7, 2.0, -2.0)
 _MOST_STARTS = 16
 
 
-def inert(sums_at: Sums, points: np.ndarray, sums: np.ndarray, precision: str) -> list[int]:
-    """The axes along which no set's weight changes against another's.
+def inert(
+    sums_at: Sums, points: np.ndarray, sums: np.ndarray, prior: JointPrior, precision: str
+) -> list[str]:
+    """The parameters with which no set's weight changes against another's.
 
     A factor that all sets share cancels between the events and the detected fraction.
     """
-    suspects = list(range(points.shape[1]))
-    usable = np.flatnonzero((sums > 0).all(axis=1))
+    suspects = list(prior.shapes)
+    usable = np.flatnonzero(np.isfinite(sums).all(axis=1))
     for number, start in enumerate(np.resize(usable, _MOST_STARTS)):
         if not suspects:
             break
         # Each start tries other places. The first nearly always clears every parameter.
-        moved = np.tile(points[start], (len(suspects), 1))
-        moved[np.arange(len(suspects)), suspects] = _PLACES[number % len(_PLACES)]
+        moved = np.where(_axes_of(suspects, prior), _PLACES[number % len(_PLACES)], points[start])
         with np.errstate(all="ignore"):
-            change = np.ptp(np.log(sums_at(moved) / sums[start]), axis=1)
+            change = np.ptp(sums_at(moved) - sums[start], axis=1)
         suspects = [a for a, c in zip(suspects, change, strict=True) if c < _ROUNDING[precision]]
-    return suspects
+    return [name for name in suspects if not _sets_another_prior(name, points, prior)]
 
 
-def undefined(sums_at: Sums, points: np.ndarray, sums: np.ndarray, prior: Priors) -> list[str]:
+def _sets_another_prior(name: str, points: np.ndarray, prior: JointPrior) -> bool:
+    if not (prior.sites and (prior.sites.inexact or prior.sites.factors)):
+        return False
+    tried = [np.where(_axes_of([name], prior), place, points[:8]) for place in (-0.7, 0.7)]
+    with np.errstate(all="ignore"):
+        return not np.ptp(np.subtract(*map(prior.at_rows(), tried))) < 1e-9
+
+
+def undefined(sums_at: Sums, points: np.ndarray, sums: np.ndarray, prior: JointPrior) -> list[str]:
     """A note on the points with a weight that is NaN, infinite or negative, if there are any."""
-    bad = _is_undefined(sums)
+    bad, names = _is_undefined(sums), list(prior.shapes)
     if not bad.any():
         return []
     point, sound = points[bad][0], points[~bad][0]
     # To blame are the parameters that cure it, one at a time, by taking a sound point's value.
-    cures = ~_is_undefined(sums_at(np.where(np.eye(len(point)), sound, point)))
+    cures = ~_is_undefined(sums_at(np.where(_axes_of(names, prior), sound, point)))
     values = prior.from_normal(point)
-    blamed = [name for name, cured in zip(values, cures, strict=True) if cured] or list(values)
+    blamed = [name for name, cured in zip(names, cures, strict=True) if cured] or names
     return [
         f"The likelihood is NaN at {bad.sum()} of {len(bad)} points tried from the prior, such as "
-        f"one with {', '.join(f'{name} = {values[name]:.4g}' for name in blamed)}. A run that "
+        f"one with {', '.join(f'{name} = {_shown(values[name])}' for name in blamed)}. A run that "
         "draws such points is untrusted. Narrow the prior, add `constraints`, or make your "
-        "component's density finite and not negative there."
+        "density finite and not negative there."
     ]
 
 
+def _shown(value: np.ndarray) -> str:
+    return "an array" if np.ndim(value) else f"{value:.4g}"
+
+
+def _axes_of(names: list[str], prior: JointPrior) -> np.ndarray:
+    return np.array(names)[:, None] == np.array(prior.axes)
+
+
 def _is_undefined(sums: np.ndarray) -> np.ndarray:
-    return ~np.all((sums >= 0) & np.isfinite(sums), axis=1)
+    return ~np.all(sums < np.inf, axis=1)

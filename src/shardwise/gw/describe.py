@@ -1,107 +1,115 @@
 """Read and check a GW analysis before any job starts."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from scipy.special import ndtri
 
-from shardwise import storage
+from shardwise import limits, storage
 from shardwise.config import Config, GravitationalWaves
 from shardwise.errors import InputError, suggest
 from shardwise.gw import components, constraints, prior_choice, simulate, trial
 from shardwise.gw.cosmology import volume_table
 from shardwise.gw.density import GWDensity
 from shardwise.gw.facts import Facts
-from shardwise.gw.population import Population
-from shardwise.gw.priors import Priors
+from shardwise.gw.joint_prior import JointPrior
+from shardwise.gw.population import Population, sites_of, traced
 from shardwise.gw.reading.catalogue import Catalogue, read_catalogue
 from shardwise.gw.reading.store import Store
 from shardwise.model import loading
 from shardwise.model.description import Cost, Dependence, Description, Space, resolve_shards
-from shardwise.numerics.lattice import even_quantiles
 
 _MODEL_KEYS = {"mass", "spin", "redshift", "z_max", "cosmology", "spline_nodes", "precision"}
-_MODEL_KEYS |= {"arguments", "mass_density"}
+_MODEL_KEYS |= {"arguments", "mass_density", "population"}
 _CUT_KEYS = {"max_variance", "min_event_ess", "min_injection_ess"}
-_CUSTOM_COST = 30  # roughly, of a user's component against ours
+_USUAL_WORK = 100  # operations for a sample at a point, under a built-in model
+_DEAR = 5
 _CHAINS = {"chains": 2, "warmup": 50, "draws": 40, "max_tree_depth": 4, "dense_mass": False}
-_SIMULATED_MODEL = [["power_law_peak"], ["default"], ["power_law"]]
+_IN_STEP = {"chains": 32, "warmup": 40, "draws": 10, "max_tree_depth": 3}
+_SIMULATED_MODEL = {"power_law_peak", "default", "none", "power_law"}
 
 
 def describe(config: Config, stores: Sequence[Path]) -> Description:
     settings = config.gw
     assert settings is not None
     parts = components.chosen(settings)
-    prior, notes = prior_choice.resolve(parts, config)
-    population = Population(parts, prior, volume_table(settings.z_max, settings.cosmology))
-    kept, points = _explore_prior(prior)
-    density = GWDensity(settings, population, float(np.log(kept)))
-    truth = _truth(settings, prior.free)
+    own = [part for part in parts if part.source]
+    with _users_code(parts):
+        population, points, improper, notes = _population(config, settings, parts)
+    prior = population.prior
+    truth = _truth(settings, prior.scalars.free)
 
-    catalogue = read_catalogue(settings, population.needs, Store(stores))
+    catalogue = read_catalogue(settings, population.conversion.needs, Store(stores))
     source = ", ".join((settings.events or ["`gw.simulate`"])[:3])
-    facts = _facts(catalogue, density)
     events, found = len(catalogue.events), catalogue.found
-    samples = sum(event["size"] for event in facts["events"])
-    size = 8 * len(population.columns) * (samples + found)
+    samples = sum(_size(event, settings) for event in catalogue.events)
+    size = 8 * len(population.conversion.columns) * (samples + found)
     shards = resolve_shards(config, events, "events", source, size)
     if found < 10 * shards:
         raise InputError(
             f"{settings.injections}: {found} found injections are too few for {shards} shards. "
             "Use at least 10 per shard."
         )
-    custom = [part for part in parts if isinstance(part, components.Custom)]
-    with loading.users_code(custom[0].source) if custom else nullcontext():
-        given = prior.free if settings.prior_file else config.priors
-        findings, seconds = trial.check(density, catalogue, points, source, given)
-    notes += findings
-    notes += [note for part in custom for note in part.notes]
+    with _users_code(parts):
+        given = prior.scalars.free if settings.prior_file else config.priors
+        density = GWDensity(population, np.dtype(settings.precision))
+        findings = trial.check(density, catalogue, points, source, given)
+    dearness = _dearness(findings.density, samples + found)
+    facts = _facts(catalogue, findings.density, dearness > _DEAR)
+    notes += findings.notes + population.universe.notes + _idle_keys(population)
+    notes += [note for part in parts for note in part.notes]
     if catalogue.years is None:
         notes.append("There is no merger rate, because `gw.analysis_time` is not known.")
-    if settings.spline_nodes and settings.mass != "power_law_spline":
-        notes.append("`gw.spline_nodes` applies to nothing: it is for `mass: power_law_spline`.")
     if config.start_from and not settings.simulate:
         notes.append(
             "If you have added events, the injections need replacing too: they must cover all the "
             "time that was searched, with the same threshold."
         )
 
-    code = [file for part in custom for file in loading.files_of(part.reference)]
+    code = [file for part in own for file in loading.files_of(part.name)]
     data = [
         storage.digest([[event["name"], event["digest"]] for event in catalogue.events]),
         storage.digest([[one["size"], one["digest"]] for one in catalogue.injections]),
         storage.digest([event["size"] for event in facts["events"]], catalogue.generated),
     ]
-    model = settings.model_dump(include=_MODEL_KEYS) | prior.to_json()
-    names, values = prior.free, (samples + found) / shards
+    model = settings.model_dump(include=_MODEL_KEYS) | prior.scalars.to_json()
+    values, by_chains = (samples + found) / shards, findings.density.normal_prior() is None
+    identity = [prior.axes, facts["prior"]["priors"]]
+    if prior.sites:  # whose map to the parameters is in the code
+        identity += [[storage.file_hash(Path(file)) for file in code], settings.arguments]
+    stated = settings.model_dump(include={"columns"})
     return Description(
         headline=f"{events} events with {samples:,} samples, {found:,} found injections",
         shards=shards,
         space=Space(
-            names,
+            prior.axes,
             points.mean(axis=0).tolist(),
             (1 / points.var(axis=0)).tolist(),
-            storage.digest(names, prior.to_json()["priors"]),
+            storage.digest(*identity),
         ),
-        parameters={name: [] for name in names},
-        cost=Cost(values * (_CUSTOM_COST if custom else 1), size / shards, seconds * values),
-        sampler="smc",
-        sampling=_CHAINS,
+        parameters=prior.shapes,
+        cost=Cost(values * dearness, size / shards, findings.seconds * values),
+        sampler="hmc" if by_chains else "smc",
+        sampling=_IN_STEP if by_chains else _CHAINS,
         files=catalogue.hashes | dict.fromkeys([*code, *filter(None, [settings.prior_file])]),
         depends={
-            "shards": Dependence(values=[data, population.columns]),
+            "shards": Dependence(values=[data, population.conversion.columns, stated]),
             "samples": Dependence(code, model),
             "rounds": Dependence(values=settings.model_dump(include=_CUT_KEYS)),
             "results": Dependence(values=[catalogue.years, facts["extent"]]),
         },
         facts=facts,
+        derived=prior.sites.derived if prior.sites else [],
+        improper=improper,
+        refiner="chains" if by_chains else "either" if prior.sites else "importance",
         has_rough_shards=True,
         loglike=["log_likelihood", "variance", "selection"],
         cut_advice="Loosen a cut on the likelihood, such as `gw.max_variance`.",
         notes=catalogue.notes + notes,
-        summary=prior.to_json()
+        warnings=findings.warnings,
+        summary=prior.scalars.to_json()
         | {
             "truth": truth,
             "data_identity": dict(
@@ -111,19 +119,81 @@ def describe(config: Config, stores: Sequence[Path]) -> Description:
     )
 
 
-def _facts(catalogue: Catalogue, density: GWDensity) -> Facts:
+def _users_code(parts: list[components.Component]) -> AbstractContextManager[None]:
+    sources = [part.source for part in parts if part.source]
+    return loading.users_code(sources[0]) if sources else nullcontext()
+
+
+def _population(
+    config: Config, settings: GravitationalWaves, parts: list[components.Component]
+) -> tuple[Population, np.ndarray, list[str], list[str]]:
+    """With draws from its prior, the sites that leave that improper, and notes."""
+    sites = sites_of(settings, parts, [])
+    scalars, notes = prior_choice.resolve(parts, config, sites.shapes if sites else {})
+    if sites and sites.shapes.keys() & scalars.each.keys():
+        sites = sites_of(settings, parts, scalars.each)
+    prior = JointPrior(scalars, sites)
+    if len(prior.axes) > limits.MAX_PARAMETERS:
+        raise InputError(
+            f"`gw`: the population has {len(prior.axes):,} parameters, and the limit is "
+            f"{limits.MAX_PARAMETERS:,}. Use fewer bins or nodes."
+        )
+    population = traced(settings, parts, prior, volume_table(settings.z_max, settings.cosmology))
+    prior, points, improper = prior.explored()
+    return replace(population, prior=prior), points, improper, notes
+
+
+def _dearness(density: GWDensity, samples: int) -> int:
+    """How many times the cost of a built-in model. It is counted, for it must not vary by run."""
+    of_pair, of_point = density.population.staged.work
+    slowing = 10 if density.population.as_written else 1
+    return max(round((slowing * of_pair + of_point / max(samples, 10**5) * 10) / _USUAL_WORK), 1)
+
+
+def _idle_keys(population: Population) -> list[str]:
+    settings, notes = population.settings, []
+    if settings.spline_nodes and settings.mass != "power_law_spline":
+        notes.append("`gw.spline_nodes` applies to nothing: it is for `mass: power_law_spline`.")
+    for name, column in settings.columns.items():
+        if name not in population.modelled and "included" in (
+            column.sampling_prior,
+            column.selection,
+        ):
+            raise InputError(
+                f"`gw.columns.{name}` is included in a `prior`, but the population does not read "
+                "it. Give it a density there."
+            )
+        if name not in population.modelled:
+            notes.append(
+                f"The population does not read `{name}`, which so follows its sampling prior."
+            )
+    return notes
+
+
+def _size(event: storage.Json, settings: GravitationalWaves) -> int:
+    return int(min(event["size"], settings.max_samples or event["size"]))
+
+
+def _facts(catalogue: Catalogue, density: GWDensity, is_dear: bool) -> Facts:
     ranges, population = [piece["extent"] for piece in catalogue.injections], density.population
+    sites = population.prior.sites
     return {
-        "prior": population.priors.to_json(),
-        "log_kept_fraction": density.log_kept_fraction,
-        "volume": np.array(population.volume).tolist(),
-        "modelled": sorted(population.modelled),
-        "has_custom": population.has_custom,
+        "prior": population.prior.scalars.to_json(),
+        "log_kept_fraction": population.prior.log_kept_fraction,
+        "centre": sites.centre.tolist() if sites else [],
+        "spread": sites.spread.tolist() if sites else [],
+        "volume": np.array(population.universe.volume).tolist(),
+        "modelled": population.modelled,
+        "subpopulations": population.subpopulations,
+        "as_written": population.as_written,
+        "precision": density.dtype.name,
+        "log_offset": population.log_offset,
+        "is_dear": is_dear,
         "events": [
             {
                 "name": event["name"],
                 "path": event["path"],
-                "size": min(event["size"], density.settings.max_samples or event["size"]),
+                "size": _size(event, density.settings),
                 "analysis": event.get("analysis", ""),
             }
             for event in catalogue.events
@@ -150,24 +220,5 @@ def _truth(settings: GravitationalWaves, free: list[str]) -> dict[str, float]:
     masses = 2 <= truth["mmin"] < truth["mmax"] <= 100 and truth["sigpp"] > 0 < truth["sigma_spin"]
     if not (masses and min(shapes.values()) > 0 and 0 <= truth["lam"] <= 1):
         raise InputError("`gw.simulate.truth`: keep the values inside the model's default priors.")
-    models = [settings.models(key) for key in components.BUILT_IN]
-    same = all(one in (own, ["none"]) for one, own in zip(models, _SIMULATED_MODEL, strict=True))
+    same = {name for _, name in components.named(settings)} <= _SIMULATED_MODEL
     return {name: truth[name] for name in free if name in truth} if same else {}
-
-
-def _explore_prior(prior: Priors) -> tuple[float, np.ndarray]:
-    """The fraction of the prior's box that its constraints keep, and points from that part."""
-    quantiles = even_quantiles(2**17, len(prior.free))
-    points = ndtri(quantiles.clip(1e-12, 1 - 1e-12))
-    with np.errstate(all="ignore"):
-        kept = prior.allow(prior.from_normal(points))
-    if kept.sum() < 500:
-        spins = (
-            " (`alpha_chi` and `beta_chi` are the Beta shapes that `mu_chi` and `sigma_chi` give)"
-        )
-        listed = "; ".join(prior.constraints)
-        raise InputError(
-            f"`priors`: almost no values meet the constraints: {listed}"
-            f"{spins * ('_chi' in listed)}. Change those priors."
-        )
-    return float(kept.mean()), points[kept]

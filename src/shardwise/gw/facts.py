@@ -16,10 +16,18 @@ class Facts(TypedDict):
     prior: Json
     log_kept_fraction: float
     """How much of the prior's box the constraints keep."""
+    centre: list[float]
+    spread: list[float]
+    """These two standardise the sites of NumPyro."""
     volume: list[list[float]]
     modelled: list[str]
     """The columns that the components read."""
-    has_custom: bool
+    subpopulations: list[str]
+    as_written: bool
+    precision: str
+    log_offset: float
+    is_dear: bool
+    """Whether a point costs many times what a built-in model's does."""
     events: list[Event]
     injections: list[str]
     found: int

@@ -29,13 +29,26 @@ def effective_spins(samples: Arrays) -> Arrays:
     }
 
 
-def isotropic_density(q: np.ndarray, chi_eff: np.ndarray, chi_p: np.ndarray | None) -> np.ndarray:
-    """p(χ_eff, χ_p | q), or p(χ_eff | q) if `chi_p` is None."""
+def isotropic_density(
+    q: np.ndarray, chi_eff: np.ndarray | None, chi_p: np.ndarray | None
+) -> np.ndarray:
+    """p(χ_eff, χ_p | q), or that of one alone if the other is None."""
+    if chi_eff is None:
+        assert chi_p is not None
+        return np.maximum(_of_chi_p(_lever(q), chi_p), 1e-30)
     pieces = []
     for start in range(0, len(q), _SAMPLES_AT_ONCE):
         part = (slice(start, start + _SAMPLES_AT_ONCE), None, None)
         pieces.append(_density(q[part], chi_eff[part], None if chi_p is None else chi_p[part]))
     return np.maximum(np.concatenate(pieces), 1e-30)
+
+
+def _of_chi_p(lever: np.ndarray, chi_p: np.ndarray) -> np.ndarray:
+    """Over all z, the density of ρ is arccos ρ."""
+    across = np.minimum([chi_p, chi_p / lever], 1)
+    density = np.arccos(across)
+    below = across * density + 1 - np.sqrt(1 - across**2)
+    return density[0] * below[1] + below[0] * density[1] / lever
 
 
 def _density(q: np.ndarray, chi_eff: np.ndarray, chi_p: np.ndarray | None) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The GW population model as the engine sees it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -43,15 +44,29 @@ class GWModel(Model):
         split(self.plan, self.facts)
 
     def density(self, *, exact: bool = False) -> "GWDensity":
-        from shardwise.gw import components
+        from shardwise.gw import components, population
         from shardwise.gw.density import GWDensity
-        from shardwise.gw.population import Population
+        from shardwise.gw.joint_prior import JointPrior
         from shardwise.gw.priors import Priors
 
-        redshifts, volume = np.array(self.facts["volume"])
-        priors = Priors.from_json(self.facts["prior"])
-        population = Population(components.chosen(self.settings), priors, (redshifts, volume))
-        return GWDensity(self.settings, population, self.facts["log_kept_fraction"], exact)
+        settings, facts = self.settings, self.facts
+        parts, scalars = components.chosen(settings), Priors.from_json(facts["prior"])
+        if sites := population.sites_of(settings, parts, scalars.each):
+            sites = replace(
+                sites, centre=np.array(facts["centre"]), spread=np.array(facts["spread"])
+            )
+        prior, (z, volume) = JointPrior(scalars, sites, facts["log_kept_fraction"]), facts["volume"]
+        whole = population.Population(
+            settings,
+            parts,
+            prior,
+            population.configured(settings, parts, prior, (np.array(z), np.array(volume))),
+            facts["modelled"],
+            facts["subpopulations"],
+            facts["as_written"],
+            facts["log_offset"],
+        )
+        return GWDensity(whole, np.dtype("float64" if exact else facts["precision"]))
 
     def question(self, draws: Draws) -> Arrays:
         from shardwise.gw.products.inspection import question

@@ -1,88 +1,183 @@
 """A whole population model: its components and priors, and each sample's weight under it."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from shardwise.config import GravitationalWaves
 from shardwise.errors import InputError
 from shardwise.gw.columns import SPINS
-from shardwise.gw.components import Component, Custom, Domain
+from shardwise.gw.components import Component, Domain
 from shardwise.gw.conversion import Conversion
-from shardwise.gw.cosmology import Volume
-from shardwise.gw.priors import Priors
+from shardwise.gw.cosmology import Volume, volume_slope
+from shardwise.gw.dataset import Reading
+from shardwise.gw.joint_prior import JointPrior
+from shardwise.gw.universe import Universe
 from shardwise.model.density import Parameters
-from shardwise.numerics.fastmath import exp
+from shardwise.numerics.staging.stages import Staged
+from shardwise.populations.mixtures import selecting
 from shardwise.storage import Arrays
 
+if TYPE_CHECKING:
+    from shardwise.gw.sites import Model, Sites
 
-class Population(Conversion):
-    def __init__(self, parts: list[Component], priors: Priors, volume: Volume) -> None:
-        domain = Domain(priors.bounds, volume)
-        for part in parts:
-            part.configure(domain)
-        self.parts, self.priors, self.volume = parts, priors, volume
-        self.has_custom = any(isinstance(part, Custom) for part in parts)
-        super().__init__(name for part in parts for name in part.columns)
-        self._check_columns()
-
-    def _check_columns(self) -> None:
-        if self.effective and (self.modelled & set(SPINS) or "chi_eff" not in self.effective):
-            raise InputError(
-                "`gw.spin`: describe either the magnitudes and tilts, or `chi_eff` with or without "
-                "`chi_p`. Remove the other."
-            )
-        built_in = [
-            name for part in self.parts if not isinstance(part, Custom) for name in part.columns
-        ]
-        if twice := [name for name in built_in if built_in.count(name) > 1]:
-            raise InputError(f"`gw.spin`: two of its models describe `{twice[0]}`. Keep one.")
-        ratio = self.modelled & {"mass_ratio", "mass_2"}
-        if not (ratio and self.modelled >= {"mass_1", "redshift"}):
-            raise InputError(
-                "`gw`: the components must read `mass_1`, `redshift`, and `mass_ratio` or `mass_2` "
-                "from the dataset. Give each a density."
-            )
+CHOICE = "sub-population"
+"""A column that holds the index of the only one to count, or −1 for all."""
 
 
-def features(parts: list[Component], samples: Arrays) -> tuple[np.ndarray, list[Arrays]]:
-    """The part of each sample's log-density that no parameter changes, and the rest's inputs."""
-    if "mass_ratio" in samples:
-        samples = samples | {"mass_2": samples["mass_1"] * samples["mass_ratio"]}
-    constants, own = zip(*(part.features(samples) for part in parts), strict=True)
-    return np.sum(constants, axis=0), list(own)
+@dataclass(frozen=True)
+class Population:
+    settings: GravitationalWaves
+    parts: list[Component]
+    prior: JointPrior
+    universe: Universe
+    modelled: list[str]
+    """The columns that it reads."""
+    subpopulations: list[str]
+    as_written: bool = False
+    """Whether its operations are only sorted into stages, and none is rewritten."""
+    log_offset: float = 0.0
+    """Taken from the log of the rate, to keep the sums within the range of numbers."""
+
+    @cached_property
+    def conversion(self) -> Conversion:
+        return Conversion(self.modelled, self.settings.columns)
+
+    @property
+    def source(self) -> str:
+        """The file of the user's own code, if there is any."""
+        return next((part.source for part in self.parts if part.source), "")
+
+    def log_rate(self, point: Parameters, samples: dict[str, Any]) -> Any:
+        """Per comoving volume and source-frame time, at one point of the free parameters."""
+        dataset = Reading(samples | {"mass_2": samples["mass_1"] * samples["mass_ratio"]})
+        return _log_rate(self.parts, point | self.prior.scalars.fixed, dataset) - self.log_offset
+
+    def log_weight(self, point: Parameters, samples: dict[str, Any]) -> Any:
+        """All that a parameter can change of the weights of samples as `stored` gives them."""
+        if not self.universe.is_fitted:
+            return self.log_rate(point, samples)
+        sources, log_measure = self.universe.sources(point | self.prior.scalars.fixed, samples)
+        found = self.log_rate(point, sources) + log_measure
+        return jnp.where(sources["redshift"] <= self.settings.z_max, found, -jnp.inf)
+
+    def stored(self, arrays: Arrays) -> tuple[Arrays, np.ndarray]:
+        """A shard's samples for `log_weight`, and the rest of their weights' logarithms."""
+        samples, z = (
+            {name: arrays[name] for name in self.conversion.columns[:-1]},
+            arrays["redshift"],
+        )
+        if self.universe.is_fitted:
+            samples, rest = self.universe.detected(samples)
+        else:
+            volume = np.log(volume_slope(self.universe.volume, z) / (1 + z))
+            rest = np.where(z <= self.settings.z_max, volume, -np.inf)
+        return samples, rest - np.log(arrays["prior"])
+
+    @cached_property
+    def staged(self) -> Staged:
+        """Of `log_weight`."""
+        return self._staged(self.log_weight)
+
+    @cached_property
+    def staged_rate(self) -> Staged:
+        """Of `log_rate`. If there are sub-populations, it reads the column `CHOICE` too."""
+        if not self.subpopulations:
+            return self._staged(self.log_rate) if self.universe.is_fitted else self.staged
+
+        def log_rate(point: Parameters, samples: dict[str, Any]) -> Any:
+            def select(parts: dict[str, Any]) -> dict[str, Any]:
+                own = {name: samples[CHOICE] == self.subpopulations.index(name) for name in parts}
+                is_free = sum(own.values()) == 0
+                return {n: jnp.where(own[n] | is_free, one, -jnp.inf) for n, one in parts.items()}
+
+            with selecting(select):
+                return self.log_rate(point, samples)
+
+        return self._staged(log_rate, [CHOICE])
+
+    def _staged(self, function: Callable[..., Any], more: Collection[str] = ()) -> Staged:
+        columns = [*self.conversion.columns[:-1], *more]
+        return Staged(function, self.prior.shapes, columns, as_written=self.as_written)
 
 
-def prepare(
-    parts: list[Component], parameters: Parameters, dtype: Any, smooth: bool = False
-) -> list[Any]:
-    """Each component's coefficients and tables, with the points along the last axis."""
-    return [part.prepare(parameters, dtype, smooth) for part in parts]
+def sites_of(
+    settings: GravitationalWaves, parts: list[Component], given: Collection[str]
+) -> "Sites | None":
+    """Those that are not among the `given` parameters."""
+    if not (own := [part for part in parts if part.has_sites]):
+        return None
+    from shardwise.gw.sites import Sites  # NumPyro is slow to import
+
+    names = [*given, *(name for part in own for name in part.priors)]
+    return Sites.of(_summed(own), names, Reading.typical(settings), own[0].source)
 
 
-def count_points(prepared: list[Any]) -> int:
-    return int(jax.tree.leaves(prepared)[0].shape[-1])
+def configured(
+    settings: GravitationalWaves, parts: list[Component], prior: JointPrior, volume: Volume
+) -> Universe:
+    universe = Universe.of(settings.cosmology, volume, prior, parts)
+    for part in parts:
+        part.configure(Domain(prior.scalars.bounds, universe, parts))
+    return universe
 
 
-def weigher(parts: list[Component], prepared: list[Any]) -> Callable[[Any], jax.Array]:
-    """A function from (constant, features) to densities, with points along a new last axis.
+def traced(
+    settings: GravitationalWaves, parts: list[Component], prior: JointPrior, volume: Volume
+) -> Population:
+    """Finds out what the components read."""
+    universe, typical = configured(settings, parts, prior, volume), Reading.typical(settings)
+    read: set[str] = set()
+    names: list[str] = []
 
-    One point gets no such axis, because sums over an axis of length one are not vectorised.
-    """
-    several = count_points(prepared) > 1
-    if not several:
-        prepared = jax.tree.map(lambda leaf: leaf[..., 0], prepared)
+    def log_rate(point: Parameters, *columns: Any) -> Any:
+        dataset = Reading(dict(zip(typical, columns, strict=True)))
+        with selecting(lambda own: (names.extend(own), own)[1]):
+            found = _log_rate(parts, point | prior.scalars.fixed, dataset)
+        read.update(dataset.read)
+        return found
 
-    def spread(leaf: jax.Array) -> jax.Array:
-        return leaf[..., None] if several and leaf.dtype.kind == "f" else leaf
+    point = {name: np.ones(shape) for name, shape in prior.shapes.items()}
+    program = jax.make_jaxpr(log_rate)(point, *typical.values()).jaxpr
+    used = {id(var) for eqn in program.eqns for var in eqn.invars}  # through a copy of the dataset
+    read |= {
+        n for n, var in zip(typical, program.invars[len(point) :], strict=True) if id(var) in used
+    }
+    _check_columns(settings, read)
+    return Population(settings, parts, prior, universe, sorted(read), list(dict.fromkeys(names)))
 
-    def weigh(samples: Any) -> jax.Array:
-        exponent, inputs = jax.tree.map(spread, samples)
-        product: Any = 1.0
-        for part, ready, own in zip(parts, prepared, inputs, strict=True):
-            log_part, plain_part = part.factor(ready, own)
-            exponent, product = exponent + log_part, product * plain_part
-        return exp(exponent) * product
 
-    return weigh
+def _summed(parts: list[Component]) -> "Model":
+    def model(point: Parameters, dataset: Any) -> Any:
+        first, *others = (part.log_rate(point, dataset) for part in parts)
+        return sum(others, first)
+
+    return model
+
+
+def _log_rate(parts: list[Component], point: Parameters, dataset: Reading) -> Any:
+    if not any(part.has_sites for part in parts):
+        return _summed(parts)(point, dataset)
+    from shardwise.gw.sites import with_values
+
+    return with_values(_summed(parts), point, dataset)
+
+
+def _check_columns(settings: GravitationalWaves, read: set[str]) -> None:
+    if read & {"chi_eff", "chi_p"} and read & set(SPINS):
+        raise InputError(
+            f"`gw.{'population' if settings.population else 'spin'}`: describe either the "
+            "magnitudes and tilts, or `chi_eff` and `chi_p`. Remove the other."
+        )
+    if not (
+        settings.population or (read & {"mass_ratio", "mass_2"} and read >= {"mass_1", "redshift"})
+    ):
+        raise InputError(
+            "`gw`: the components must read `mass_1`, `redshift`, and `mass_ratio` or `mass_2` "
+            "from the dataset. Give each a density."
+        )

@@ -1,6 +1,6 @@
 """Choose each parameter's prior from the defaults, the prior file and the config."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from graphlib import CycleError
 from pathlib import Path
 
@@ -8,31 +8,43 @@ import numpy as np
 
 from shardwise.config import Config, Prior
 from shardwise.errors import InputError, suggest
-from shardwise.gw import constraints
-from shardwise.gw.components import Component, Custom
+from shardwise.gw import constraints, universe
+from shardwise.gw.components import Component
 from shardwise.gw.prior_file import PriorFile, read_prior_file
 from shardwise.gw.priors import Priors
 from shardwise.numerics.lattice import even_quantiles
 
 
-def resolve(parts: Sequence[Component], config: Config) -> tuple[Priors, list[str]]:
-    """The components' defaults, overridden by the prior file and then by the config, with notes."""
+def resolve(
+    parts: Sequence[Component], config: Config, sites: Mapping[str, list[int]] | None = None
+) -> tuple[Priors, list[str]]:
+    """The components' defaults, overridden by the prior file and then by the config, with notes.
+
+    `sites` are the shapes of those that NumPyro samples. A scalar one can be overridden too.
+    """
     assert config.gw is not None
-    known = {name: bounds for part in parts for name, bounds in part.limits.items()}
+    sites = sites or {}
+    scalars = [name for name, shape in sites.items() if not shape]
+    known = [*(name for part in parts for name in part.limits), *scalars, *universe.LIMITS]
     path = config.gw.prior_file
     file = read_prior_file(Path(path), known, config.priors) if path else PriorFile()
     given = file.priors | config.priors
     defaults: dict[str, object] = {}
     for part in parts:
-        own = part.defaults(set(given)) if isinstance(part, Custom) else part.priors
+        own = part.defaults(set(given))
         defaults |= {name: one for name, one in own.items() if defaults.get(name) is None}
+    cosmic = universe.parameters_among([*given, *sites, *defaults], list(parts))
+    defaults |= {n: None for n in (*scalars, *cosmic) if n in given and n not in defaults}
+    if "n" not in defaults and file.priors.pop("n", None):
+        given, file.unused = file.priors | config.priors, [*file.unused, "n"]
 
     places = {n: f"`priors.{n}`" if n in config.priors else f"{path}, {n}" for n in given}
     for name, where in places.items():
+        if sites.get(name):
+            raise InputError(f"{where}: this is an array, whose prior is set where it is sampled.")
         if name not in defaults:
-            raise InputError(
-                f"{where}: the model has no parameter '{name}'. {suggest(name, defaults)}"
-            )
+            hint = suggest(name, [*defaults, *scalars])
+            raise InputError(f"{where}: the model has no parameter '{name}'. {hint}")
     if missing := [name for name, one in defaults.items() if one is None and name not in given]:
         raise InputError(
             f"`priors`: give {', '.join(missing)} a prior each. The parameters of your own "
@@ -40,7 +52,7 @@ def resolve(parts: Sequence[Component], config: Config) -> tuple[Priors, list[st
         )
     each = {name: given.get(name) or _as_prior(one) for name, one in defaults.items()}
     rules = [*(rule for part in parts for rule in part.constraints), *config.constraints]
-    names = list(constraints.with_derived(dict.fromkeys(each, np.float64(0.5))))
+    names = list(constraints.with_derived(dict.fromkeys([*each, *scalars], np.float64(0.5))))
     for rule in rules:
         constraints.check(rule, names)
     for rule in file.constraints:
@@ -50,11 +62,12 @@ def resolve(parts: Sequence[Component], config: Config) -> tuple[Priors, list[st
             raise InputError(f"{path}: {error} Or write it out under `constraints`.") from None
 
     priors = Priors(each, list(dict.fromkeys([*rules, *file.constraints])))
-    if not priors.free:
+    if not priors.free and sites.keys() <= each.keys():
         raise InputError("`priors`: every parameter is fixed. Give at least one a range.")
     notes = _check_conditions(priors, places)
     for name, where in places.items():
-        for low, high in (part.limits[name] for part in parts if name in part.limits):
+        ranges = [part.limits[name] for part in parts if name in part.limits]
+        for low, high in ranges + [universe.LIMITS[one] for one in cosmic if one == name]:
             if priors.bounds[name][0] < low or priors.bounds[name][1] > high:
                 hint = " Use `truncated_normal`." if given[name].normal else ""
                 raise InputError(f"{where}: keep it between {low} and {high}.{hint}")

@@ -40,6 +40,10 @@ class Priors:
     def free(self) -> list[str]:
         return [name for name, prior in self.each.items() if prior.fixed is None]
 
+    @property
+    def fixed(self) -> Parameters:
+        return {n: np.float64(one.fixed) for n, one in self.each.items() if one.fixed is not None}
+
     @cached_property
     def parents(self) -> dict[str, set[str]]:
         """The parameters on which each prior is conditional, with those first."""
@@ -78,7 +82,7 @@ class Priors:
             if (fixed := self.each[name].fixed) is not None:
                 values[name] = np.float64(fixed)
             elif name in quantiles:
-                values[name] = _quantile(self.each[name], self.terms(name, values), quantiles[name])
+                values[name] = quantile(self.each[name], self.terms(name, values), quantiles[name])
         return values
 
     def from_normal(self, x: Any) -> Parameters:
@@ -87,24 +91,15 @@ class Priors:
         values = self.at_quantiles({name: quantiles[..., at] for at, name in enumerate(self.free)})
         return {name: values[name] for name in self.free}
 
-    def log_density(self, x: Any) -> Any:
-        """Of `x`, not yet normalised for what the constraints remove."""
+    def log_density(self, x: Any, others: Parameters | None = None) -> Any:
+        """Of `x`, not yet normalised for what the constraints remove. They may name `others`."""
         normal = -(x * x + math.log(2 * math.pi)).sum(axis=-1) / 2
-        return x.__array_namespace__().where(self.allow(self.from_normal(x)), normal, -np.inf)
-
-    def with_fixed(self, parameters: Parameters) -> Parameters:
-        like = next(iter(parameters.values()))
-        return parameters | {
-            name: like.__array_namespace__().full(like.shape, prior.fixed, dtype=like.dtype)
-            for name, prior in self.each.items()
-            if prior.fixed is not None
-        }
+        allowed = self.allow(self.from_normal(x) | (others or {}))
+        return x.__array_namespace__().where(allowed, normal, -np.inf)
 
     def allow(self, parameters: Parameters) -> Any:
-        values = constraints.with_derived(self.with_fixed(parameters))
-        like = next(iter(values.values()))
-        everywhere = like.__array_namespace__().ones(like.shape, dtype=bool)
-        return reduce(and_, (constraints.value_of(c, values) for c in self.constraints), everywhere)
+        values = constraints.with_derived(parameters | self.fixed)
+        return reduce(and_, (constraints.value_of(one, values) for one in self.constraints), True)
 
 
 def _special(array: Any) -> ModuleType:
@@ -112,7 +107,21 @@ def _special(array: Any) -> ModuleType:
     return import_module("scipy.special" if in_numpy else "jax.scipy.special")
 
 
-def _quantile(prior: Prior, terms: list[Any], quantile: Any) -> Any:
+def density(prior: Prior, x: np.ndarray) -> np.ndarray:
+    """Of one whose terms are numbers, within its range."""
+    terms: list[Any] = [*prior.terms]
+    low, high = prior.ends(terms)
+    if prior.normal or prior.truncated_normal:
+        mean, width = terms[:2]
+        start, end = (math.erfc((mean - edge) / width / 2**0.5) / 2 for edge in (low, high))
+        return np.exp(-(((x - mean) / width) ** 2) / 2) / (
+            width * (2 * np.pi) ** 0.5 * (end - start)
+        )
+    power = 1 if prior.uniform else 0 if prior.log_uniform else terms[0] + 1
+    return x ** (power - 1) / ((high**power - low**power) / power if power else np.log(high / low))
+
+
+def quantile(prior: Prior, terms: list[Any], quantile: Any) -> Any:
     low, high = prior.ends(terms)
     if prior.uniform:
         return low + (high - low) * quantile

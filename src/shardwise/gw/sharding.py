@@ -27,14 +27,15 @@ def load_event(event: Mapping[str, Any], conversion: Conversion, most: int | Non
 
 def split(plan: Plan, facts: Facts) -> None:
     assert plan.config.gw is not None
-    conversion, rng = Conversion(facts["modelled"]), plan.rng("shard")
+    conversion, rng = Conversion(facts["modelled"], plan.config.gw.columns), plan.rng("shard")
     sizes = np.array([event["size"] for event in facts["events"]])
     assigned = balance(rng, sizes, plan.shards)
 
     def dealt() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         count = 0
         for path in facts["injections"]:
-            rows = np.column_stack(list(conversion.convert(store.load(path)).values()))
+            converted = conversion.convert(store.load(path), of_injections=True)
+            rows = np.column_stack(list(converted.values()))
             yield rows, rng.permutation(count + np.arange(len(rows))) % plan.shards
             count += len(rows)
 

@@ -1,14 +1,15 @@
 """Try the likelihood at points from the prior, to learn of a faulty model before it runs."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
 import numpy as np
 
 from shardwise.errors import InputError
-from shardwise.gw import dependence, layout
+from shardwise.gw import agreement, dependence, layout
 from shardwise.gw.density import GWDensity
 from shardwise.gw.reading import store
 from shardwise.gw.reading.catalogue import Catalogue
@@ -21,6 +22,59 @@ from shardwise.storage import Arrays, Json
 _MOST_EVENTS = 100
 _MOST_INJECTIONS = 100_000
 _MOST_POINTS = 1024
+_AGREEMENT = 2e-3  # in the logarithm of a sum of weights
+_UNUSUAL_SCALE = 50.0
+
+
+@dataclass
+class Findings:
+    density: GWDensity
+    """The fastest form that gives the function's own values."""
+    seconds: float = 0.0
+    """For one sample at one point."""
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+class _Trial:
+    """A part of the catalogue, which includes its most extreme events, under one density."""
+
+    def __init__(self, density: GWDensity, catalogue: Catalogue, arrays: Arrays) -> None:
+        self.density, self.arrays, self.seconds = density, arrays, list[float]()
+        self._event_scale = len(catalogue.events) / (len(arrays["sizes"]) - 1)
+        self._share = arrays["sizes"][-1] / catalogue.found
+        generated = {"generated": catalogue.generated * self._share}
+        self._shard = jax.device_put(
+            density.load(arrays, layout.common_shape([arrays["sizes"]]) | generated)
+        )
+        self._prepare = Evaluation(density).prepare
+
+        @jax.jit
+        def sums(prepared: Any, shard: Any) -> Any:
+            found = density.half_sums(prepared, shard)
+            return [found[0].sum(axis=1).T, found[1].sum(axis=1).T, found[2].T], density.from_sums(
+                found, shard
+            )
+
+        self._sums = sums
+
+    def _timed(self, x: np.ndarray) -> Any:
+        began = time.perf_counter()
+        found = jax.block_until_ready(self._sums(self._prepare(x), self._shard))
+        self.seconds.append((time.perf_counter() - began) / len(x) / self.arrays["sizes"].sum())
+        return found
+
+    @np.errstate(all="ignore")
+    def at(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """log Σw and log Σw² by (point, set), and the whole catalogue's variance."""
+        (first, second, scale), part = in_chunks(self._timed, x, self.density.chunk(self._shard))
+        whole = {name: part[name] * self._event_scale for name in ("events", "event_variance")}
+        whole |= {
+            n: part[n] / self._share for n in ("injection_sum", "injection_squares", "generated")
+        }
+        return np.log([first, second]) + np.array([scale, 2 * scale]), totals(part | whole)[
+            "variance"
+        ]
 
 
 def check(
@@ -29,67 +83,81 @@ def check(
     points: np.ndarray,
     source: str,
     given: Collection[str],
-) -> tuple[list[str], float]:
-    """Returns notes, and the seconds that one sample takes at one point.
-
-    `given` are the parameters whose prior the user chose. A large catalogue is judged by a part,
-    which includes its most extreme events.
-    """
-    events = _some_events(catalogue.events)
-    sets = [load_event(e, density.population, density.settings.max_samples) for e in events]
-    arrays = layout.join([*sets, density.population.convert(_some_injections(catalogue))])
-    event_scale, share = len(catalogue.events) / len(events), arrays["sizes"][-1] / catalogue.found
-    meta = layout.common_shape([arrays["sizes"]]) | {"generated": catalogue.generated * share}
-
-    shard, evaluation = jax.device_put(density.load(arrays, meta)), Evaluation(density)
-    seconds = []
-
-    @jax.jit
-    def trial(prepared: Any, shard: Any) -> Any:
-        sums = density.half_sums(density.block_sums(prepared, shard), shard)
-        return sums[0].sum(axis=1).T, density.from_sums(sums, shard)
-
-    def timed(x: np.ndarray) -> Any:
-        began = time.perf_counter()
-        found = jax.block_until_ready(trial(evaluation.prepare(x), shard))
-        seconds.append((time.perf_counter() - began) / len(x) / arrays["sizes"].sum())
-        return found
-
-    def evaluate(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        sums, part = in_chunks(timed, x, density.chunk(shard))
-        whole = {name: part[name] * event_scale for name in ("events", "event_variance")}
-        whole |= {
-            name: part[name] / share for name in ("injection_sum", "injection_squares", "generated")
-        }
-        with np.errstate(all="ignore"):
-            variance = totals(part | whole)["variance"]
-        return sums, np.where(density.normal_prior()(x) > -np.inf, variance, np.inf)
+) -> Findings:
+    """`given` are the parameters whose prior the user chose in the config."""
+    population, events = density.population, _some_events(catalogue.events)
+    sets = [load_event(one, population.conversion, density.settings.max_samples) for one in events]
+    injections = population.conversion.convert(_some_injections(catalogue), of_injections=True)
+    arrays, prior = layout.join([*sets, injections]), population.prior
+    if population.source:
+        trial, notes = _agreeing(density, catalogue, arrays, points)
+    else:
+        trial, notes = _Trial(density, catalogue, arrays), []
 
     # A formula most often fails at an end of a range, so those come first.
-    ends = np.unique([points.argmin(axis=0), points.argmax(axis=0)])
+    ends = np.unique([points.argmin(axis=0)[:64], points.argmax(axis=0)[:64]])
     points = np.concatenate([points[ends], points[:_MOST_POINTS]])
     for size in (len(ends) + 64, len(points)):  # a few points nearly always settle it
-        sums, variance = evaluate(points[:size])
-        if (sums > 0).all(axis=1).any():
-            # Each of a user's densities may cost as much as a thousand of ours.
-            if not density.population.has_custom:
-                _check_cut(lambda x: evaluate(x)[1], points[:size], variance, source, density)
-            tried = (lambda x: evaluate(x)[0]), points[:size], sums
-            prior = density.population.priors
-            inert = dependence.inert(*tried, density.dtype.name)
-            notes = [_inert_note(prior.free[axis], given) for axis in inert]
-            return notes + dependence.undefined(*tried, prior), min(seconds)
+        (sums, _), variance = trial.at(points[:size])
+        if np.isfinite(sums).all(axis=1).any():
+            # Its search suits few parameters, and a user's density may cost a thousand of ours.
+            if not (population.source or prior.sites):
+                _check_cut(trial, points[:size], variance, source)
+            tried = (lambda x: trial.at(x)[0][0]), points[:size], sums, prior
+            found = Findings(trial.density, min(trial.seconds), notes)
+            for name in dependence.inert(*tried, trial.density.dtype.name):
+                is_site = name not in prior.scalars.free
+                (found.warnings if is_site else found.notes).append(_inert_note(name, given))
+            found.notes += dependence.undefined(*tried)
+            return found
     labels = [*(f"event {event['name']}" for event in events), "the injection set"]
-    worst = int((sums > 0).sum(axis=0).argmin())
-    if not (sums[:, worst] >= 0).all():
+    worst = int(np.isfinite(sums).sum(axis=0).argmin())
+    if not (sums[:, worst] < np.inf).all():
         raise InputError(
             f"{source}: the population's density is NaN or negative at samples of {labels[worst]}. "
-            "Make your component zero outside its support."
+            "Make yours zero outside its support."
         )
     raise InputError(
         f"{source}: the likelihood is zero at all {len(sums)} points tried from the prior, most "
         f"often because no sample of {labels[worst]} lies inside the population. Widen the priors "
         "of `mmin` and `mmax` or `gw.z_max`, or list the event in `gw.exclude`."
+    )
+
+
+def _agreeing(
+    density: GWDensity, catalogue: Catalogue, arrays: Arrays, points: np.ndarray
+) -> tuple[_Trial, list[str]]:
+    """The fastest form of a user's code that gives what it does in float64, and a note on why."""
+    population, some = density.population, points[: agreement.POINTS]
+    plain = agreement.plain_sums(population)(some, arrays)
+    usual = np.median(np.append(plain[0, :, -1][np.isfinite(plain[0, :, -1])], 0))
+    if abs(usual) > _UNUSUAL_SCALE:
+        population = replace(population, log_offset=float(round(usual)))
+        plain = plain - np.reshape([1, 2], (2, 1, 1)) * population.log_offset
+    double, problem = np.dtype("float64"), ""
+    forms = {
+        "": GWDensity(population, density.dtype),
+        "in float64, which is slower": GWDensity(population, double),
+        "as it is written, which is many times slower": GWDensity(
+            replace(population, as_written=True), double
+        ),
+    }
+    for how, form in forms.items():
+        try:
+            trial = _Trial(form, catalogue, arrays)
+            apart = agreement.largest_difference(plain, trial.at(some)[0])
+        except Exception as error:  # any operation of JAX may be in it
+            if form.population.as_written:
+                raise
+            problem = f"its faster form failed with {type(error).__name__}"
+            continue
+        if apart <= _AGREEMENT:
+            return trial, [f"The population runs {how}, because {problem}."] * bool(how)
+        problem = f"its faster form changed the logarithm of a sum of weights by {apart:.2g}"
+    raise InputError(
+        f"{population.source}: a sample's value changes with the other samples that the function is "
+        "given, as it does under a sum or maximum over the dataset. Make it depend on that sample "
+        "alone, and normalise on a grid of your own if at all."
     )
 
 
@@ -119,22 +187,19 @@ def _some_injections(catalogue: Catalogue) -> Arrays:
     return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
 
 
-def _check_cut(
-    variance_at: Callable[[np.ndarray], np.ndarray],
-    points: np.ndarray,
-    variance: np.ndarray,
-    source: str,
-    density: GWDensity,
-) -> None:
+def _check_cut(trial: _Trial, points: np.ndarray, variance: np.ndarray, source: str) -> None:
     """Search downhill for a small variance. The search is crude, so only a wide miss is refused."""
-    rng, cut = np.random.default_rng(0), density.settings.max_variance
+    rng, cut = np.random.default_rng(0), trial.density.settings.max_variance
+    log_prior = trial.density.population.prior.at_rows()
     for _ in range(12):
         best = np.argsort(variance)[:16]
         if variance[best[0]] <= 5 * cut:
             return
         moved = points[rng.choice(best, 256)] + 0.3 * rng.standard_normal((256, points.shape[1]))
         points = np.concatenate([points[best], moved])
-        variance = np.concatenate([variance[best], variance_at(moved)])
+        variance = np.concatenate(
+            [variance[best], np.where(log_prior(moved) > -np.inf, trial.at(moved)[1], np.inf)]
+        )
     raise InputError(
         f"{source}: the likelihood is zero everywhere, because its Monte Carlo variance is about "
         f"{np.nanmin(variance):.2g} at the least, and `gw.max_variance` is {cut:g}. Use more "

@@ -24,6 +24,8 @@ class Density(ABC):
 
     is_sum = False
     """Whether `log_likelihood` is itself a statistic, whose gradient is cheap."""
+    has_cuts = False
+    """Whether `excess` can be above 0."""
 
     @abstractmethod
     def load(self, arrays: Arrays, meta: Json) -> Any:

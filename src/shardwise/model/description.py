@@ -99,6 +99,8 @@ class Description:
     fits: Fits | None = None
     has_gradients: bool = False
     """Whether the density `is_sum`."""
+    refiner: Literal["importance", "either", "chains"] = "importance"
+    """What `refinement.method: auto` means for few parameters. A sum may always take either."""
     starts: dict[str, list[float | None]] = field(default_factory=dict)
     """The `initial_values` of `sampling` and of `refinement`, by unconstrained axis."""
     has_rough_shards: bool = False

@@ -84,10 +84,10 @@ class Evaluation:
         return list(run(function, range(len(shards))))
 
 
-def slopes_of(log_likelihood: Callable[[Values], Any]) -> Callable[[Arrays], Arrays]:
-    """From statistics to the slopes of a function in them. Those that are zero are left out."""
-    slopes = jax.jit(jax.grad(lambda total: log_likelihood(total).sum()))
-    return lambda total: {n: np.array(s) for n, s in slopes(total).items() if np.any(np.array(s))}
+def slopes_of(log_likelihood: Callable[..., Any]) -> Callable[..., Arrays]:
+    """From statistics, and any other arguments of a function, to its slopes in the statistics."""
+    slopes = jax.jit(jax.grad(lambda *given: log_likelihood(*given).sum()))
+    return lambda *given: jax.tree.map(np.array, slopes(*given))
 
 
 def _compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:

@@ -127,7 +127,9 @@ class Plan:
     @property
     def refines_by_chains(self) -> bool:
         """From the first round on."""
-        return self.config.refinement.method in ("hmc", "flow") or self.description.space.is_large
+        method, described = self.config.refinement.method, self.description
+        is_advised = method == "auto" and described.refiner == "chains"
+        return method in ("hmc", "flow") or described.space.is_large or is_advised
 
     @property
     def output(self) -> Path:

@@ -1,4 +1,4 @@
-"""An exponential for float32 kernels, at under half the cost of XLA's on a CPU."""
+"""An exponential and a logarithm for float32 kernels, at under half the cost of XLA's on a CPU."""
 
 from typing import Any
 
@@ -11,6 +11,12 @@ from jax import lax
 _COEFFICIENTS = np.array([0.009582853, 0.055906425, 0.240240986, 0.693124193, 1.0], np.float32)
 # Added to a whole number, this leaves it in the low bits, with the exponent's bias of 127.
 _TO_BITS = np.float32(1.5 * 2**23 + 127)
+# Likewise for log(1 + r) / r between √½ − 1 and √2 − 1. The logarithm's error is 2e-7.
+_LOG_COEFFICIENTS = np.array(
+    [0.118275456, -0.189021155, 0.206047118, -0.248813301, 0.333032936, -0.50001967, 1.000003219],
+    np.float32,
+)
+_ROOT_HALF = np.float32(0.5**0.5).view(np.int32)
 
 
 def exp(x: jax.Array) -> jax.Array:
@@ -33,3 +39,39 @@ def _exp32(x: jax.Array) -> jax.Array:
 def _derivative(primals: Any, tangents: Any) -> Any:
     value = _exp32(*primals)
     return value, value * tangents[0]
+
+
+def log(x: jax.Array) -> jax.Array:
+    """With an absolute error of 1e-6. Other types than float32 get the ordinary function."""
+    return _log32(x) if x.dtype == jnp.float32 else jnp.log(x)
+
+
+@jax.custom_jvp
+def _log32(x: jax.Array) -> jax.Array:
+    # x = 2^whole (1 + rest), where 1 + rest lies between √½ and √2.
+    bits = lax.bitcast_convert_type(x, jnp.int32)
+    whole = (bits - _ROOT_HALF) >> 23
+    rest = lax.bitcast_convert_type(bits - (whole << 23), jnp.float32) - 1
+    polynomial = _LOG_COEFFICIENTS[0]
+    for coefficient in _LOG_COEFFICIENTS[1:]:
+        polynomial = polynomial * rest + coefficient
+    found = polynomial * rest + whole.astype(np.float32) * np.float32(np.log(2))
+    unusual = jnp.where(x == 0, -np.inf, jnp.where(x > 0, x, np.nan))
+    return jnp.where((x > 0) & (x < np.inf), found, unusual)
+
+
+_log32.defjvp(lambda x, tangents: (_log32(*x), tangents[0] / x[0]))
+
+
+def finite(gradient: jax.Array) -> jax.Array:
+    """Without the NaN that the unused branch of a `where` gives."""
+    return jnp.where(jnp.abs(gradient) < np.inf, gradient, 0)
+
+
+@jax.custom_vjp
+def guarded(x: jax.Array) -> jax.Array:
+    """`x`, with a `finite` gradient."""
+    return x
+
+
+guarded.defvjp(lambda x: (x, None), lambda _, gradient: (finite(gradient),))

@@ -19,7 +19,7 @@ _FOLD = 8
 
 
 def block_sums(
-    weigh: Callable[[Any], jax.Array], samples: Any, points: int, *, tiled: bool = True
+    weigh: Callable[[Any], jax.Array], samples: Any, points: int
 ) -> tuple[jax.Array, jax.Array]:
     """Σw and Σw² of each block, with shape (blocks, points).
 
@@ -40,7 +40,7 @@ def block_sums(
         return first.sum(axis=1), second.sum(axis=1)
 
     # Tiles suit a CPU's cache. For one point they hold too little work to pay for the loop.
-    if tiled and points > 1 and jax.default_backend() == "cpu":
+    if points > 1 and jax.default_backend() == "cpu":
         tiles = jax.tree.map(lambda leaf: leaf.reshape(-1, TILE, *leaf.shape[1:]), samples)
         sums = jax.lax.map(tile_sums, tiles)
     else:
@@ -57,8 +57,32 @@ def set_sums(
         for part in sums
     )
     # Squares underflow before the weights do. Such a set counts as a single sample.
-    underflowed = first < 1e6 * np.sqrt(np.finfo(sums[0].dtype).tiny)
-    return first, jnp.where(underflowed, first**2, second)
+    return first, jnp.where(_underflowed(first, sums[0].dtype), first**2, second)
+
+
+def scaled_set_sums(sums: Any, owner: jax.Array, sets: int, parts: int) -> Any:
+    """From `tiles.block_sums`, where each block's `owner` is one of the `parts` of a set.
+
+    Gives Σw and Σw² in float64 by (set, part, point), and the log of their unit by (set, point).
+    """
+    first, second, scale = (one.astype(jnp.float64) for one in sums)
+    second = jnp.where(_underflowed(first, sums[0].dtype), first**2, second)
+    scale = jax.lax.stop_gradient(jnp.where(first == 0, -1e30, scale))
+    top = jnp.maximum(
+        jax.ops.segment_max(scale, owner // parts, sets, indices_are_sorted=True), -1e30
+    )
+    unit = jnp.exp(scale - top[owner // parts])
+    first, second = (
+        jax.ops.segment_sum(one, owner, sets * parts, indices_are_sorted=True).reshape(
+            sets, parts, -1
+        )
+        for one in (first * unit, second * unit**2)
+    )
+    return first, second, top
+
+
+def _underflowed(first: jax.Array, dtype: Any) -> jax.Array:
+    return first < 1e6 * np.sqrt(np.finfo(dtype).tiny)
 
 
 def effective_sizes(first: jax.Array, second: jax.Array) -> jax.Array:

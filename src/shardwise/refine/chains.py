@@ -2,6 +2,9 @@
 
 Chains step around a NaN without a word, and cannot see a mode that they lack. So each round also
 has some independent draws, around the chains and in every region that the shards visited.
+
+A gradient cannot see a cut either. Beyond one the density falls off smoothly, and the draws there
+are dropped: those that are left follow the cut posterior exactly.
 """
 
 import math
@@ -9,6 +12,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -24,11 +28,11 @@ from shardwise.refine.importance.sizing import Budget
 from shardwise.refine.importance.training import mixture_of
 from shardwise.refine.proposal import Around, Proposal
 from shardwise.refine.state import ChainRound, History, Merged, Query, Refiner
-from shardwise.samplers.chain_checks import Chains, diagnose
+from shardwise.samplers.chain_checks import Chains, Diagnosis, diagnose
 from shardwise.samplers.checkpoint import Checkpoint
 from shardwise.samplers.hmc import sampler
 from shardwise.samplers.hmc.exploration import most_apart
-from shardwise.samplers.hmc.state import BLOCK, Settings, State
+from shardwise.samplers.hmc.state import BLOCK, SOFTEST, Settings, State
 from shardwise.samplers.hmc.steps import Target
 from shardwise.samplers.progress import Progress
 from shardwise.storage import Arrays
@@ -50,12 +54,10 @@ class ChainRefiner(Refiner):
     def ask(self, rng: np.random.Generator, history: History, pool: Pool) -> Query:
         earlier = [one.query.chains for one in history if one.query.chains]
         regions = history[-1].regions if history else self.merged.regions
-        target = self._target(pool.at_hand)
-        if earlier:
-            settings, state = earlier[-1].settings, earlier[-1].state
-        else:
-            settings = self._settings(rng, has_modes=len(regions) > 1)
-            state = self._start(rng, target, history)
+        settings = earlier[-1].settings if earlier else self._settings(rng, len(regions) > 1)
+        # Jumps are weighted for the evidence, so they need the cut as it is.
+        target = self._target(pool.at_hand, pool.density.has_cuts and not settings.jumps)
+        state = earlier[-1].state if earlier else self._start(rng, target, history)
         steps = self._steps(earlier, len(state.step_size), settings)
         surplus = steps * len(state.step_size) / (tuning.DRAWS_PER_ESS * self.criteria.target_ess)
         thin = 2 ** int(np.log2(np.clip(surplus, 1, max(steps / tuning.FEWEST_STEPS, 1))))
@@ -63,7 +65,7 @@ class ChainRefiner(Refiner):
         with display as progress:
             state, kept = sampler.run(target, settings, state, steps, checkpoint, progress, thin)
         parts = [*_thinned(earlier, thin), kept]
-        chains = ChainRound(settings, state, steps, thin, kept, diagnose(parts))
+        chains = ChainRound(settings, state, steps, thin, kept, _diagnosis(parts))
 
         every = max(sum(one.diverging.size for one in parts) // tuning.MIXTURE_POINTS, 1)
         if outline := self.merged.outline:
@@ -93,11 +95,14 @@ class ChainRefiner(Refiner):
         # The most that the remaining rounds could add.
         more = (self.budget.max_rounds - len(history)) * tuning.LONGEST_ROUND * rounds[0].steps
         within_reach = found.least_ess * (1 + more / rounds[-1].steps) > self.criteria.target_ess
+        if not rounds[-1].diagnosis.bulk_ess and "excess" in rounds[-1].kept.values:
+            outside = f"Some chains stay beyond a cut on the likelihood. {self.criteria.cut_advice}"
+            found = replace(found, objections=[outside, *found.objections])
         return replace(found, is_final=found.is_final or (len(rounds) > 2 and not within_reach))
 
     def draws(self, rng: np.random.Generator, history: History) -> Draws:
         rounds = [one.query.chains for one in history if one.query.chains]
-        chains = Chains.joined(_thinned(rounds, rounds[-1].thin))
+        chains = _within_cuts(Chains.joined(_thinned(rounds, rounds[-1].thin)))
         values = {name: np.concatenate(one) for name, one in chains.values.items()}
         log_target, points = (
             values.pop("log_density"),
@@ -106,7 +111,9 @@ class ChainRefiner(Refiner):
         equal, chosen = np.zeros(len(points)), np.arange(len(points))
         return Draws(points, equal, log_target, values, chosen, len(chains.draws))
 
-    def _target(self, pool: Pool) -> Target:
+    def _target(self, pool: Pool, has_wall: bool) -> Target:
+        if has_wall:
+            return _walled(pool)
         slopes = slopes_of(lambda total: pool.density.log_likelihood(total)["log_likelihood"])
 
         def values(points: np.ndarray) -> Arrays:
@@ -172,6 +179,61 @@ class ChainRefiner(Refiner):
             more = done * (tuning.MARGIN * target / least - 1) if least < target else done / 2
             more = min(max(more, done / 8), 3 * done, tuning.LONGEST_ROUND * earlier[0].steps)
         return done + math.ceil(more / BLOCK) * BLOCK
+
+
+def _walled(pool: Pool) -> Target:
+    density = pool.density
+
+    def wall(excess: Any, stiffness: float) -> Any:
+        return stiffness * excess.clip(min=0) ** 2
+
+    def log_likelihood(total: Arrays, stiffness: float) -> Any:
+        values = density.log_likelihood(total)
+        return values["log_likelihood"] - wall(density.excess(values), stiffness)
+
+    slopes = slopes_of(log_likelihood)
+
+    def with_wall(stiffness: float) -> Target:
+        def values(points: np.ndarray) -> Arrays:
+            found = pool.evaluate(points)
+            height = np.nan_to_num(
+                found.uncut - wall(found.excess, stiffness), nan=-np.inf, neginf=-np.inf
+            )
+            return found.values | {"log_density": height, "excess": found.excess}
+
+        def gradients(points: np.ndarray) -> np.ndarray:
+            return pool.gradients(points, slopes(pool.evaluate(points).statistics, stiffness))
+
+        return Target(values, gradients, with_wall=with_wall)
+
+    return with_wall(SOFTEST)
+
+
+def _within_cuts(chains: Chains) -> Chains:
+    """As many of each chain's draws as all have, or if that is next to none, all as one chain."""
+    if "excess" not in chains.values:
+        return chains
+    inside = chains.values["excess"] <= 0
+    fewest = inside.sum(axis=1).min()
+    kept = inside & (inside.cumsum(axis=1) <= fewest) if fewest >= BLOCK else inside
+
+    def pick(values: np.ndarray) -> np.ndarray:
+        return values[kept].reshape(
+            *((len(kept), fewest) if fewest >= BLOCK else (1, kept.sum())), *values.shape[2:]
+        )
+
+    values = {name: pick(one) for name, one in chains.values.items() if name != "excess"}
+    return Chains(pick(chains.draws), pick(chains.diverging), values)
+
+
+def _diagnosis(parts: list[Chains]) -> Diagnosis:
+    if "excess" not in parts[0].values:
+        return diagnose(parts)
+    whole = Chains.joined(parts)
+    inside = _within_cuts(whole)
+    if inside.draws.shape[0] < len(whole.draws) or not inside.draws.size:
+        return Diagnosis(np.inf, 0.0, 0.0, float(whole.diverging.mean()), np.zeros(0))
+    return diagnose([inside])
 
 
 def _thinned(rounds: list[ChainRound], thin: int) -> list[Chains]:

@@ -40,7 +40,8 @@ def make_plan(
         found = model_class(kind).describe(config, functions or {}, stores)
     names.require_storable(config, found)
     _require_size(config, found)
-    found = replace(found, notes=[*found.notes, *unused.by_analysis(config, found.space.is_large)])
+    idle = unused.by_analysis(config, found.space.is_large, found.refiner)
+    found = replace(found, notes=[*found.notes, *idle])
     if config.start_from:
         source = str(earlier.check(config, found.space))
         of_rounds = replace(found.depends.get("rounds", Dependence()), files=[source])

@@ -180,7 +180,10 @@ def verdict_lines(output: Path, label: str = "") -> list[str]:
         shown += [
             f"log-evidence {summary['log_evidence']:.3f} +/- {summary['log_evidence_error']:.3f}"
         ]
+        if (noise := summary.get("log_evidence_monte_carlo_error")) is not None:
+            shown[-1] += f" (sampling) +/- {noise:.2f} (the likelihood's Monte Carlo sums)"
     lines = [f"{label}{'Trusted' if summary['trusted'] else 'NOT TRUSTED'}: {', '.join(shown)}"]
+    lines += [f"  ! {caveat}" for caveat in summary.get("caveats", [])]
     lines += [f"  - {reason}" for reason in summary["reasons"]]
     lines += [f"  Note: {note}" for note in summary["notes"]]
     if summary["warnings"]:

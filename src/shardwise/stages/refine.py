@@ -135,5 +135,7 @@ def refiner_for(plan: Plan, merged: Merged, criteria: verdict.Criteria) -> Refin
     if plan.refines_by_chains or merged.outline is None:
         return chains
     importance = Importance(merged.outline, merged.regions, budget, criteria)
-    can_choose = wanted.method == "auto" and described.has_gradients
+    can_choose = wanted.method == "auto" and (
+        described.has_gradients or described.refiner != "importance"
+    )
     return Choice(importance, chains) if can_choose else importance

@@ -1,66 +1,88 @@
-"""The factors of a population density. To add one, write a `Component` and name it here."""
+"""The factors of the merger rate, by name. Their equations are in `shardwise.populations`."""
 
-from shardwise.config import GravitationalWaves
+from shardwise.config import GravitationalWaves, Prior
 from shardwise.errors import InputError, suggest
-from shardwise.gw.components.base import Component, Domain
-from shardwise.gw.components.beta_magnitudes import BetaMagnitudes
-from shardwise.gw.components.broken_power_law import BrokenPowerLaw
-from shardwise.gw.components.broken_power_law_two_peaks import BrokenPowerLawTwoPeaks
+from shardwise.gw.components import correlations, flexible, mass, redshift, spin
+from shardwise.gw.components.base import Component, Defaults, Domain, Maker
 from shardwise.gw.components.custom import Custom
-from shardwise.gw.components.effective_spins import GaussianChiEff, GaussianChiEffChiP
-from shardwise.gw.components.madau_dickinson import MadauDickinson
-from shardwise.gw.components.multi_peak import MultiPeak
-from shardwise.gw.components.normal_magnitudes import NormalMagnitudes
-from shardwise.gw.components.power_law_peak import PowerLawPeak
-from shardwise.gw.components.power_law_redshift import PowerLawRedshift
-from shardwise.gw.components.power_law_spline import PowerLawSpline
-from shardwise.gw.components.tilt_mixture import TiltMixture
-from shardwise.gw.components.truncated_power_law import TruncatedPowerLaw
+from shardwise.gw.components.function import Function
 
-BUILT_IN: dict[str, dict[str, list[type[Component]]]] = {
-    "mass": {
-        "truncated_power_law": [TruncatedPowerLaw],
-        "broken_power_law": [BrokenPowerLaw],
-        "power_law_peak": [PowerLawPeak],
-        "multi_peak": [MultiPeak],
-        "broken_power_law_two_peaks": [BrokenPowerLawTwoPeaks],
-        "power_law_spline": [PowerLawSpline],
-    },
-    "spin": {
-        "default": [BetaMagnitudes, TiltMixture],
-        "truncated_normal": [NormalMagnitudes, TiltMixture],
-        "chi_eff": [GaussianChiEff],
-        "chi_eff_chi_p": [GaussianChiEffChiP],
-        "beta_magnitudes": [BetaMagnitudes],
-        "normal_magnitudes": [NormalMagnitudes],
-        "tilt_mixture": [TiltMixture],
-        "none": [],
-    },
-    "redshift": {"power_law": [PowerLawRedshift], "madau_dickinson": [MadauDickinson]},
+BUILT_IN: dict[str, dict[str, Maker]] = {
+    "mass": mass.MODELS | flexible.MODELS,
+    "spin": spin.MODELS | correlations.MODELS | flexible.MODELS,
+    "redshift": redshift.MODELS | flexible.MODELS,
 }
+_SPIN_SETS = {
+    "default": ["beta_magnitudes", "tilt_mixture"],
+    "truncated_normal": ["normal_magnitudes", "tilt_mixture"],
+    "none": [],
+}
+_GWTC4: tuple[list[str], Defaults] = (
+    ["broken_power_law_two_peaks", "truncated_normal", "power_law"],
+    {"mlow_2": Prior(uniform=(3, "mlow_1")), "mu_spin": (-1, 1)},
+)
+PRESETS: dict[str, tuple[list[str], Defaults]] = {
+    "gwtc3": (["power_law_peak", "default", "power_law"], {}),
+    "gwtc4": _GWTC4,
+    "gwtc5": _GWTC4,
+}
+"""The LVK's default models: of mass, spin and redshift, with the priors that differ from ours."""
+
+
+def named(settings: GravitationalWaves) -> list[tuple[str, str]]:
+    """Each model, after the key that it stands under."""
+    if not (whole := settings.population):
+        return [(key, name) for key in BUILT_IN for name in settings.models(key)]
+    if ":" in whole:
+        return [("population", whole)]
+    if whole not in PRESETS:
+        raise _unknown("population", whole, list(PRESETS))
+    return list(zip(BUILT_IN, PRESETS[whole][0], strict=True))
 
 
 def chosen(settings: GravitationalWaves) -> list[Component]:
     parts: list[Component] = []
-    for key, known in BUILT_IN.items():
-        for name in settings.models(key):
-            if ":" in name:
-                parts.append(Custom(settings, key, name))
-            elif name in known:
-                parts += [component(settings) for component in known[name]]
-            else:
-                raise InputError(
-                    f"`gw.{key}`: there is no model '{name}'. {suggest(name, known)} Write your "
-                    "own as `file.py:function`."
-                )
-    custom = [part for part in parts if isinstance(part, Custom)]
-    classes = [name for part in custom if part.kind for name in (part.key, part.kind.__name__)]
-    for name in settings.arguments.keys() - set(classes):
-        hint = suggest(name, classes) if classes else "Remove it."
-        raise InputError(f"`gw.arguments`: '{name}' names no model that is a class. {hint}")
-    if settings.mass_density and not any(part.key == "mass" for part in custom):
-        raise InputError("`gw.mass_density` is for a mass model of your own. Remove it.")
+    for key, name in named(settings):
+        sets = _SPIN_SETS if key == "spin" else {}
+        if ":" in name:
+            parts.append((Function if key == "population" else Custom)(settings, key, name))
+        elif name in BUILT_IN[key] or name in sets:
+            parts += [BUILT_IN[key][one](settings, key, one) for one in sets.get(name, [name])]
+        else:
+            raise _unknown(key, name, [*BUILT_IN[key], *sets])
+    changed = PRESETS.get(settings.population or "", ([], {}))[1]
+    for part in parts:
+        part.priors = {name: changed.get(name, one) for name, one in part.priors.items()}
+    _check_together(settings, parts)
     return parts
 
 
-__all__ = ["BUILT_IN", "Component", "Custom", "Domain", "chosen"]
+def _unknown(key: str, name: str, known: list[str]) -> InputError:
+    return InputError(
+        f"`gw.{key}`: there is no model '{name}'. {suggest(name, known)} Write your own as "
+        "`file.py:function`."
+    )
+
+
+def _check_together(settings: GravitationalWaves, parts: list[Component]) -> None:
+    labels = [label for part in parts for label in part.labels]
+    for name in settings.arguments.keys() - set(labels):
+        hint = suggest(name, labels) if labels else "Remove it."
+        raise InputError(
+            f"`gw.arguments`: '{name}' names no model that is a class or takes arguments. {hint}"
+        )
+    if settings.mass_density and not any(one.key == "mass" and one.source for one in parts):
+        raise InputError("`gw.mass_density` is for a mass model of your own. Remove it.")
+    described = [name for part in parts for name in part.describes]
+    if twice := [name for name in described if described.count(name) > 1]:
+        raise InputError(f"`gw.spin`: two of its models describe `{twice[0]}`. Keep one.")
+    for part in (one for one in parts if one.name.endswith("_copula") and not one.source):
+        key = "redshift" if "_z_" in part.name else "mass"
+        if any(one.key == key and one.has_sites for one in parts):
+            raise InputError(
+                f"`gw.spin`: {part.name} needs a parametric `gw.{key}`. Choose one, or write the "
+                "model as `gw.population`."
+            )
+
+
+__all__ = ["BUILT_IN", "PRESETS", "Component", "Custom", "Domain", "chosen", "named"]

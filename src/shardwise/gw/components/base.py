@@ -1,28 +1,22 @@
-"""What a factor of the population density provides.
+"""A factor of the merger rate: a plain function of the samples, and its parameters' priors."""
 
-The work is split by how often it is done: `features` once per sample, `prepare` once per parameter
-point, and only `factor` for every pair of the two. Parameter points are the last axis,
-which `factor` must not rely on: it is dropped when there is one point. Integer features are
-indices into tables, and never have that axis.
-"""
-
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import erf
 
 from shardwise.config import GravitationalWaves, Prior
-from shardwise.gw.cosmology import Volume
+from shardwise.gw.universe import Universe
 from shardwise.model.density import Parameters
-from shardwise.storage import Arrays
+from shardwise.populations.shapes import Dataset
 
 type Range = tuple[float, float]
+type Defaults = Mapping[str, Range | float | Prior]
+"""For each parameter: the range of a uniform prior, a fixed value, or any prior."""
+
+ANY = -np.inf, np.inf
 
 
 @dataclass(frozen=True)
@@ -31,55 +25,90 @@ class Domain:
 
     bounds: dict[str, Range]
     """The range of every parameter's prior."""
-    volume: Volume
+    universe: Universe
+    parts: "list[Component]"
 
 
 class Component(ABC):
-    columns: tuple[str, ...]
-    priors: Mapping[str, Range | float | Prior]
-    """Each parameter's default: the range of a uniform prior, a fixed value, or any prior."""
+    describes: tuple[str, ...] = ()
+    """The spins that it gives a density to, which no other may."""
+    priors: Defaults = {}
     constraints: tuple[str, ...] = ()
     """Inequalities that link parameters. The prior is zero where one fails."""
+    has_sites = False
+    """Whether it samples further parameters with NumPyro."""
+    masses: Range | None = None
+    """Outside which it is zero, if that is known."""
+    source = ""
+    """The file or module of a user's own."""
 
-    def __init__(self, settings: GravitationalWaves) -> None:
-        self.settings = settings
-
-    def configure(self, domain: Domain) -> None:
-        """Called once the priors are known, before any of the methods below."""
-        self.domain = domain
+    def __init__(self, settings: GravitationalWaves, key: str, name: str) -> None:
+        self.settings, self.key, self.name = settings, key, name
 
     @property
-    @abstractmethod
+    def labels(self) -> list[str]:
+        """Under which `gw.arguments` may hold some for it."""
+        return []
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        stated = [self.settings.arguments.get(label, {}) for label in self.labels]
+        return {name: value for one in stated for name, value in one.items()}
+
+    @property
     def limits(self) -> Mapping[str, Range]:
         """Ranges outside which a parameter has no meaning."""
+        return dict.fromkeys(self.priors, ANY)
+
+    @property
+    def notes(self) -> list[str]:
+        """What was decided for it, which the user should see."""
+        return []
+
+    def defaults(self, given: set[str]) -> Mapping[str, object]:
+        """Its parameters, with None where the user must give a prior."""
+        return self.priors
+
+    def configure(self, domain: Domain) -> None:
+        """Called once the priors are known, before `log_rate`."""
+        self.domain = domain
 
     @abstractmethod
-    def features(self, samples: Arrays) -> tuple[np.ndarray, Arrays]:
-        """The part of the log-density that no parameter changes, and inputs for `factor`.
-
-        The former is −inf for samples that no parameter value can reach.
-        """
-
-    @abstractmethod
-    def prepare(self, parameters: Parameters, dtype: Any, smooth: bool) -> dict[str, Any]:
-        """Coefficients and tables for a batch of points. `smooth` softens hard edges for NUTS."""
-
-    @abstractmethod
-    def factor(self, prepared: Any, features: Any) -> tuple[jax.Array | float, jax.Array | float]:
-        """(a, b) such that the density is exp(a) b. All components share one exponential."""
+    def log_rate(self, point: Parameters, dataset: Dataset) -> Any:
+        """Its term of the log of the rate per comoving volume and source-frame time."""
 
 
-def normal_area(mean: jax.Array, width: jax.Array, low: Any, high: Any) -> jax.Array:
-    """The integral of exp(−(x − mean)² / 2 width²) from `low` to `high`."""
-    scale = math.sqrt(2) * width
-    return math.sqrt(math.pi / 2) * width * (erf((high - mean) / scale) - erf((low - mean) / scale))
+type Maker = Callable[[GravitationalWaves, str, str], Component]
+"""From the settings, the key that chose it, and its name there."""
 
 
-def power_area(exponent: jax.Array, log_high: jax.Array) -> jax.Array:
-    """The integral of x^exponent from 1 to exp(`log_high`)."""
-    slope = jnp.where(jnp.abs(exponent + 1) < 1e-9, 1e-9, exponent + 1)
-    return jnp.expm1(slope * log_high) / slope
+class Formula(Component):
+    """A function of `shardwise.populations`, whose arguments are its parameters."""
 
+    def __init__(
+        self,
+        settings: GravitationalWaves,
+        key: str,
+        name: str,
+        *,
+        function: Callable[..., Any],
+        priors: Defaults,
+        limits: Mapping[str, Range],
+        describes: tuple[str, ...] = (),
+        constraints: tuple[str, ...] = (),
+    ) -> None:
+        super().__init__(settings, key, name)
+        self.function, self.priors, self._limits = function, priors, limits
+        self.describes, self.constraints = describes, constraints
 
-def cast(prepared: dict[str, Any], dtype: Any) -> dict[str, Any]:
-    return jax.tree.map(lambda leaf: leaf.astype(dtype), prepared)
+    @property
+    def limits(self) -> Mapping[str, Range]:
+        """A numbered parameter has those of its stem."""
+        own = self._limits
+        return {n: own.get(n) or own.get(n.rstrip("_0123456789"), ANY) for n in self.priors}
+
+    def log_rate(self, point: Parameters, dataset: Dataset) -> Any:
+        return self.function(dataset, **self.own(point))
+
+    def own(self, point: Parameters) -> Parameters:
+        return {name: point[name] for name in self.priors}

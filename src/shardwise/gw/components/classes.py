@@ -42,12 +42,6 @@ def check(function: Callable[..., Any], reference: str, bounds: Mapping[str, Ran
                         f"prior of `{parameter}` reaches {end:g}. Build it with {edge}={end:g}, or "
                         "narrow the prior."
                     )
-        for parameter in getattr(model, "cosmology_names", ()):
-            if parameter in bounds and bounds[parameter][0] < bounds[parameter][1]:
-                raise InputError(
-                    f"`priors.{parameter}`: the cosmology cannot be fitted, because distances are "
-                    "converted to redshifts once, under `gw.cosmology`. Fix it at that value."
-                )
         for parameter in getattr(model, "xkeys", ()):
             if parameter in bounds and bounds[parameter][0] < bounds[parameter][1]:
                 raise InputError(

@@ -16,19 +16,13 @@ import numpy as np
 from shardwise.config import GravitationalWaves
 from shardwise.errors import InputError, suggest
 from shardwise.gw.components import classes
-from shardwise.gw.components.base import Component, Domain, Range
+from shardwise.gw.components.base import ANY, Component, Domain, Range
 from shardwise.gw.constraints import beta_shapes
+from shardwise.gw.dataset import Reading
 from shardwise.model import loading
 from shardwise.model.density import Parameters
-from shardwise.storage import Arrays
+from shardwise.populations.shapes import Dataset
 
-_TYPICAL = {
-    "mass_1": 30.0,
-    "mass_2": 24.0,
-    "mass_ratio": 0.8,
-    "redshift": 0.3,
-    **dict.fromkeys(["a_1", "a_2", "cos_tilt_1", "cos_tilt_2", "chi_eff", "chi_p"], 0.2),
-}
 _SHAPES, _MOMENTS = {"alpha_chi", "beta_chi"}, {"mu_chi", "sigma_chi"}
 _ADVICE = "It must take (dataset, parameters...), use `jax.numpy`, and return a density per sample."
 
@@ -36,30 +30,24 @@ _ADVICE = "It must take (dataset, parameters...), use `jax.numpy`, and return a 
 class Custom(Component):
     """Its parameters have no default prior, except that an argument's default fixes it."""
 
-    priors: dict[str, float]
-
-    def __init__(self, settings: GravitationalWaves, key: str, reference: str) -> None:
-        super().__init__(settings)
-        self.key, self.reference = key, reference
-        self.source = reference.rpartition(":")[0]
+    def __init__(self, settings: GravitationalWaves, key: str, name: str) -> None:
+        super().__init__(settings, key, name)
+        self.source = name.rpartition(":")[0]
         with loading.users_code(self.source, _ADVICE):
-            self.function = _load(key, reference)
+            self.function = load(key, name)
             self.kind: Any = self.function if inspect.isclass(self.function) else None
             self._build({})  # which names its parameters, whose priors then set its ranges
-            self.arguments, self.priors = _signature(self.function)
+            self.takes, self.priors = _signature(self.function)
 
     def _build(self, bounds: dict[str, Range]) -> None:
         if self.kind:
-            stated = self.settings.arguments
-            given = stated.get(self.key, {}) | stated.get(self.kind.__name__, {})
-            self.built_with = classes.arguments(self.kind, given, self.settings, bounds)
+            self.built_with = classes.arguments(self.kind, self.arguments, self.settings, bounds)
             with loading.users_code(self.source, "Check `gw.arguments`."):
                 self.function = self.kind(**self.built_with)
 
     @property
-    def heaviest(self) -> float:
-        """The end of its grid of masses, if it has one."""
-        return float(np.max(getattr(self.function, "m1s", 0)))
+    def labels(self) -> list[str]:
+        return [self.key, self.kind.__name__] if self.kind else []
 
     @property
     def is_in_mass_2(self) -> bool:
@@ -69,8 +57,7 @@ class Custom(Component):
 
     @property
     def notes(self) -> list[str]:
-        """What was decided for it, which the user should see."""
-        name, notes = self.reference.rpartition(":")[2], []
+        name, notes = self.name.rpartition(":")[2], []
         if self.kind and self.built_with:
             listed = ", ".join(f"{key}={value!r}" for key, value in self.built_with.items())
             notes.append(f"{name} was built with {listed}.")
@@ -82,18 +69,24 @@ class Custom(Component):
                 else f"it reads {', '.join(self.columns)}. If not, set `gw.mass_density: {other}`."
             )
             notes.append(f"{name} is taken as a density in `mass_1` and `{taken}`, as {why}")
+        unseen = [
+            n for n in ("Om0", "w0") if n in self.domain.universe.free and n not in self.takes
+        ]
+        if self.key == "redshift" and unseen:
+            notes.append(
+                f"{name} includes the comoving volume, which `{unseen[0]}` does not change."
+            )
         if (end := getattr(self.function, "z_max", np.inf)) < self.settings.z_max:
             notes.append(f"{name} ends at a redshift of {end:g}, before `gw.z_max`.")
         return notes
 
     @property
     def limits(self) -> dict[str, Range]:
-        names = [*self.arguments, *sorted(_MOMENTS if set(self.arguments) >= _SHAPES else ())]
-        return dict.fromkeys(names, (-np.inf, np.inf))
+        names = [*self.takes, *sorted(_MOMENTS if set(self.takes) >= _SHAPES else ())]
+        return dict.fromkeys(names, ANY)
 
-    def defaults(self, given: set[str]) -> dict[str, float | None]:
-        """Its parameters, with None where the user must give a prior."""
-        names = self.arguments
+    def defaults(self, given: set[str]) -> dict[str, object]:
+        names = self.takes
         if set(names) >= _SHAPES and given >= _MOMENTS and not given & _SHAPES:
             names = [name for name in names if name not in _SHAPES] + sorted(_MOMENTS)
             self.constraints = ("alpha_chi > 0", "beta_chi > 0")
@@ -105,34 +98,21 @@ class Custom(Component):
         bounds = {name: domain.bounds[name] for name in self.names}
         self.fixed = {name: low for name, (low, high) in bounds.items() if low == high}
         self._build(bounds)
-        classes.check(self.function, self.reference, bounds)
-        dataset = _Recorder()
+        classes.check(self.function, self.name, bounds)
+        dataset = Reading.typical(self.settings)
         point = {name: jnp.array(np.mean(domain.bounds[name])) for name in self.names}
         with loading.users_code(self.source, _ADVICE):
-            found = jax.eval_shape(lambda point: self._call(dataset, point), point)
-            if found.shape != (3,):
-                raise ValueError(f"three samples gave a result of shape {found.shape}")
-        self.columns = tuple(name for name in _TYPICAL if name in dataset)
+            dataset.check(jax.eval_shape(lambda point: self._call(dataset, point), point))
+        self.columns = [name for name in dataset if name in dataset.read]
 
-    def features(self, samples: Arrays) -> tuple[np.ndarray, Arrays]:
-        own = {name: samples[name] for name in self.columns}
-        constant = np.zeros(len(own[self.columns[0]]))
+    def log_rate(self, point: Parameters, dataset: Dataset) -> Any:
+        own = {name: dataset[name] for name in self.columns}
+        found = jnp.log(self._call(own, {name: point[name] for name in self.names}))
         if self.is_in_mass_2:
-            constant = np.log(samples["mass_1"])  # a density in m₂, where ours are in q
+            found += jnp.log(dataset["mass_1"])  # a density in m₂, where ours are in q
         if self.key == "redshift":
-            constant = np.where(samples["redshift"] <= self.settings.z_max, 0.0, -np.inf)
-        return constant, own
-
-    def prepare(self, parameters: Parameters, dtype: Any, smooth: bool) -> dict[str, Any]:
-        return {name: parameters[name].astype(dtype) for name in self.names}
-
-    def factor(self, prepared: Any, features: Any) -> tuple[float, jax.Array]:
-        shape = features[self.columns[0]].shape
-        dataset = {name: values.ravel() for name, values in features.items()}
-        if not any(value.ndim for value in prepared.values()):
-            return 0.0, self._call(dataset, prepared).reshape(shape)
-        densities = jax.vmap(self._call, (None, 0), -1)(dataset, prepared)
-        return 0.0, densities.reshape(*shape[:-1], -1)
+            found -= self.domain.universe.log_volume(point, dataset["redshift"])
+        return found
 
     def _call(self, dataset: Any, point: Parameters) -> jax.Array:
         # gwpopulation's objects keep tables for the first samples that they see.
@@ -142,21 +122,12 @@ class Custom(Component):
         has_tables = hasattr(function, "m1s") or hasattr(function, "xkeys")
         with jax.ensure_compile_time_eval() if has_tables else nullcontext():
             point = point | {name: jnp.asarray(value) for name, value in self.fixed.items()}
-            if not point.keys() >= _SHAPES & set(self.arguments):
+            if not point.keys() >= _SHAPES & set(self.takes):
                 point = point | beta_shapes(point)
-            return jnp.asarray(function(dataset, **{name: point[name] for name in self.arguments}))
+            return jnp.asarray(function(dataset, **{name: point[name] for name in self.takes}))
 
 
-class _Recorder(dict[str, jax.Array]):
-    """A dataset that learns which columns a function reads."""
-
-    def __missing__(self, name: str) -> jax.Array:
-        if name not in _TYPICAL:
-            raise LookupError(f"there is no column '{name}'. {suggest(name, _TYPICAL)}")
-        return self.setdefault(name, jnp.full(3, _TYPICAL[name]))
-
-
-def _load(key: str, reference: str) -> Callable[..., Any]:
+def load(key: str, reference: str) -> Callable[..., Any]:
     source, _, name = reference.rpartition(":")
     found: Any
     if source.endswith(".py"):

@@ -1,45 +1,36 @@
-"""What the redshift models share: p(z) ∝ dV_c/dz ψ(z) / (1 + z) up to z_max, for a rate ψ."""
+"""The redshift models by name. Each is scaled to one merger per year of detector time."""
 
-from abc import abstractmethod
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
-from shardwise.gw.components.base import Component, cast
-from shardwise.gw.cosmology import volume_slope
+from shardwise import populations
+from shardwise.gw.components.base import Formula, Maker
 from shardwise.model.density import Parameters
-from shardwise.storage import Arrays
+from shardwise.populations.shapes import Dataset, quadrature
+
+_LIMITS = {"lamb": (-30, 30), "gamma": (-30, 30), "kappa": (0, 30), "z_peak": (0, 100)}
 
 
-class Redshift(Component):
-    columns = ("redshift",)
+class _Normalised(Formula):
+    def log_rate(self, point: Parameters, dataset: Dataset) -> Any:
+        # By quadrature in log(1 + z), where the integrand is smooth.
+        (nodes, weights), end = quadrature(48), np.log1p(self.settings.z_max)
+        z = np.expm1(end * nodes)
+        heights = super().log_rate(point, {"redshift": z}) + self.domain.universe.log_volume(
+            point, z
+        )
+        norm = jnp.sum(end * weights * (1 + z) * jnp.exp(heights))
+        return super().log_rate(point, dataset) - jnp.log(norm)
 
-    @abstractmethod
-    def rate(self, p: Parameters, log_1pz: Any) -> tuple[Any, Any]:
-        """(a, b) such that ψ is proportional to exp(a) b."""
 
-    def features(self, samples: Arrays) -> tuple[np.ndarray, Arrays]:
-        redshift = samples["redshift"]
-        log_1pz = np.log1p(redshift)
-        inside = redshift <= self.domain.volume[0][-1]
-        return np.where(inside, self._log_volume(redshift) - log_1pz, -np.inf), {"log_1pz": log_1pz}
-
-    def prepare(self, parameters: Parameters, dtype: Any, smooth: bool) -> dict[str, Any]:
-        # Gauss–Legendre quadrature in log(1 + z), where the integrand is smooth.
-        nodes, weights = np.polynomial.legendre.leggauss(48)
-        half = np.log1p(self.domain.volume[0][-1]) / 2
-        log_1pz = half * (nodes + 1)
-        weights = half * weights * np.exp(self._log_volume(np.expm1(log_1pz)))
-        own = {name: parameters[name] for name in self.priors}
-        exponent, plain = self.rate(own, log_1pz[:, None])
-        norm = jnp.sum(weights[:, None] * jnp.exp(exponent) * plain, axis=0)
-        return cast(own | {"log_norm": jnp.log(norm)}, dtype)
-
-    def factor(self, prepared: Any, features: Any) -> tuple[Any, Any]:
-        exponent, plain = self.rate(prepared, features["log_1pz"])
-        return exponent - prepared["log_norm"], plain
-
-    def _log_volume(self, redshift: np.ndarray) -> np.ndarray:
-        """In units of its value at small z, which keeps float32 logarithms small and exact."""
-        return np.log(volume_slope(self.domain.volume, redshift) / self.domain.volume[1][0])
+_model = partial(partial, _Normalised, limits=_LIMITS)
+MODELS: dict[str, Maker] = {
+    "power_law": _model(function=populations.power_law_redshift, priors={"lamb": (-10, 10)}),
+    "madau_dickinson": _model(
+        function=populations.madau_dickinson,
+        priors={"gamma": (-10, 10), "kappa": (0, 10), "z_peak": (0, 4)},
+    ),
+}

@@ -1,33 +1,27 @@
-"""The population's one-dimensional distributions and its merger rate, draw by draw."""
+"""The population's distributions and its merger rate, draw by draw."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from itertools import combinations
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from shardwise.gw.components import Component, Custom
-from shardwise.gw.cosmology import volume_slope
+from shardwise.gw.columns import RANGES
 from shardwise.gw.density import GWDensity
-from shardwise.gw.population import Population, features, weigher
+from shardwise.gw.population import CHOICE
+from shardwise.gw.products.integrals import Factor, Prepared
+from shardwise.model.evaluation import Evaluation
+from shardwise.numerics.blocks import BLOCK
 from shardwise.numerics.chunks import in_chunks
 from shardwise.storage import Arrays, Json
 
 REFERENCE_REDSHIFT = 0.2
-_CELLS = {1: [400], 2: [400, 200], 3: [96, 48, 48], 4: [24] * 4}
-_ORDER = (
-    "mass_1",
-    "mass_ratio",
-    "a_1",
-    "a_2",
-    "cos_tilt_1",
-    "cos_tilt_2",
-    "chi_eff",
-    "chi_p",
-    "redshift",
-)
+_CELLS, _RATIO_CELLS, _PAIR_CELLS, _ROUGH_CELLS = 400, 200, 64, 16
+_ALL_MASSES = 0.1, 1000.0
+_NEGLIGIBLE = 1e-7
+_MOST_PAIRS, _LEAST_INFORMATION = 6, 0.002
+_INTEGRATION_ERROR = 0.05
 # Heavy black holes are seen from so far that a small share of them matters.
 _OUTSIDE_LIMITS = {
     "mass_1": (0.01, 1e-4),
@@ -36,8 +30,6 @@ _OUTSIDE_LIMITS = {
     "redshift": (1, 0.01),
 }
 
-type Prepare = Callable[[np.ndarray], Any]
-
 
 @dataclass(frozen=True)
 class Marginal:
@@ -45,9 +37,16 @@ class Marginal:
     density: np.ndarray
     """(draw, cell)"""
 
+    @classmethod
+    def of(
+        cls, edges: np.ndarray, masses: np.ndarray, total: np.ndarray | None = None
+    ) -> "Marginal":
+        total = masses.sum(axis=1) if total is None else total
+        return cls(edges, masses / np.maximum(total, 1e-300)[:, None] / np.diff(edges))
+
     @property
     def centres(self) -> np.ndarray:
-        return (self.edges[1:] + self.edges[:-1]) / 2
+        return middles(self.edges)
 
     @property
     def masses(self) -> np.ndarray:
@@ -58,68 +57,179 @@ class Marginal:
         return float(np.interp(value, self.edges, cumulative / cumulative[-1]))
 
 
-def marginals(density: GWDensity, prepare: Prepare, points: np.ndarray) -> dict[str, Marginal]:
-    """By the midpoint rule, on one grid for each set of components that share columns."""
-    population = density.population
-    groups = _groups(population.parts)
-    edges: Arrays = {}
-    grids = []
-    for names, parts in groups:
-        cells = _CELLS.get(len(names), [int(3e5 ** (1 / len(names)))] * len(names))
-        own = {
-            name: _edges(population, name, count) for name, count in zip(names, cells, strict=True)
-        }
-        centres = np.meshgrid(*((e[1:] + e[:-1]) / 2 for e in own.values()), indexing="ij")
-        volume = np.prod(np.meshgrid(*map(np.diff, own.values()), indexing="ij"), axis=0)
-        constant, inputs = features(
-            parts, {n: c.ravel() for n, c in zip(names, centres, strict=True)}
-        )
-        grids.append((constant + np.log(volume.ravel()), inputs))
-        edges |= own
+@dataclass(frozen=True)
+class Pair:
+    edges: Arrays
+    masses: np.ndarray
+    """(draw, cell, cell), adding to 1 for each draw."""
 
-    @jax.jit
-    def masses(prepared: list[Any], grids: Any) -> dict[str, jax.Array]:
-        found = {}
-        for (names, parts), grid in zip(groups, grids, strict=True):
-            shape = [len(edges[name]) - 1 for name in names]
-            cells = _weigher(population, parts, prepared)(grid).reshape(*shape, -1)
-            for axis, name in enumerate(names):
-                found[name] = jnp.moveaxis(cells, axis, 0).sum(range(1, len(names))).T
+
+class Distributions:
+    """At some draws. Where a column's distribution changes with redshift, it is the reference's."""
+
+    def __init__(self, evaluation: Evaluation, points: np.ndarray) -> None:
+        density = evaluation.density
+        assert isinstance(density, GWDensity)
+        self.population, self.points = density.population, points
+        staged, settings = self.population.staged_rate, density.settings
+        self.reference = min(REFERENCE_REDSHIFT, settings.z_max)
+        self._prepare = evaluation.prepare
+        if staged is not self.population.staged:
+            constrain = jax.vmap(density.constrain)
+            self._prepare = jax.jit(lambda x: staged.prepare(constrain(x), density.dtype))
+        self.draws = Prepared.of(self._prepare, points)
+
+        columns = self.population.conversion.columns[:-1]
+        read = [{*one.columns} - {CHOICE} for one in staged.factors]
+        read[0] |= set(columns).difference(*read)  # in which the rate is flat
+        held = {"redshift": self.reference, CHOICE: -1.0}
+        self.factors = [
+            Factor(kernel, density.dtype, {n: self._edges(n) for n in columns if n in own}, held)
+            for kernel, own in zip(staged.factors, read, strict=True)
+        ]
+        self._of = {name: one for name in columns for one in self.factors if name in one.edges}
+        if not any(part.masses for part in self.population.parts):
+            self._find_masses(self._of["mass_1"])
+        for one in self.factors:
+            one.adapt(self.draws)
+
+    def rates(self, points: np.ndarray, redshifts: np.ndarray) -> np.ndarray:
+        """(draw, redshift): the integral over all other columns, at any draws."""
+        draws = self.draws if points is self.points else Prepared.of(self._prepare, points)
+        found = np.ones((len(points), len(redshifts)))
+        for one in self.factors:
+            if "redshift" in one.edges:
+                size = one.size * (32 if len(redshifts) < 4 and one.free else 1)
+                found *= one.integral(draws, {}, size, redshift=redshifts)
+            else:
+                found *= one.integral(draws, {}, 2**14)[:, None]
         return found
 
-    placed = _placed(grids, density.dtype)
-    found = in_chunks(lambda x: masses(prepare(x), placed), points, density.points_per_call)
-    return {n: Marginal(edges[n], found[n] / np.diff(edges[n])) for n in _ORDER if n in found}
+    @cached_property
+    def evolution(self) -> np.ndarray:
+        """`rates` at the middle of each cell of redshift."""
+        return self.rates(self.points, middles(self._of["redshift"].edges["redshift"]))
+
+    @cached_property
+    def marginals(self) -> dict[str, Marginal]:
+        found = {
+            name: Marginal.of(self._of[name].edges[name], masses)
+            for name, masses in self._masses.items()
+        }
+        edges = self._of["redshift"].edges["redshift"]
+        masses = self.evolution * self._volumes(middles(edges)) * np.diff(edges)
+        return found | {"redshift": Marginal.of(edges, masses)}
+
+    @cached_property
+    def _masses(self) -> Arrays:
+        return {
+            name: one.integral(self.draws, {name: one.edges[name]}, one.size)
+            for name, one in self._of.items()
+            if name != "redshift"
+        }
+
+    @cached_property
+    def subpopulations(self) -> dict[str, dict[str, Marginal]]:
+        """Each one's part of every marginal, which integrates to its share."""
+        found: dict[str, dict[str, Marginal]] = {}
+        for index, label in enumerate(self.population.subpopulations):
+            found[label] = {}
+            for name, one in self._of.items():
+                if CHOICE not in one.kernel.columns:
+                    continue
+                edges, chosen = one.edges[name], {CHOICE: float(index)}
+                own, whole = (
+                    one.integral(self.draws, {name: edges}, one.size, **held)
+                    if held or name == "redshift"
+                    else self._masses[name]
+                    for held in (chosen, {})
+                )
+                share = own / np.maximum(whole, 1e-300)
+                found[label][name] = Marginal(edges, self.marginals[name].density * share)
+        return found
+
+    @cached_property
+    def pairs(self) -> list[Pair]:
+        """Those that depend on each other most, by their mutual information."""
+
+        def pair(names: tuple[str, ...], draws: Prepared, cells: int, size: int) -> Pair:
+            factor = self._of[names[0]]
+            axes = {name: _resampled(factor.edges[name], cells) for name in names}
+            masses = factor.integral(draws, axes, size)
+            return Pair(axes, masses / np.maximum(masses.sum(axis=(1, 2), keepdims=True), 1e-300))
+
+        every = [
+            names
+            for one in self.factors
+            for names in combinations(sorted(one.edges, key=lambda name: name != "redshift"), 2)
+        ]
+        rough = {
+            n: _information(pair(n, self.draws.few, _ROUGH_CELLS, self._of[n[0]].size))
+            for n in every
+        }
+        most = sorted(every, key=lambda names: -rough[names])[:_MOST_PAIRS]
+        chosen = [names for names in every if names in most and rough[names] > _LEAST_INFORMATION]
+        return [
+            pair(names, self.draws, _PAIR_CELLS, BLOCK * (1 + (len(self._of[names[0]].free) > 3)))
+            for names in chosen
+        ]
+
+    @property
+    def warnings(self) -> list[str]:
+        """Each column of a factor gives its integral by other points."""
+        for one in (one for one in self.factors if len(one.free) > 1):
+            totals = np.log([self._masses[name].sum(axis=1) + 1e-300 for name in one.free])
+            if not (error := np.median(np.ptp(totals, axis=0))) < _INTEGRATION_ERROR:
+                return [
+                    f"The rates, and the distributions of {', '.join(one.free)}, may be off by "
+                    f"{error:.0%}, as the population has features too narrow for their integrals. "
+                    "The posterior is not affected."
+                ]
+        return []
+
+    def _volumes(self, redshifts: np.ndarray) -> np.ndarray:
+        prior, universe = self.population.prior, self.population.universe
+
+        def at(x: jax.Array) -> jax.Array:
+            return universe.log_volume(prior.from_normal(x) | prior.scalars.fixed, redshifts)
+
+        return np.exp(in_chunks(jax.jit(jax.vmap(at)), self.points, 64))
+
+    def _edges(self, name: str) -> np.ndarray:
+        settings = self.population.settings
+        if name == "mass_1":
+            known = (part.masses for part in self.population.parts if part.masses)
+            return np.geomspace(*next(known, _ALL_MASSES), _CELLS + 1)
+        ends = RANGES | {n: one.ends for n, one in settings.columns.items()}
+        cells = _RATIO_CELLS if name == "mass_ratio" else _CELLS
+        return np.linspace(*(ends | {"redshift": (0, settings.z_max)})[name], cells + 1)
+
+    def _find_masses(self, factor: Factor) -> None:
+        """Leave out the ends at which there is next to no merger."""
+        edges = factor.edges["mass_1"]
+        found = Marginal.of(edges, factor.integral(self.draws, {"mass_1": edges}, BLOCK))
+        below = np.append(0, np.cumsum(np.nan_to_num(found.masses).mean(axis=0)))
+        low, high = np.searchsorted(below, np.array([_NEGLIGIBLE, 1 - _NEGLIGIBLE]) * below[-1])
+        ends = edges[np.clip([low - 2, high + 1], 0, _CELLS)]
+        factor.edges["mass_1"] = np.geomspace(*ends, _CELLS + 1)
 
 
-def rates(
-    density: GWDensity, prepare: Prepare, points: np.ndarray, redshifts: np.ndarray
-) -> np.ndarray | None:
-    """(draw, redshift), in Gpc⁻³ yr⁻¹, for one merger per year of detector time up to z_max.
-
-    None if the redshift's distribution depends on other columns.
-    """
-    population = density.population
-    names, parts = next(group for group in _groups(population.parts) if "redshift" in group[0])
-    if len(names) > 1:
-        return None
-    at = jax.jit(lambda prepared, grid: _weigher(population, parts, prepared)(grid).T)
-    grid = _placed(features(parts, {"redshift": redshifts}), density.dtype)
-    found = in_chunks(lambda x: at(prepare(x), grid), points, density.points_per_call)
-    return found * (1 + redshifts) / volume_slope(population.volume, redshifts)
+def middles(edges: np.ndarray) -> np.ndarray:
+    return (edges[1:] + edges[:-1]) / 2
 
 
-def _weigher(population: Population, parts: list[Component], prepared: list[Any]) -> Any:
-    return weigher(parts, [prepared[population.parts.index(part)] for part in parts])
+def _resampled(edges: np.ndarray, cells: int) -> np.ndarray:
+    return np.interp(np.linspace(0, 1, cells + 1), np.linspace(0, 1, len(edges)), edges)
 
 
-def _placed(tree: Any, dtype: np.dtype) -> Any:
-    return jax.device_put(
-        jax.tree.map(lambda a: a.astype(dtype) if a.dtype.kind == "f" else a, tree)
-    )
+@np.errstate(all="ignore")
+def _information(pair: Pair) -> float:
+    apart = pair.masses.sum(axis=1, keepdims=True) * pair.masses.sum(axis=2, keepdims=True)
+    return float(np.nansum(pair.masses * np.log(pair.masses / apart)) / len(pair.masses))
 
 
-def warnings(found: dict[str, Marginal], extent: Json, has_custom: bool) -> list[str]:
+def outside(found: dict[str, Marginal], extent: Json) -> list[str]:
+    """Warnings of mergers where there is no injection."""
     texts = []
     for name in filter(found.__contains__, _OUTSIDE_LIMITS):
         low, high = extent[name]
@@ -131,37 +241,4 @@ def warnings(found: dict[str, Marginal], extent: Json, has_custom: bool) -> list
                 f"`{name}` ({low:.3g} to {high:.3g}), and counts as undetectable. If such sources "
                 f"can be detected, use wider injections or {fix}."
             )
-    totals = {name: np.median(one.masses.sum(axis=1)) for name, one in found.items()}
-    worst = max(totals, key=lambda name: abs(totals[name] - 1))
-    if has_custom and not abs(totals[worst] - 1) < 0.05:
-        texts.append(
-            f"The density of `{worst}` integrates to {totals[worst]:.3g}. The posterior is not "
-            "affected, but the rates and the detected fraction are. Normalise your component."
-        )
     return texts
-
-
-def _groups(parts: list[Component]) -> list[tuple[list[str], list[Component]]]:
-    groups: list[tuple[set[str], list[Component]]] = []
-    for part in parts:
-        names = set(part.columns)
-        if names & {"mass_2", "mass_ratio"}:
-            names |= {"mass_1", "mass_ratio"}
-        linked = [group for group in groups if group[0] & names]
-        merged = (
-            names.union(*(group[0] for group in linked)),
-            [*(p for g in linked for p in g[1]), part],
-        )
-        groups = [group for group in groups if not group[0] & names] + [merged]
-    return [([name for name in _ORDER if name in names], members) for names, members in groups]
-
-
-def _edges(population: Population, name: str, cells: int) -> np.ndarray:
-    if name == "mass_1":
-        bounds = population.priors.bounds
-        low = min([2.0, *(bounds[key][0] for key in ("mmin", "mlow_1") if key in bounds)])
-        grids = [part.heaviest for part in population.parts if isinstance(part, Custom)]
-        high = max(100.0, bounds.get("mmax", (0, 0))[1], *grids)
-        return np.geomspace(max(low, 0.1), high, cells + 1)
-    high = population.volume[0][-1] if name == "redshift" else 1
-    return np.linspace(-1 if name.startswith(("cos", "chi_eff")) else 0, high, cells + 1)

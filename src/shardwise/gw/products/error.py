@@ -3,9 +3,11 @@
 import math
 
 import numpy as np
+from scipy import special
 
 from shardwise.config import GravitationalWaves
 from shardwise.gw.facts import Facts
+from shardwise.gw.products import information
 from shardwise.gw.products.inspection import Inspection
 from shardwise.gw.totals import failed_cuts
 from shardwise.model.draws import Draws
@@ -16,6 +18,12 @@ from shardwise.storage import Arrays, Json
 MAX_SHIFT = 0.5
 """In standard deviations. A half's shift is about as large as the error of the whole."""
 _NOTABLE_CUT = 0.1
+_MAX_KERNEL_ERROR = 0.05
+_CUT_ON = {
+    "max_variance": "variance",
+    "min_event_ess": "least_event_ess",
+    "min_injection_ess": "injection_ess",
+}
 _QUANTITIES = {
     "variance": "variance of the log-likelihood",
     "least_event_ess": "least ESS of any event",
@@ -58,17 +66,59 @@ def assess(
                 f"{factor * amounts[what]:,}{each}, or a model with fewer narrow features."
             )
 
-    cuts = _cuts(settings, final, seen, variances, names)
+    if not seen.kernel_error <= _MAX_KERNEL_ERROR:
+        fix = (
+            "Set `gw.precision: float64`."
+            if facts["precision"] == "float32"
+            else "Check it for overflow."
+        )
+        outcome.reasons.append(
+            "At the posterior's draws, the log-likelihood differs from that of your code as written "
+            f"by {seen.kernel_error:.2g} (limit {_MAX_KERNEL_ERROR}). {fix}"
+        )
+
+    cuts, caveats = _cuts(settings, final, seen, variances, names), []
     for key, cut in cuts.items():
+        if (removed := max(cut["removed"] or 0, cut["extrapolated"])) > 0.5:
+            caveats.append(
+                f"The cut `gw.{key}: {getattr(settings, key):g}` removes most of the weight, about "
+                f"{min(removed, 0.99):.0%}, so it shapes this posterior. More injections and event "
+                "samples would lift it."
+            )
         if max(cut["removed"] or 0, cut["near"]) > _NOTABLE_CUT:
             outcome.warnings.append(_describe_cut(key, cut, settings))
     spread = {name: np.percentile(one, [5, 50, 95]) for name, one in values.items()}
-    outcome.summary["monte_carlo"] = {"halves": halves, "cuts": cuts, "quantiles": spread}
-    text = [
-        f"With half of the {what}, no mean moves by more than {half['shift']:.2f} standard "
-        f"deviations ({half['parameter']}; the limit is {MAX_SHIFT})."
-        for what, half in halves.items()
-    ] + [_describe_cut(key, cut, settings) for key, cut in cuts.items()]
+    at = {name: one[seen.catalogues] for name, one in values.items()}
+    of_selection = 1 / at["injection_ess"] - 1 / facts["generated"]
+    lost = information.lost(at["variance"], of_selection, seen.covariances, len(names))
+    outcome.summary |= {
+        "caveats": caveats,
+        "log_evidence_monte_carlo_error": lost.pop("log_evidence_error"),
+        "monte_carlo": {
+            "halves": halves,
+            "cuts": cuts,
+            "quantiles": spread,
+            "information_lost": lost,
+        },
+    }
+    cost = (
+        "The likelihood's Monte Carlo error costs {bits:.2g} bits of information: {precision:.2g} "
+        "by noise and {accuracy:.2g} by bias.".format(**lost)
+    )
+    if lost["bits"] > information.NOTABLE:
+        advice = (
+            f"Above {information.NOTABLE} bits, more injections and event samples are advisable."
+        )
+        outcome.warnings.append(f"{cost} {advice}")
+    text = (
+        [cost]
+        + [
+            f"With half of the {what}, no mean moves by more than {half['shift']:.2f} standard "
+            f"deviations ({half['parameter']}; the limit is {MAX_SHIFT})."
+            for what, half in halves.items()
+        ]
+        + [_describe_cut(key, cut, settings) for key, cut in cuts.items()]
+    )
     rows = [[label, *spread[name]] for name, label in _QUANTITIES.items()]
     outcome.sections.append(
         Section(
@@ -107,10 +157,26 @@ def _cuts(
         uncut = final.uncut_log_weights
         cuts[key] = {
             "removed": None if uncut is None else float(weights.normalise(uncut) @ failed),
+            "extrapolated": _beyond(
+                np.abs(np.log(final.pick(final.values[_CUT_ON[key]]) / getattr(settings, key)))
+            ),
             "near": float(near[key].mean()),
             "causes": {n: s for n, s in sorted(causes.items(), key=lambda c: -c[1]) if s > 1e-4},
         }
     return cuts
+
+
+def _beyond(distances: np.ndarray) -> float:
+    """The share of a normal beyond a cut, given how far inside the cut the rest of it lies."""
+    means = np.linspace(-4, 8, 241)  # in standard deviations
+    hazards = np.sqrt(2 / np.pi) / special.erfcx(-means / np.sqrt(2))
+    ratios = (means + hazards) / np.sqrt(1 - hazards * (means + hazards))
+    with np.errstate(all="ignore"):
+        return float(
+            special.ndtr(
+                -np.interp(np.nan_to_num(distances.mean() / distances.std(), nan=9), ratios, means)
+            )
+        )
 
 
 def _describe_cut(key: str, cut: Json, settings: GravitationalWaves) -> str:

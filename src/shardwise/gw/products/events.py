@@ -17,7 +17,7 @@ def describe(
 ) -> xr.Dataset:
     """`parameters` and `selection` are those at the inspected draws."""
     # Leaving an event out divides the posterior by its likelihood over the detected fraction.
-    without = np.log(selection).astype(np.float32)[:, None] - seen.log_events
+    without = np.log(selection / selection.max()).astype(np.float32)[:, None] - seen.log_events
     shapes = [weights.pareto_k(column.astype(float)) for column in without.T]
     variables = {name: (("catalogue", "event"), values) for name, values in seen.observed.items()}
     return xr.Dataset(

@@ -1,20 +1,23 @@
 """What each shard computes at the posterior's draws, and those results joined over shards."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from shardwise import storage
+from shardwise.gw import agreement
 from shardwise.gw.density import GWDensity
 from shardwise.gw.facts import Facts
-from shardwise.gw.population import weigher
+from shardwise.gw.population import Population
 from shardwise.model.draws import Draws
 from shardwise.model.evaluation import Evaluation
 from shardwise.model.plan import Plan
-from shardwise.numerics.chunks import in_chunks
+from shardwise.numerics import tiles
+from shardwise.numerics.chunks import in_chunks, repeat_last
 from shardwise.storage import Arrays, Json
 
 _MOST_VALUES = 1_000_000
@@ -39,6 +42,10 @@ class Inspection:
     """(catalogue, event): one sample of each event, weighted to that draw's population."""
     predicted: Arrays
     """(catalogue, event): as many found injections, weighted likewise."""
+    covariances: np.ndarray
+    """(catalogue): of the log-likelihood's error there with that at the others, on average."""
+    kernel_error: float
+    """The most by which the log-likelihood differs from that of a user's code as written."""
 
 
 def inspected_draws(facts: Facts, final: Draws) -> tuple[np.ndarray, np.ndarray]:
@@ -48,8 +55,7 @@ def inspected_draws(facts: Facts, final: Draws) -> tuple[np.ndarray, np.ndarray]
     def spaced(count: int, most: int) -> np.ndarray:
         return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
-    # A user's own component may cost a thousand times as much as ours.
-    most = _FEWEST_DRAWS if facts["has_custom"] else max(_FEWEST_DRAWS, _MOST_VALUES // events)
+    most = _FEWEST_DRAWS if facts["is_dear"] else max(_FEWEST_DRAWS, _MOST_VALUES // events)
     draws = spaced(total, most)
     catalogues = int(np.clip(_MOST_VALUES // events, 64, _MOST_CATALOGUES))
     return draws, draws[spaced(len(draws), catalogues)]
@@ -63,7 +69,7 @@ def question(facts: Facts, final: Draws) -> Arrays:
     return {
         "points": final.points[asked],
         "draws": order[np.searchsorted(asked[order], draws)],
-        "catalogues": np.array(len(catalogues)),
+        "injection_sums": final.values["selection"][catalogues] * facts["generated"],
     }
 
 
@@ -72,68 +78,97 @@ class ShardInspector:
         density = evaluation.density
         assert isinstance(density, GWDensity)
         self.plan, self.density, self.prepare = plan, density, evaluation.prepare
+        self._sums = jax.jit(density.half_sums)
+        self._plain = agreement.plain_sums(density.population)
 
         @jax.jit
-        def sums(prepared: Any, shard: Any) -> Any:
-            in_blocks = density.block_sums(prepared, shard)
-            return in_blocks[0], density.half_sums(in_blocks, shard)
+        def shares(prepared: Any, shard: Any, log_totals: jax.Array) -> jax.Array:
+            """(block, place, point): each sample's weight over its set's total."""
+            samples, sets = (shard["constant"], shard["features"]), shard["owner"] // 2
+            weights, scale = tiles.weights(density.population.staged.weigh, prepared, samples)
+            unit = jnp.exp(
+                jnp.minimum(scale + (shard["log_scale"][:, None] - log_totals)[sets], 80)
+            )
+            return weights * unit.astype(weights.dtype)[:, None]
 
-        @jax.jit
-        @partial(jax.vmap, in_axes=(-1, 0, None))
-        def weights(prepared: Any, blocks: jax.Array, shard: Any) -> jax.Array:
-            """Of the samples in some blocks, which are each point's own."""
-            one = jax.tree.map(lambda leaf: leaf[..., None], prepared)
-            samples = jax.tree.map(lambda a: a[blocks], (shard["constant"], shard["features"]))
-            return weigher(density.population.parts, one)(samples)
-
-        self._sums, self._weights = sums, weights
+        self._shares = shares
 
     def __call__(self, index: int, shard: Any, asked: Arrays) -> tuple[Arrays, Json]:
         arrays, meta = storage.load(self.plan.shard_file(index))
-        count, chunk = len(meta["events"]), self.density.chunk(shard)
-        counts, scale = np.asarray(shard["counts"]), np.exp(np.asarray(shard["log_scale"])[-1])
+        count, counts = len(meta["events"]), np.asarray(shard["counts"])
+
+        def at(points: np.ndarray) -> Any:
+            first, second, scale = self._sums(self.prepare(points), shard)
+            return [np.moveaxis(one, -1, 0) for one in (first, second, scale)]
+
+        first, second, scale = in_chunks(at, asked["points"], self.density.chunk(shard))
+        with np.errstate(all="ignore"):
+            whole, sizes = first.sum(axis=2), counts[:count]
+            log_totals = np.log(whole) + scale
+            share = first[:, :count] / whole[:, :count, None] * sizes.sum(axis=1)[:, None] / sizes
+            found = {
+                "log_events": (log_totals - log_totals.max(axis=0))[:, :count].astype(np.float32),
+                "event_ess": (whole**2 / second.sum(axis=2))[:, :count].astype(np.float32),
+                "event_halves": np.where(sizes > 0, np.log(share), 0).sum(axis=1),
+                "injection_halves": first[:, -1] * np.exp(scale[:, -1:]),
+            }
+        catalogues = len(asked["injection_sums"])
+        detections = found["injection_halves"][:catalogues].sum(axis=1)
+        found = {name: one[asked["draws"]] for name, one in found.items()}
+        if self.density.population.source:
+            plain = self._plain(asked["points"][:catalogues][: agreement.POINTS], arrays)[0]
+            with np.errstate(all="ignore"):
+                apart = plain - log_totals[: len(plain), [*range(count), -1]]
+            found["kernel_error"] = apart[:, :-1].sum(axis=1) - count * np.where(
+                detections[: len(plain)] > 0, apart[:, -1], 0
+            )
+
+        log_totals = log_totals[:catalogues]
+        log_totals[:, -1] = np.log(asked["injection_sums"])
+        picked, overlaps = self._by_sample(
+            index, shard, asked["points"][:catalogues], log_totals, count
+        )
+        for name in self.density.population.conversion.columns[:-1]:
+            found[f"samples/{name}"] = arrays[name][picked].astype(np.float32)
+        found["event_covariance"] = np.sum(overlaps[:, :count] - 1 / sizes.sum(axis=1), axis=1)
+        found |= {"injection_overlap": overlaps[:, -1], "detections": detections}
+        return found | {"half_counts": counts[-1]}, {"events": meta["events"]}
+
+    def _by_sample(
+        self, index: int, shard: Any, points: np.ndarray, log_totals: np.ndarray, events: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For each point: samples drawn by weight, and each set's Σ share × mean share."""
         owner, places = np.asarray(shard["owner"]) // 2, np.asarray(shard["index"])
+        chunk, last = self.density.chunk(shard), log_totals.shape[1] - 1
         # Room for chance, since it is not yet known what share of the detections this shard has.
         quota = 2 * -(-len(self.plan.description.facts["events"]) // self.plan.shards) + 10
-        sets = np.append(np.arange(count), np.full(quota, meta["most_events"]))
+        sets = np.append(np.arange(events), np.full(quota, last))
+        rng = self.plan.rng("inspect", index)
 
-        def at(given: Arrays) -> Arrays:
-            prepared = self.prepare(given["points"])
-            in_blocks, (first, second) = jax.tree.map(np.asarray, self._sums(prepared, shard))
-            whole, sizes = first[:count].sum(axis=1), counts[:count, :, None]
-            with np.errstate(all="ignore"):
-                share = first[:count] / whole[:, None] * sizes.sum(axis=1, keepdims=True) / sizes
-                found = {
-                    "log_events": np.log(whole).T.astype(np.float32),
-                    "event_ess": (whole**2 / second[:count].sum(axis=1)).T.astype(np.float32),
-                    "event_halves": np.where(sizes > 0, np.log(share), 0).sum(axis=0).T,
-                    "injection_halves": first[-1].T * scale,
-                }
-            if "chances" not in given:
-                return found
-            for_block, for_place = given["chances"].swapaxes(0, 1)
-            pairs = zip(in_blocks.T, for_block, strict=True)
-            blocks = np.array([_pick_blocks(own, owner, sets, chances) for own, chances in pairs])
-            within = np.cumsum(np.asarray(self._weights(prepared, blocks, shard), float), axis=2)
-            picked = np.sum(within < for_place[..., None] * within[..., -1:], axis=2)
-            return found | {"picked": places[blocks, picked]}
+        def shares() -> Iterator[np.ndarray]:
+            for start in range(0, len(points), chunk):
+                own, totals = repeat_last((points[start:], log_totals[start:]), chunk)
+                found = self._shares(self.prepare(own), shard, np.maximum(totals.T, -1e30))
+                yield np.asarray(found)[..., : len(points) - start]
 
-        points, rest = np.split(asked["points"], [int(asked["catalogues"])])
-        chances = self.plan.rng("inspect", index).uniform(
-            1e-9, 1 - 1e-9, (len(points), 2, len(sets))
-        )
-        parts = [in_chunks(at, {"points": points, "chances": chances}, chunk)]
-        picked, detections = parts[0].pop("picked"), parts[0]["injection_halves"].sum(axis=1)
-        parts += [in_chunks(at, {"points": rest}, chunk)] if len(rest) else []
-        found = {n: np.concatenate([one[n] for one in parts])[asked["draws"]] for n in parts[0]}
-        for name in self.density.population.columns[:-1]:
-            found[f"samples/{name}"] = arrays[name][picked].astype(np.float32)
-        return found | {"detections": detections, "half_counts": counts[-1]}, {
-            "events": meta["events"]
-        }
+        picked, mean = [], np.zeros(places.shape, self.density.dtype)
+        for some in shares():
+            mean += some @ np.full(some.shape[2], 1 / len(points), some.dtype)
+            for at, in_blocks in enumerate((np.ones(places.shape[1], some.dtype) @ some).T):
+                for_block, for_place = rng.uniform(1e-9, 1 - 1e-9, (2, len(sets)))
+                blocks = _pick_blocks(in_blocks.astype(float), owner, sets, for_block)
+                within = np.cumsum(some[blocks, :, at], axis=1, dtype=float)
+                picked.append(
+                    places[blocks, np.sum(within < for_place[:, None] * within[:, -1:], 1)]
+                )
+        in_blocks = np.hstack([(mean[:, None] @ some)[:, 0] for some in shares()])
+        overlaps = [np.bincount(owner, one, last + 1) for one in in_blocks.T]
+        return np.array(picked), np.array(overlaps)
 
 
-def gather(plan: Plan, final: Draws, shards: list[tuple[Arrays, Json]]) -> Inspection:
+def gather(
+    plan: Plan, population: Population, final: Draws, shards: list[tuple[Arrays, Json]]
+) -> Inspection:
     names = [name for _, meta in shards for name in meta["events"]]
     order = np.array(sorted(range(len(names)), key=names.__getitem__))
     counts = np.array([len(meta["events"]) for _, meta in shards])
@@ -173,6 +208,11 @@ def gather(plan: Plan, final: Draws, shards: list[tuple[Arrays, Json]]) -> Inspe
         if key.startswith("samples/")
     }
     draws, catalogues = inspected_draws(plan.description.facts, final)
+    if population.universe.is_fitted:
+        samples |= _in_source_frame(population, final.posterior[catalogues], samples)
+    generated = plan.description.facts["generated"]
+    of_injections = len(names) ** 2 * (summed("injection_overlap") - 1 / generated)
+    errors = summed("kernel_error") if population.source else np.zeros(1)
     return Inspection(
         draws,
         joined("log_events")[:, order],
@@ -181,7 +221,23 @@ def gather(plan: Plan, final: Draws, shards: list[tuple[Arrays, Json]]) -> Inspe
         catalogues,
         {name: values[:, observed] for name, values in samples.items()},
         {name: np.take_along_axis(values, predicted, 1) for name, values in samples.items()},
+        summed("event_covariance") + of_injections,
+        float(np.abs(errors).max()),
     )
+
+
+def _in_source_frame(population: Population, points: np.ndarray, samples: Arrays) -> Arrays:
+    """Masses and redshifts by (draw, sample), each under that draw's own cosmology."""
+    prior, universe = population.prior, population.universe
+    detected = universe.detected(
+        {name: samples[name].astype(float) for name in ("mass_1", "redshift")}
+    )[0]
+
+    def at(given: Any) -> Any:
+        return universe.sources(prior.from_normal(given[0]) | prior.scalars.fixed, given[1])[0]
+
+    found = in_chunks(jax.jit(jax.vmap(at)), (points, detected), 64)
+    return {name: one.astype(np.float32) for name, one in found.items()}
 
 
 def _pick_blocks(

@@ -13,7 +13,15 @@ import numpy as np
 from shardwise.config import GravitationalWaves
 from shardwise.errors import InputError, suggest
 from shardwise.gw import columns, simulate
-from shardwise.gw.reading import detection, event_formats, events, injections, runs, stated_prior
+from shardwise.gw.reading import (
+    detection,
+    event_formats,
+    events,
+    extra_columns,
+    injections,
+    runs,
+    stated_prior,
+)
 from shardwise.gw.reading.store import Item, Store, event_item, injection_items
 from shardwise.storage import Json
 
@@ -37,6 +45,7 @@ class Catalogue:
 
 def read_catalogue(settings: GravitationalWaves, needs: Sequence[str], store: Store) -> Catalogue:
     catalogue = Catalogue()
+    extra_columns.check_names(settings)
     _add_events(catalogue, settings, store)
     listed_events = catalogue.events
     _select(catalogue, settings)
@@ -66,7 +75,7 @@ def _add_events(catalogue: Catalogue, settings: GravitationalWaves, store: Store
         items = store.entry(None, {"events": options}, simulated)["items"]
         catalogue.events = [item | {"file": "`gw.simulate`"} for item in items]
     options = settings.model_dump(
-        include={"labels", "sampling_prior", "override_prior", "cosmology"}
+        include={"labels", "sampling_prior", "override_prior", "cosmology", "columns"}
     )
     for file in settings.events or []:
         try:
@@ -83,7 +92,7 @@ def _add_events(catalogue: Catalogue, settings: GravitationalWaves, store: Store
 
 
 def _event_items(path: Path, settings: GravitationalWaves) -> Iterator[Item]:
-    for release in event_formats.read(path, settings.labels):
+    for release in event_formats.read(path, settings.labels, list(settings.columns)):
         name = release.name or events.name_from_path(path)
         try:
             samples, facts = events.convert(release, name, path, settings)
@@ -157,7 +166,7 @@ def _add_injections(
 ) -> None:
     if settings.injections:
         path = Path(settings.injections)
-        options = settings.model_dump(include={"far_threshold", "snr_threshold"})
+        options = settings.model_dump(include={"far_threshold", "snr_threshold", "columns"})
         index = store.entry(path, options, lambda: injection_items(injections.read(path, settings)))
         catalogue.hashes[settings.injections] = index["hash"]
     else:

@@ -46,12 +46,13 @@ class Release:
     is_pesummary: bool = False
 
 
-type Reader = Callable[[Path, Sequence[str]], Iterator[Release]]
+type Reader = Callable[[Path, Sequence[str], Sequence[str]], Iterator[Release]]
+"""Given the analyses that are preferred, and the extra columns to read."""
 
 
-def read(path: Path, preferred: Sequence[str]) -> Iterator[Release]:
+def read(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Iterator[Release]:
     with names.reading(path, "event samples"):
-        yield from _reader(path)(path, preferred)
+        yield from _reader(path)(path, preferred, extra)
 
 
 def _unpacked(path: Path) -> BufferedIOBase:
@@ -85,20 +86,24 @@ def _reader(path: Path) -> Reader:
         return _catalogue if "param" in file else _table
 
 
-def _pesummary(path: Path, preferred: Sequence[str]) -> Iterator[Release]:
+def _pesummary(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Iterator[Release]:
     with h5py.File(path, "r") as file:
         analysis = _choose(path, _analyses(file), preferred)
         group = file[analysis]
         samples = group["posterior_samples"]
         if isinstance(samples, h5py.Group) and "parameter_names" in samples:
             labels = [names.text(label) for label in samples["parameter_names"]]
-            columns = names.pick(dict(zip(labels, samples["samples"][()].T, strict=True)), labels)
+            columns = names.pick(
+                dict(zip(labels, samples["samples"][()].T, strict=True)), labels, extra
+            )
         elif isinstance(samples, h5py.Group):  # one table for each MCMC chain
             chains = np.concatenate([chain[()] for chain in samples.values()])
-            columns = names.pick(chains, labels := list(chains.dtype.names or ()))
+            columns = names.pick(chains, labels := list(chains.dtype.names or ()), extra)
         else:
             labels = list(samples.dtype.names)
-            columns = names.pick(samples.fields(list(names.known(labels).values()))[()], labels)
+            columns = names.pick(
+                samples.fields(list(names.known(labels, extra).values()))[()], labels, extra
+            )
         others = {label: _record(file[label]) for label in _analyses(file)}
         own = others.pop(analysis)
         yield Release(columns, labels, None, analysis, own, others, is_pesummary=True)
@@ -115,7 +120,7 @@ def _record(analysis: h5py.Group) -> Record:
     )
 
 
-def _gwtc1(path: Path, preferred: Sequence[str]) -> Iterator[Release]:
+def _gwtc1(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Iterator[Release]:
     with h5py.File(path, "r") as file:
         analyses = [name for name in file if name.endswith("_posterior")]
         if not preferred and "Overall_posterior" in analyses:
@@ -123,18 +128,20 @@ def _gwtc1(path: Path, preferred: Sequence[str]) -> Iterator[Release]:
         analysis = _choose(path, analyses, preferred)
         table = file[analysis][()]
     labels = list(table.dtype.names or ())
-    yield Release(names.pick(table, labels), labels, analysis=analysis)
+    yield Release(names.pick(table, labels, extra), labels, analysis=analysis)
 
 
-def _bilby_hdf5(path: Path, preferred: Sequence[str]) -> Iterator[Release]:
+def _bilby_hdf5(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Iterator[Release]:
     with h5py.File(path, "r") as file:
         labels = list(file["posterior"])
         priors = names.text(file["priors"][()]) if "priors" in file else ""
         described = _bilby_priors(json.loads(priors) if priors.startswith("{") else None)
-        yield Release(names.pick(file["posterior"], labels), labels, record=Record(described))
+        yield Release(
+            names.pick(file["posterior"], labels, extra), labels, record=Record(described)
+        )
 
 
-def _bilby_json(path: Path, preferred: Sequence[str]) -> Iterator[Release]:
+def _bilby_json(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Iterator[Release]:
     with _unpacked(path) as stream:
         stream.seek(MAX_JSON_BYTES)
         if stream.read(1):
@@ -149,12 +156,13 @@ def _bilby_json(path: Path, preferred: Sequence[str]) -> Iterator[Release]:
         raise InputError(f"{path}: this JSON is not a bilby result, as it has no `posterior`.")
     labels = list(posterior["content"])
     columns = {
-        n: np.array(posterior["content"][label], float) for n, label in names.known(labels).items()
+        n: np.array(posterior["content"][label], float)
+        for n, label in names.known(labels, extra).items()
     }
     yield Release(columns, labels, record=Record(_bilby_priors(result.get("priors"))))
 
 
-def _catalogue(path: Path, preferred: Sequence[str]) -> Iterator[Release]:
+def _catalogue(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Iterator[Release]:
     with open_netcdf(path) as data:
         labels = [names.text(label) for label in data["param"].values]
         if not data.data_vars:
@@ -166,12 +174,14 @@ def _catalogue(path: Path, preferred: Sequence[str]) -> Iterator[Release]:
             table = np.moveaxis(variable.values.astype(float), variable.dims.index("param"), 0)
             # Events with fewer samples than the rest are padded with NaN in every column.
             table = table[:, ~np.isnan(table).all(axis=0)]
-            yield Release(names.pick(dict(zip(labels, table, strict=True)), labels), labels, name)
+            yield Release(
+                names.pick(dict(zip(labels, table, strict=True)), labels, extra), labels, name
+            )
 
 
-def _table(path: Path, preferred: Sequence[str]) -> Iterator[Release]:
+def _table(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Iterator[Release]:
     table = names.open_table(path)
-    found = names.known(table.first.names)
+    found = names.known(table.first.names, extra)
     pieces = list(names.table_pieces(table, found)) if found else []
     columns = {name: np.concatenate([piece[name] for piece in pieces]) for name in found}
     yield Release(columns, table.first.names)

@@ -9,7 +9,7 @@ from shardwise.config import GravitationalWaves
 from shardwise.errors import InputError
 from shardwise.gw import columns as checks
 from shardwise.gw.cosmology import Cosmology, cosmology
-from shardwise.gw.reading import runs, stated_prior
+from shardwise.gw.reading import extra_columns, runs, stated_prior
 from shardwise.gw.reading.event_formats import Release
 from shardwise.gw.reading.names import spherical_spins
 from shardwise.storage import Arrays, Json
@@ -38,6 +38,7 @@ def convert(
         raise InputError(f"{where}: every column must hold one value per sample. Correct the file.")
     prior, entry = stated_prior.choose(where, name, path, release, settings)
     spins = spherical_spins(columns)
+    extra = extra_columns.of_event(where, release, settings, has_prior=prior is None)
     if prior is None:
         found = columns | {"mass_1": columns.get("mass_1_source", columns.get("mass_1"))}
         samples = _require(where, release, found, "mass_1", "mass_ratio", "redshift", "prior")
@@ -48,14 +49,16 @@ def convert(
         if not _are_precessing(release, spins):
             spins = {}
         if not prior.flat_in_chirp_mass:  # else the prior would not be the same after a swap
+            extra = extra_columns.heavier_first(where, extra, samples["mass_ratio"] > 1)
             samples, spins = _heavier_first(samples, spins)
         checks.check(where, samples)
         density = prior.density(samples, universe) / (4 if spins else 1)
         samples = samples | spins | {"prior": density}
         phrase = prior.phrase + frame
     checks.check(where, samples)
-    facts = {"prior": phrase, "kind": prior and prior.kind, "entry": entry}
-    return _with_weights(where, samples, columns), facts | {"time": runs.event_time(name, columns)}
+    facts: Json = {"prior": phrase, "kind": prior and prior.kind, "entry": entry}
+    facts["time"] = runs.event_time(name, columns)
+    return _with_weights(where, samples | extra, columns), facts
 
 
 def _require(

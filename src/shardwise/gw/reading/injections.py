@@ -11,7 +11,7 @@ import numpy as np
 from shardwise.config import GravitationalWaves
 from shardwise.errors import InputError
 from shardwise.gw import columns as checks
-from shardwise.gw.reading import detection, names, runs
+from shardwise.gw.reading import detection, extra_columns, names, runs
 from shardwise.storage import Arrays
 from shardwise.text import fold
 
@@ -59,6 +59,8 @@ def read(path: Path, settings: GravitationalWaves) -> Iterator[Piece]:
             is_found = np.any(list(passed.values()) or [np.ones_like(samples["prior"])], axis=0)
             found = np.flatnonzero(is_found & (columns.get("weight", 1.0) != 0))
             kept = checks.check(str(path), {n: v[found] for n, v in samples.items()}, start + found)
+            extra = extra_columns.of_injections(str(path), columns, labels, settings)
+            kept, samples = kept | {n: v[found] for n, v in extra.items()}, samples | extra
             extent = {n: (np.fmin.reduce(v), np.fmax.reduce(v)) for n, v in samples.items()}
             times = runs.covered(columns, columns.get(detection.SEMIANALYTIC_SNR, 0.0) > 0)
             generated, years = facts.get("total_generated"), facts.get("years")
@@ -69,7 +71,7 @@ def read(path: Path, settings: GravitationalWaves) -> Iterator[Piece]:
 def _wanted(labels: Iterable[str], settings: GravitationalWaves) -> dict[str, str]:
     labels = list(labels)
     others = {fold(label): label for label in labels}
-    return names.known(labels) | {
+    return names.known(labels, settings.columns) | {
         n: label for n, label in others.items() if n in _DENSITIES or detection.reads(n, settings)
     }
 

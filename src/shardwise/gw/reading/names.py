@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -43,15 +43,21 @@ _OURS = {
 }
 
 
-def known(labels: Iterable[str]) -> dict[str, str]:
+def is_known(name: str) -> bool:
+    return fold(name) in _OURS
+
+
+def known(labels: Iterable[str], extra: Collection[str] = ()) -> dict[str, str]:
     """Our name for each quantity among a file's `labels`, with the label that holds it."""
-    ranked = sorted((_OURS[fold(label)][::-1], label) for label in labels if fold(label) in _OURS)
+    ours = _OURS | {fold(name): (name, 0) for name in extra}
+    ranked = sorted((ours[fold(label)][::-1], label) for label in labels if fold(label) in ours)
     return {name: label for (_, name), label in reversed(ranked)}
 
 
-def pick(source: Mapping[str, Any] | Any, labels: Iterable[str]) -> Arrays:
+def pick(source: Mapping[str, Any] | Any, labels: Iterable[str], extra: Collection[str]) -> Arrays:
     """The known columns of anything that can be indexed by label."""
-    return {name: np.real(source[label][:]).astype(float) for name, label in known(labels).items()}
+    found = known(labels, extra)
+    return {name: np.real(source[label][:]).astype(float) for name, label in found.items()}
 
 
 @contextmanager

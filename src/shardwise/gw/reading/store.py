@@ -37,6 +37,7 @@ class Store:
         for number, (samples, facts) in enumerate(read()):
             if samples is not None:
                 columns = [name for name in COLUMNS if name in samples]
+                columns += sorted(samples.keys() - set(columns))
                 table = np.array([samples[name] for name in columns])
                 storage.save(folder / f"{number}.npz", {"table": table}, {"columns": columns})
                 content = hashlib.sha256(table.tobytes()).hexdigest()[:16]

@@ -70,6 +70,7 @@ def run(
 
 def advance(target: Target, settings: Settings, state: State) -> tuple[State, Chains]:
     """One block. Once there are jumps, every other block is of those."""
+    target = target.with_wall(state.stiffness) if target.with_wall else target
     rng, own = np.random.default_rng([settings.seed, state.block]), target
     if state.is_quick and target.quick_gradients:
         own = replace(target, gradients=target.quick_gradients)

@@ -10,6 +10,8 @@ from shardwise.samplers.hmc.steps import Jumps, Points
 
 BLOCK = 10
 """Steps of one kind. The warm-up adapts between blocks."""
+SOFTEST = 50.0
+"""Of a wall: the log-density that it takes away, for each squared unit of excess over a cut."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class State:
     """Of a trajectory, in the metric's units."""
     block: int = 0
     evaluations: int = 0
+    stiffness: float = SOFTEST
     is_quick: bool = False
     """Whether gradients are taken in single precision."""
     recent: list[Points] = field(default_factory=list)

@@ -24,6 +24,8 @@ class Target:
     gradients: Gradients
     quick_gradients: Gradients | None = None
     """In single precision. An error in a gradient lowers the acceptance, and biases nothing."""
+    with_wall: Callable[[float], "Target"] | None = None
+    """The same with another stiffness, if a soft wall stands for a cut. `values` has `excess`."""
 
 
 @jax.tree_util.register_dataclass

@@ -10,7 +10,7 @@ from shardwise.numerics.flow import Flow, frame_for
 from shardwise.numerics.metric import Metric
 from shardwise.numerics.mixture import fit_mixture
 from shardwise.samplers.hmc import exploration
-from shardwise.samplers.hmc.state import Settings, State
+from shardwise.samplers.hmc.state import SOFTEST, Settings, State
 from shardwise.samplers.hmc.steps import Jumps, Points, Target, finite
 
 EXPLORING, GATHERED, FITTING_METRIC = 0.3, 0.4, 0.8
@@ -19,6 +19,7 @@ _FITS, _FITS_WITHOUT_FLOW = 8, 2
 _MIXTURE_POINTS, _COMPONENTS = 2500, 16
 _MOST_NUMBERS = 30_000_000  # of the positions that a metric is fitted to
 _LARGEST_STEP, _REACH = 2.0, 3.0
+_INSIDE = 0.75  # the share of the steps that a wall should keep within its cut
 _QUICK_ERROR = 0.03  # of a gradient in the metric's units, where its own size is 1
 
 
@@ -36,6 +37,7 @@ def adapt(
     if path.gradient is not None and state.block <= end_of(FITTING_METRIC, settings):
         own = jax.tree.map(lambda leaf: leaf[steady], replace(path, values={}))
         state = _with_precision(target, _with_metric(settings, state, own))
+        state = _with_stiffness(target, state, path)
     typical = np.median(state.here.log_density[steady])
     sound = exploration.are_sound(state.here.log_density, path.position, typical)
     if is_exploring and state.block % 2 == 0:
@@ -91,6 +93,17 @@ def _with_precision(target: Target, state: State) -> State:
     is_quick = bool(np.median(errors) < _QUICK_ERROR)
     here = replace(state.here, gradient=finite(quick if is_quick else exact))
     return replace(state, is_quick=is_quick, here=here)
+
+
+def _with_stiffness(target: Target, state: State, path: Points) -> State:
+    """A softer wall wastes draws beyond the cut, and a stiffer one needs shorter steps."""
+    if target.with_wall is None:
+        return state
+    change = 2 ** np.clip(5 * (_INSIDE - np.mean(path.values["excess"] <= 0)), -1, 1)
+    stiffness, position = float(max(state.stiffness * change, SOFTEST)), state.here.position
+    own = target.with_wall(stiffness)
+    here = Points(position, own.values(position), finite(own.gradients(position)))
+    return replace(state, stiffness=stiffness, here=here)
 
 
 def _restarted(

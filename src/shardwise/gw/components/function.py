@@ -1,0 +1,27 @@
+"""`gw.population`: the whole population as a user's NumPyro function."""
+
+from typing import Any
+
+from shardwise.config import GravitationalWaves
+from shardwise.gw.components.base import Component
+from shardwise.gw.components.custom import load
+from shardwise.model import loading
+from shardwise.model.density import Parameters
+from shardwise.populations.shapes import Dataset
+
+
+class Function(Component):
+    has_sites = True
+
+    def __init__(self, settings: GravitationalWaves, key: str, name: str) -> None:
+        super().__init__(settings, key, name)
+        self.source = name.rpartition(":")[0]
+        with loading.users_code(self.source):
+            self.function = load(key, name)
+
+    @property
+    def labels(self) -> list[str]:
+        return [self.key]
+
+    def log_rate(self, point: Parameters, dataset: Dataset) -> Any:
+        return self.function(dataset, **self.arguments)

@@ -1,0 +1,138 @@
+"""The distributions and rates as the results hold them: groups, figures and text."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import xarray as xr
+
+from shardwise.gw.products import figures
+from shardwise.gw.products.distributions import Distributions, Pair, middles, outside
+from shardwise.model.draws import Draws
+from shardwise.model.evaluation import Evaluation
+from shardwise.model.outcome import Outcome, Section, Table, as_chains, describe
+from shardwise.model.plan import Plan
+from shardwise.storage import Arrays, Json
+
+_QUANTILES = [0.05, 0.5, 0.95]
+_SHADED = "No injection lies in a grey region, so the data say nothing of the rate there."
+
+
+@dataclass(frozen=True)
+class Shapes:
+    outcome: Outcome
+    curves: figures.Curves
+    """To publish: rates where those are known, and else densities."""
+    rates: Arrays
+    attributes: Json
+    """What each curve is."""
+
+
+def shapes(plan: Plan, evaluation: Evaluation, final: Draws, catalogues: np.ndarray) -> Shapes:
+    facts, points = plan.description.facts, final.posterior
+    found = Distributions(evaluation, points[catalogues])
+    marginals, reference = found.marginals, found.reference
+    outcome = Outcome(warnings=outside(marginals, facts["extent"]) + found.warnings)
+    curves = {name: (one.centres, one.density) for name, one in marginals.items()}
+    stored = {f"p_{name}": (("catalogue", name), one.density) for name, one in marginals.items()}
+    attributes: Json = {name: {"quantity": "probability density"} for name in curves}
+    text, rates = [f"Medians, and bands that hold 90%. {_SHADED}"], {}
+
+    if facts["years"]:
+        selection = final.pick(final.values["selection"])
+        # With a log-uniform prior on the rate, the expected number of detections is Gamma(N).
+        detections = plan.rng("rate").gamma(len(facts["events"]), size=len(selection))
+        scale = (detections / selection / facts["years"])[:, None]
+        at_two = scale * found.rates(points, np.array([1e-6, reference]))
+        evolution = scale[catalogues] * found.evolution
+        rates = {"rate": at_two[:, 0], "reference_rate": at_two[:, 1]}
+        stored["rate"] = ("catalogue", "redshift"), evolution
+        curves["redshift"] = curves["redshift"][0], evolution
+        attributes["redshift"] = {"quantity": "rate per Gpc^3 per year"}
+        for name in ("mass_1", "mass_ratio"):
+            curves[name] = curves[name][0], curves[name][1] * at_two[catalogues, 1:]
+            attributes[name] = {
+                "quantity": "rate density per Gpc^3 per year",
+                "redshift": reference,
+            }
+        summary = {name: describe(one) for name, one in rates.items()}
+        outcome.summary["rates"] = summary | {"reference_redshift": reference}
+        outcome.groups["rates"] = as_chains(rates, final.chains)
+        text.append(
+            "The merger rate at z = {z:g} is {median:.3g} Gpc⁻³ yr⁻¹ (90%: {q05:.3g} to "
+            "{q95:.3g}). The other distributions are for that redshift.".format(
+                z=reference, **summary["reference_rate"]
+            )
+        )
+    grids = {name: one.centres for name, one in marginals.items()} | {"catalogue": catalogues}
+    outcome.groups["distributions"] = xr.Dataset(stored, grids)
+    parts = {
+        label: {
+            name: curves[name][1] * one.density / np.maximum(marginals[name].density, 1e-300)
+            for name, one in own.items()
+        }
+        for label, own in found.subpopulations.items()
+    }
+    figure = figures.distributions(curves, bool(rates), facts["extent"], parts)
+    table = _subpopulations(found, grids, outcome) if parts else None
+    outcome.sections.append(Section("The population", text, figure, table))
+    outcome.files["distributions.pdf"] = partial(figures.save, figure)
+    _pairs(found.pairs, catalogues, facts["extent"], outcome)
+    return Shapes(outcome, curves, rates, attributes)
+
+
+def _subpopulations(found: Distributions, grids: Arrays, outcome: Outcome) -> Table:
+    """Adds to `outcome`."""
+    each = found.subpopulations
+    columns = list(next(iter(each.values())))
+    stored = {
+        f"p_{name}": (
+            ("subpopulation", "catalogue", name),
+            [own[name].density for own in each.values()],
+        )
+        for name in columns
+    }
+    at_reference = min(columns, key=lambda name: name == "redshift")
+    shares = {label: own[at_reference].masses.sum(axis=1) for label, own in each.items()}
+    outcome.groups["subpopulations"] = xr.Dataset(
+        {**stored, "share": (("subpopulation", "catalogue"), list(shares.values()))},
+        {name: grids[name] for name in (*columns, "catalogue")}
+        | {"subpopulation": np.array(list(each), dtype=object)},
+    )
+    outcome.summary["subpopulations"] = {label: describe(one) for label, one in shares.items()}
+    rows = [[label, *np.quantile(one, _QUANTILES)] for label, one in shares.items()]
+    return [["share of the mergers", "5%", "median", "95%"], *rows]
+
+
+def _pairs(pairs: list[Pair], catalogues: np.ndarray, extent: Json, outcome: Outcome) -> None:
+    """Adds to `outcome`."""
+    stored: Json = {}
+    grids, panels = {"catalogue": catalogues, "quantile": np.array(_QUANTILES)}, []
+    for pair in pairs:
+        (x, x_edges), (y, y_edges) = pair.edges.items()
+        grids |= {x: middles(x_edges), y: middles(y_edges)}
+        with np.errstate(all="ignore"):
+            given = pair.masses / pair.masses.sum(axis=2, keepdims=True)
+        mean = given @ grids[y]
+        width = np.sqrt(np.maximum(given @ grids[y] ** 2 - mean**2, 0))
+        joint = np.quantile(pair.masses, _QUANTILES, axis=0) / np.outer(
+            *map(np.diff, pair.edges.values())
+        )
+        conditional = np.quantile(np.nan_to_num(given), _QUANTILES, axis=0) / np.diff(y_edges)
+        stored |= {
+            f"p_{x}_{y}": (("quantile", x, y), joint),
+            f"p_{y}_given_{x}": (("quantile", x, y), conditional),
+            f"mean_{y}_given_{x}": (("catalogue", x), mean),
+            f"sd_{y}_given_{x}": (("catalogue", x), width),
+        }
+        panels.append((pair.edges, joint[1], mean))
+    figure = figures.pairs(panels, extent) if pairs else figures.blank("No two columns are linked.")
+    outcome.files["joint.pdf"] = partial(figures.save, figure)
+    if pairs:
+        outcome.groups["joint"] = xr.Dataset(stored, grids)
+        text = (
+            "The pairs that depend on each other most. Blue is their median density, over four "
+            "decades. The line is the mean of the second given the first, with a band that holds "
+            f"90%. {_SHADED}"
+        )
+        outcome.sections.append(Section("Pairs of columns", [text], figure))
