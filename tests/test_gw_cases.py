@@ -4,10 +4,9 @@ import shutil
 
 import pandas as pd
 import pytest
-import yaml
 
 import shardwise
-from shardwise import InputError, cli
+from shardwise import cli
 from shardwise.config.loading import load_config
 from shardwise.runs.check import make_plan
 
@@ -59,10 +58,10 @@ def test_class_stalls(case):
 
 
 def test_inert_parameter(case):
-    config = case("inert_parameter") / "config.yaml"
-    with pytest.raises(InputError, match=r"`priors\.H0`: the cosmology cannot be fitted"):
-        make_plan(load_config(config))
-    content = yaml.safe_load(config.read_text())
-    content["priors"] |= {"H0": 67.74, "lamb": {"uniform": [0, 4]}}
-    config.write_text(yaml.safe_dump(content))
-    assert make_plan(load_config(config)).description.space.axes == ["lamb"]
+    """By gwpopulation's `CosmoModel`, relative to H0 = 67.74."""
+    folder = case("inert_parameter")
+    found = dict(
+        zip(pd.read_csv(folder / "points.csv").H0, loglike(folder, "config.yaml"), strict=True)
+    )
+    changes = [found[hubble] - found[67.74] for hubble in (40, 100, 140)]
+    assert changes == pytest.approx([-0.43, -1.26, -1.65], abs=0.015)

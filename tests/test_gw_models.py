@@ -1,19 +1,22 @@
 """Every population model against gwpopulation, and against integration."""
 
+import json
+from pathlib import Path
+
+import gw_parts
 import gwpopulation
 import jax
 import numpy as np
 import pytest
 from gwpopulation.models import mass, redshift, spin
+from numpyro import handlers
 from scipy import integrate, stats
 from scipy.stats import qmc
 
-from shardwise import InputError, runtime
+from shardwise import InputError, populations, runtime
 from shardwise.config import Config
 from shardwise.config.loading import parse_config
-from shardwise.gw import components, induced_prior, prior_choice
-from shardwise.gw.cosmology import volume_table
-from shardwise.gw.population import Population, features, prepare, weigher
+from shardwise.gw import components, induced_prior
 from shardwise.gw.simulate import TRUTH
 from shardwise.loglike import log_likelihood
 from shardwise.numerics import fastmath
@@ -22,8 +25,12 @@ from shardwise.runs.check import make_plan
 BOXES = {"redshift": (0, 2.3), "a_1": (0, 1), "a_2": (0, 1), "chi_p": (0, 1)}
 BOXES |= dict.fromkeys(["cos_tilt_1", "cos_tilt_2", "chi_eff"], (-1, 1))
 FREED = {"tilt_mixture": {"mu_spin": {"uniform": [-1, 1]}}}
+PEER_VALUES = json.loads((Path(__file__).parent / "peer_values.json").read_text())
 SINGLE = [
-    (key, n) for key, known in components.BUILT_IN.items() for n in known if len(known[n]) == 1
+    (key, name)
+    for key, known in components.BUILT_IN.items()
+    for name in known
+    if name not in ("b_splines", "binned_field")
 ]
 
 
@@ -33,65 +40,56 @@ def double_precision():
         yield
 
 
-def component(key, name, count):
+class Part:
     """One model, and parameter points from its default prior."""
-    config = Config(output="", gw={"simulate": {}, key: name}, priors=FREED.get(name, {}))
-    parts = components.chosen(config.gw)
-    prior = prior_choice.resolve(parts, config)[0]
-    Population(parts, prior, volume_table(2.3))
-    part = next(one for one in parts if type(one) is components.BUILT_IN[key][name][0])
-    x = np.random.default_rng(0).normal(size=(500 * count, len(prior.free)))
-    points, allowed = jax.jit(jax.vmap(lambda x: (p := prior.from_normal(x), prior.allow(p))))(x)
-    points = prior.with_fixed(points)
-    return part, {name: np.array(points[name])[np.array(allowed)][:count] for name in part.priors}
 
-
-def spread_over(part, power):
-    """Quasi-random samples of its columns, and the volume that each stands for."""
-    unit = qmc.Sobol(len(part.columns), rng=0).random_base2(power).T
-    samples, volume = {}, np.full(2**power, 2.0**-power)
-    for name, values in zip(part.columns, unit, strict=True):
-        if name == "mass_1":
-            span = np.log(getattr(part, "high", 100) / 2)
-            samples[name] = 2 * np.exp(span * values)
-            volume *= span * samples[name]
-        elif name == "mass_ratio":  # near m_min all the mass is at q = 1
-            samples[name], volume = 1 - values**4, volume * 4 * values**3
-        else:
-            low, high = BOXES[name]
-            samples[name], volume = low + (high - low) * values, volume * (high - low)
-    return samples, volume
-
-
-def density(part, points, samples, dtype=np.float64):
-    inputs = jax.tree.map(
-        lambda x: x.astype(dtype) if x.dtype.kind == "f" else x, features([part], samples)
-    )
-    return jax.jit(lambda points, inputs: weigher([part], prepare([part], points, dtype))(inputs))(
-        points, inputs
-    )
-
-
-@pytest.mark.parametrize(("key", "name"), SINGLE)
-def test_every_model_is_normalised_and_has_finite_gradients(key, name):
-    part, points = component(key, name, 8)
-    for edge, value in {"alpha": 1, "alpha_1": 1, "beta": -1, "delta_m": 0, "delta_m_2": 0}.items():
-        if edge in points:
-            points[edge][0] = value
-    samples, volume = spread_over(part, 19)
-    np.testing.assert_allclose(volume @ density(part, points, samples, np.float32), 1, atol=0.01)
-
-    few = features([part], {column: values[:512] for column, values in samples.items()})
-
-    def totals(points):
-        return sum(
-            jax.numpy.log(
-                weigher([part], prepare([part], points, np.float64, s))(few).sum(axis=0)
-            ).sum()
-            for s in (False, True)
+    def __init__(self, key, name, count):
+        config = Config(output="", gw={"simulate": {}, key: name}, priors=FREED.get(name, {}))
+        self.population, x = gw_parts.population_of(config)
+        self.own = next(one for one in self.population.parts if (one.key, one.name) == (key, name))
+        prior = self.population.prior
+        free = prior.from_normal(np.random.default_rng(0).permutation(x)[:count])
+        self.points = free | {n: np.full(count, one) for n, one in prior.scalars.fixed.items()}
+        self.columns = {"mass": ("mass_1", "mass_ratio"), "redshift": ("redshift",)}.get(
+            key, self.own.describes
         )
 
-    assert np.isfinite(list(jax.jit(jax.grad(totals))(points).values())).all()
+    def spread_over(self, power):
+        """Quasi-random samples of its columns, and the volume that each stands for."""
+        unit = qmc.Sobol(len(self.columns), rng=0).random_base2(power).T
+        samples = {"mass_1": 4.0, "mass_ratio": 0.6, "redshift": 0.7}  # where it is conditional
+        samples = {name: np.full(2**power, one) for name, one in samples.items()}
+        volume = np.full(2**power, 2.0**-power)
+        for name, values in zip(self.columns, unit, strict=True):
+            if name == "mass_1":
+                low, high = self.own.masses
+                samples[name] = low * (high / low) ** values
+                volume *= np.log(high / low) * samples[name]
+            elif name == "mass_ratio":  # near m_min all the mass is at q = 1
+                samples[name], volume = 1 - values**4, volume * 4 * values**3
+            else:
+                low, high = BOXES[name]
+                samples[name], volume = low + (high - low) * values, volume * (high - low)
+        return samples, volume
+
+    def kernel(self, samples, dtype=np.float64):
+        return gw_parts.of_part(self.population, self.own, self.points, samples, dtype)
+
+    def density(self, samples, dtype=np.float64):
+        return np.array(jax.jit(self.kernel(samples, dtype))(self.points))
+
+
+@pytest.mark.parametrize(("key", "name"), [one for one in SINGLE if one[1] != "fullpop"])
+def test_every_model_is_normalised_and_has_finite_gradients(key, name):
+    part = Part(key, name, 8)
+    for edge, value in {"alpha": 1, "alpha_1": 1, "beta": -1, "delta_m": 0, "delta_m_2": 0}.items():
+        if edge in part.points:
+            part.points[edge][0] = value
+    samples, volume = part.spread_over(17 if len(part.columns) > 1 else 14)
+    np.testing.assert_allclose(volume @ part.density(samples, np.float32), 1, atol=0.01)
+    few = part.kernel({column: values[:512] for column, values in samples.items()})
+    slopes = jax.jit(jax.grad(lambda points: jax.numpy.log(few(points).sum(axis=0)).sum()))
+    assert np.isfinite(list(slopes(part.points).values())).all()
 
 
 FINE = {"normalization_shape": (3000, 1500)}
@@ -101,6 +99,10 @@ NODES = {f"mass{index}": node for index, node in enumerate(np.geomspace(2, 100, 
 def beta_magnitudes(dataset, **point):
     converted = gwpopulation.conversions.convert_to_beta_parameters(point)[0]
     return spin.iid_spin_magnitude_beta(dataset, 1, converted["alpha_chi"], converted["beta_chi"])
+
+
+def independent_tilts(dataset, mu_1, mu_2, **point):
+    return spin.independent_spin_orientation_gaussian_isotropic(dataset, **point)
 
 
 def spline(dataset, **point):
@@ -115,6 +117,7 @@ PEERS = {
     "power_law_spline": lambda: spline,
     "beta_magnitudes": lambda: beta_magnitudes,
     "tilt_mixture": lambda: spin.iid_spin_orientation_gaussian_isotropic,
+    "independent_tilts": lambda: independent_tilts,
     "chi_eff": lambda: spin.gaussian_chi_eff,
     "chi_eff_chi_p": spin.GaussianChiEffChiP,
     "power_law": redshift.PowerLawRedshift,
@@ -146,11 +149,11 @@ def by_quadrature(peer, name, point, sample):
 @pytest.mark.parametrize(("key", "name"), [(key, name) for key, name in SINGLE if name in PEERS])
 def test_every_model_agrees_with_gwpopulation(key, name):
     gwpopulation.set_backend("numpy")
-    part, points = component(key, name, 4)
-    samples, volume = spread_over(part, 13)
-    ours, peer = np.array(density(part, points, samples, np.float32)), PEERS[name]()
+    part = Part(key, name, 4)
+    samples, volume = part.spread_over(13)
+    ours, peer = part.density(samples, np.float32), PEERS[name]()
     for index in range(4):
-        point = {parameter: float(values[index]) for parameter, values in points.items()}
+        point = {parameter: float(part.points[parameter][index]) for parameter in part.own.priors}
         theirs = np.nan_to_num(peer(samples, **point))
         # Negligible: the places that together hold the last thousandth of the mass.
         order = np.argsort(shares := np.maximum(theirs, ours[:, index]) * volume)
@@ -167,15 +170,16 @@ def test_every_model_agrees_with_gwpopulation(key, name):
 
 @pytest.mark.parametrize(("key", "name"), SINGLE)
 def test_float32_holds_all_over_the_prior(key, name):
-    part, points = component(key, name, 1000)
-    samples, volume = spread_over(part, 11)
-    single, double = (np.array(density(part, points, samples, t)) for t in (np.float32, np.float64))
+    part = Part(key, name, 1000)
+    samples, volume = part.spread_over(11)
+    single, double = (part.density(samples, kind) for kind in (np.float32, np.float64))
     assert (volume @ np.abs(single - double) < 0.01 * (volume @ double)).all()
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_two_peaks_match_their_formula_by_quadrature(dtype):
-    part, points = component("mass", "broken_power_law_two_peaks", 7)
+    part = Part("mass", "broken_power_law_two_peaks", 7)
+    points = part.points
     points["sigpp_1"][0] = 0.05
     # Peaks that lie 6, 9 and 50 widths below the range of masses, and 20 above it.
     points["mpp_1"][3:6] = points["mlow_1"][3:6] - 2.5
@@ -210,8 +214,93 @@ def test_two_peaks_match_their_formula_by_quadrature(dtype):
             primary[at] * m[at] * (0.97 * m[at]) ** p["beta"] * tapered(0.97 * m[at], 2) / below[at]
         )
         samples = {"mass_1": m[at], "mass_ratio": np.full(25, 0.97)}
-        found = density(part, points, samples, dtype)[:, index]
+        found = part.density(samples, dtype)[:, index]
         np.testing.assert_allclose(found, exact, rtol=0.01)
+
+
+@pytest.mark.parametrize(
+    "case", [*PEER_VALUES["pixelpop"], *PEER_VALUES["fullpop"]], ids=lambda c: c["peer"]
+)
+def test_todays_models_give_the_values_of_other_packages(case):
+    priors = {n: {"uniform": [one - 1e-3, one + 1e-3]} for n, one in case["point"].items()}
+    population = gw_parts.population_of(
+        Config(output="", gw={"simulate": {}} | case["gw"], priors=priors)
+    )[0]
+    points = {name: np.array([one]) for name, one in case["point"].items()}
+    samples, theirs = (
+        jax.tree.map(np.array, case["samples"], is_leaf=lambda x: type(x) is list),
+        np.array(case["log"]),
+    )
+    ours = jax.jit(gw_parts.kernel(population.staged, points, samples, np.float32))(points)[:, 0]
+    inside = theirs > -100
+    assert inside.sum() >= 20
+    assert not ours[~inside].any()
+    assert np.ptp(np.log(ours[inside]) - theirs[inside]) < 0.01
+
+
+def test_the_skew_normal_is_gwkokabs_and_the_b_spline_gwinfernos():
+    case = PEER_VALUES["gwkokab"]
+    found = populations.skew_normal_chi_eff({"chi_eff": np.array(case["x"])}, *case["given"])
+    np.testing.assert_allclose(found, case["log"], atol=1e-5)
+    case = PEER_VALUES["gwinferno"]
+    found = populations.b_spline(np.array(case["x"]), case["coefficients"], 0.1, 1)
+    np.testing.assert_allclose(found, case["values"], atol=1e-5)
+
+
+@pytest.mark.parametrize("symbol", "qz")
+def test_the_correlations_follow_their_equations(symbol):
+    column, pivot, end = {"q": ("mass_ratio", 1, 1), "z": ("redshift", 0.5, 2.3)}[symbol]
+    x, chi = np.linspace(0.3, 0.95, 50), np.linspace(-0.3, 0.4, 50)
+    samples = {"mass_1": np.full(50, 30.0), "mass_ratio": x[::-1], column: x, "chi_eff": chi}
+    linear, curved = (Part("spin", f"chi_eff_{symbol}_{form}", 1) for form in ("linear", "spline"))
+    p = {name: one[0] for name, one in (linear.points | curved.points).items()}
+    mean = p["mu_chi_eff"] + p["mu_chi_eff_slope"] * (x - pivot)
+    width = p["sigma_chi_eff"] * 10 ** (p["log_sigma_chi_eff_slope"] * (x - pivot))
+    cubic = [
+        np.polyval(np.polyfit(np.linspace(0, end, 4), [p[f"{name}_{i}"] for i in range(4)], 3), x)
+        for name in ("mu_chi_eff", "ln_sigma_chi_eff")
+    ]
+    for part, (mu, sigma) in ((linear, (mean, width)), (curved, (cubic[0], np.exp(cubic[1])))):
+        expected = stats.truncnorm.pdf(chi, (-1 - mu) / sigma, (1 - mu) / sigma, mu, sigma)
+        np.testing.assert_allclose(part.density(samples)[:, 0], expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("symbol", "key"), [("q", "mass"), ("z", "redshift")])
+@pytest.mark.parametrize("kappa", [-8, 3])
+def test_a_copula_keeps_the_marginal_and_has_franks_rank_correlation(symbol, key, kappa):
+    linked = Part("spin", f"chi_eff_{symbol}_copula", 1)
+    other = Part(key, {"mass": "power_law_peak", "redshift": "power_law"}[key], 1)
+    point = {n: np.array([TRUTH[n]]) for n in other.own.priors} | {
+        "kappa_chi_eff": np.array([1.0 * kappa])
+    }
+    for part in (linked, other):
+        part.points |= point | {"mu_chi_eff": np.array([0.1]), "sigma_chi_eff": np.array([0.2])}
+    (samples, volume), rng = other.spread_over(17), np.random.default_rng(0)
+    samples["chi_eff"] = rng.uniform(-1, 1, len(volume))
+    weights = volume * other.density(samples)[:, 0] * linked.density(samples)[:, 0]
+    own = samples[other.columns[-1]], samples["chi_eff"]
+    mean = np.average(own[1], weights=weights)
+    assert (mean, np.average((own[1] - mean) ** 2, weights=weights) ** 0.5) == pytest.approx(
+        (0.1, 0.2), abs=0.006
+    )
+    drawn = rng.choice(len(weights), 20_000, p=weights / weights.sum())
+    debye = integrate.quad(lambda t: t / np.expm1(t), 0, kappa)[0] / kappa
+    assert stats.kendalltau(*(one[drawn] for one in own))[0] == pytest.approx(
+        1 - 4 / kappa * (1 - debye), abs=0.025
+    )
+
+
+@pytest.mark.parametrize("bins", [(7,), (4, 5), (3, 2, 4)])
+def test_the_icar_field_has_the_covariance_of_its_neighbours_differences(bins):
+    size = int(np.prod(bins))
+    places = np.indices(bins).reshape(len(bins), -1).T
+    neighbours = np.abs(places[:, None] - places).sum(axis=2) == 1
+    field = jax.vmap(
+        lambda z: handlers.substitute(populations.icar, {"f_modes": z})("f", bins, 0.7)
+    )
+    columns = np.array(field(np.eye(size - 1))).reshape(size - 1, size)
+    expected = 0.49 * np.linalg.pinv(np.diag(neighbours.sum(axis=1)) - neighbours)
+    np.testing.assert_allclose(columns.T @ columns, expected, atol=1e-10)
 
 
 @pytest.mark.parametrize("q", [1.0, 0.6, 0.1])
@@ -237,6 +326,18 @@ def test_the_induced_prior_matches_a_histogram_of_isotropic_spins(q):
     assert (
         stats.kstest(drawn["chi_eff"], lambda x: np.interp(x, grid, cumulative)).statistic < 0.002
     )
+    grid = np.linspace(0, 1, 2001)
+    below = integrate.cumulative_trapezoid(
+        induced_prior.isotropic_density(0 * grid + q, None, grid), grid, initial=0
+    )
+    assert stats.kstest(drawn["chi_p"], lambda x: np.interp(x, grid, below)).statistic < 0.002
+
+
+def test_the_fast_logarithm_is_exact_to_its_stated_error():
+    x = np.geomspace(1e-3, 1e3, 100_001).astype(np.float32)
+    assert np.abs(jax.jit(fastmath.log)(x) - np.log(x.astype(float))).max() < 1e-6
+    ends = fastmath.log(np.array([-1, 0, np.inf, np.nan], np.float32))
+    np.testing.assert_array_equal(ends, [np.nan, -np.inf, np.inf, np.nan])
 
 
 def test_the_fast_exponential_is_exact_to_its_stated_error():

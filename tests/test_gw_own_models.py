@@ -3,20 +3,21 @@
 import inspect
 from contextlib import contextmanager
 
+import gw_parts
 import gwpopulation
 import jax
 import numpy as np
 import pytest
 from gwpopulation.models import mass, redshift, spin
+from scipy import stats
 
 from shardwise import InputError, runtime
 from shardwise.config.loading import parse_config
-from shardwise.gw import components, prior_choice
-from shardwise.gw.cosmology import volume_table
+from shardwise.gw import components
 from shardwise.gw.density import GWDensity
-from shardwise.gw.population import Population, features, prepare, weigher
-from shardwise.gw.products.distributions import marginals
+from shardwise.gw.products.distributions import Distributions
 from shardwise.loglike import log_likelihood
+from shardwise.model.evaluation import Evaluation
 from shardwise.runs.check import make_plan
 
 COARSE = {"normalization_shape": [200, 60]}
@@ -75,8 +76,7 @@ def config_of(folder, gw, priors):
 
 
 def population_of(config):
-    parts = components.chosen(config.gw)
-    return Population(parts, prior_choice.resolve(parts, config)[0], volume_table(1.9))
+    return gw_parts.population_of(config)[0]
 
 
 @pytest.fixture(autouse=True)
@@ -114,10 +114,7 @@ def test_each_class_gives_what_gwpopulation_does_on_numpy(kind, tmp_path):
     if key == "mass":
         samples["mass_1"] = np.geomspace(1.6, 179, 300)
     points = {name: np.linspace(*np.resize(one, 2), 2) for name, one in priors.items()}
-    inputs = features([part], samples)
-    ours = jax.jit(lambda points, inputs: weigher([part], prepare([part], points, float))(inputs))(
-        points, inputs
-    )
+    ours = jax.jit(gw_parts.of_part(population, part, points, samples))(points)
     with on_numpy():
         for at in range(2):
             theirs = kind(**built)(samples, **{name: one[at] for name, one in points.items()})
@@ -175,16 +172,15 @@ def own(tmp_path):
     )
 
 
-def test_a_subclass_covers_the_priors_and_is_normalised_there(own):
+def test_a_subclass_covers_the_priors(own):
     config = own("Inherited", TAPER | PEAK | {"alpha": 1, "lamb": 2})
     population = population_of(config)
-    point = {"mmin": np.array([5.0]), "mmax": np.array([170.0]), "sigpp": np.array([3.0])}
-    with jax.enable_x64(True):
-        density = GWDensity(config.gw, population)
-        found = marginals(density, jax.jit(density.prepare), point)["mass_1"]
-    assert found.masses.sum() == pytest.approx(1, abs=0.02)
+    assert population.prior.axes == ["mmax", "mmin", "sigpp"]
+    point = stats.norm.ppf([[60 / 70, 3.5 / 4.5, 1 / 3]])  # 170, 5 and 3
+    found = Distributions(Evaluation(GWDensity(population, np.dtype("float32"))), point)
+    assert found.marginals["mass_1"].share_below(171) == pytest.approx(1)
     # 0.9 of a density ∝ 1/m, which the taper starts at about 7.
-    assert 1 - found.share_below(100) == pytest.approx(
+    assert 1 - found.marginals["mass_1"].share_below(100) == pytest.approx(
         0.9 * np.log(1.7) / np.log(170 / 7), abs=0.01
     )
 

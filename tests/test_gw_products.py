@@ -2,6 +2,7 @@
 
 import arviz as az
 import h5py
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,10 +15,11 @@ import shardwise
 from benchmarks.common import moment_errors
 from shardwise.gw.products import predictive
 from shardwise.gw.products.comparison import bayes_factor
-from shardwise.gw.products.distributions import Marginal, warnings
+from shardwise.gw.products.distributions import Marginal, outside
 from shardwise.gw.simulate import TRUTH
 from shardwise.model.outcome import scalar_columns
 from shardwise.refine.importance.surrogate import Surrogate
+from shardwise.runs.status import verdict_lines
 
 EVENTS, FOUND, GENERATED = files.simulated(events=20, samples=300, injections=8000)
 EVENTS["a<b>'$(x)"] = EVENTS.pop("GW200120_120000")
@@ -107,6 +109,53 @@ def test_rates_event_samples_and_sample_sizes_match_a_direct_computation(whole):
     least = whole.draws["sample_stats"]["least_event_ess"][0]
     np.testing.assert_allclose(least, events["ess"].min("event"), rtol=1e-3)
     assert least.min() >= 5
+
+
+def test_the_information_lost_is_that_of_population_error(whole):
+    from population_error.statistics import error_statistics_from_weights
+
+    posterior = whole.posterior.isel(chain=0).to_dataframe()
+    points = posterior.iloc[whole.draws["events"]["catalogue"].values].to_dict("records")
+    events = pd.concat(EVENTS.values())
+    given = [np.array([weights(one, p) for p in points]) for one in (FOUND, events)]
+    given[1] = given[1].reshape(len(points), len(EVENTS), -1)
+    with jax.enable_x64(True):
+        # Its `error_statistics` takes the precision without the correction, and the accuracy with.
+        plain, corrected = (
+            error_statistics_from_weights(*map(jax.numpy.array, given), GENERATED, one)
+            for one in (False, True)
+        )
+    lost = whole.summary["monte_carlo"]["information_lost"]
+    assert lost["precision"] == pytest.approx(plain["precision_statistic"], rel=0.02)
+    assert lost["accuracy"] == pytest.approx(corrected["accuracy_statistic"], rel=0.05)
+
+    # The evidence's error, by the bootstrap over injections and each event's samples.
+    rng, changes = np.random.default_rng(0), []
+    for _ in range(300):
+        found, own = (
+            np.vecdot(one, rng.poisson(size=one.shape[1:])) / one.sum(axis=-1) for one in given
+        )
+        changes.append(np.log(np.mean(own.prod(axis=1) / found ** len(EVENTS))))
+    error = whole.summary["log_evidence_monte_carlo_error"]
+    assert error == pytest.approx(np.std(changes), rel=0.15)
+    assert f"(sampling) +/- {error:.2f}" in verdict_lines(whole.folder)[0]
+    assert whole.summary["caveats"] == []
+
+
+def test_chains_keep_a_cut_exact_and_the_verdict_says_that_it_removes_most(whole, folder):
+    variance = whole.draws["sample_stats"]["variance"].values.ravel()
+    cut = float(np.quantile(variance, 0.3))
+    found = [
+        run(folder, method, gw={"max_variance": cut}, refinement={"method": method})
+        for method in ("importance", "hmc")
+    ]
+    for result in found:
+        assert result.trusted, result.reasons
+        assert result.draws["sample_stats"]["variance"].max() <= cut
+        assert "removes most of the weight" in verdict_lines(result.folder)[1]
+    weighted, chains, uncut = (scalar_columns(one.posterior) for one in (*found, whole))
+    assert max(moment_errors(chains, weighted)) < 4 * (2 / 2000) ** 0.5
+    assert max(moment_errors(uncut, weighted)) > 0.3
 
 
 def test_an_event_left_out_and_then_added_from_the_earlier_run(whole, folder):
@@ -205,8 +254,8 @@ def test_the_predictive_check_notices_a_wrong_population():
 
 def test_a_population_outside_the_injections_gets_a_warning():
     found = {"mass_1": Marginal(np.array([5.0, 100, 300]), np.array([[0.99 / 95, 0.01 / 200]]))}
-    assert warnings(found, {"mass_1": [2, 300]}, False) == []
-    (text,) = warnings(found, {"mass_1": [2, 100]}, False)
+    assert outside(found, {"mass_1": [2, 300]}) == []
+    (text,) = outside(found, {"mass_1": [2, 100]})
     assert text.startswith("1.00% of the population lies outside the injections' range of `mass_1`")
 
 

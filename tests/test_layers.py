@@ -16,7 +16,7 @@ PACKAGE = ROOT / "src/shardwise"
 LAYERS = [
     "errors limits",
     "bundle text runtime storage",
-    "config numerics records",
+    "config numerics populations records",
     "tables",
     "model",
     "gw numpyro_models samplers pools kinds",

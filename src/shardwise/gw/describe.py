@@ -37,7 +37,7 @@ def describe(config: Config, stores: Sequence[Path]) -> Description:
     parts = components.chosen(settings)
     own = [part for part in parts if part.source]
     with _users_code(parts):
-        population, points, improper, notes = _population(config, settings, parts)
+        population, points, improper, notes = population_of(config, parts)
     prior = population.prior
     truth = _truth(settings, prior.scalars.free)
 
@@ -124,10 +124,12 @@ def _users_code(parts: list[components.Component]) -> AbstractContextManager[Non
     return loading.users_code(sources[0]) if sources else nullcontext()
 
 
-def _population(
-    config: Config, settings: GravitationalWaves, parts: list[components.Component]
+def population_of(
+    config: Config, parts: list[components.Component]
 ) -> tuple[Population, np.ndarray, list[str], list[str]]:
     """With draws from its prior, the sites that leave that improper, and notes."""
+    settings = config.gw
+    assert settings is not None
     sites = sites_of(settings, parts, [])
     scalars, notes = prior_choice.resolve(parts, config, sites.shapes if sites else {})
     if sites and sites.shapes.keys() & scalars.each.keys():

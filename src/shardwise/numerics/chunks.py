@@ -20,12 +20,18 @@ def in_chunks(function: Callable[[Any], Any], points: Any, chunk: int) -> Any:
     if total == chunk:
         return jax.tree.map(np.asarray, function(points))
 
-    def at(start: int) -> Any:
-        own = repeat_last(jax.tree.map(lambda leaf: leaf[start : start + chunk], points), chunk)
-        return jax.tree.map(np.asarray, function(own))
+    found: list[Any] = []
 
-    pieces = in_threads(at, range(0, total, chunk))
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[:total], *pieces)
+    def at(start: int) -> None:
+        own = repeat_last(jax.tree.map(lambda leaf: leaf[start : start + chunk], points), chunk)
+        piece = jax.tree.map(np.asarray, function(own))
+        if not start:  # the first runs alone. Joining the pieces would hold the result twice.
+            found.append(jax.tree.map(lambda a: np.empty((total, *a.shape[1:]), a.dtype), piece))
+        for whole, part in zip(*map(jax.tree.leaves, (found, piece)), strict=True):
+            whole[start : start + chunk] = part[: total - start]
+
+    in_threads(at, range(0, total, chunk))
+    return found[0]
 
 
 def in_threads[T, R](

@@ -20,10 +20,11 @@ _FOLD = 8
 _HEADROOM = 10.0  # products are mostly below one, so this centres the squares in float32's range
 _GRADIENT_TILE = 2  # blocks: it keeps many more arrays in the cache
 
-type Weigh = Callable[[Any, Any], tuple[jax.Array, jax.Array]]
-"""From what was prepared for the points, and rows of samples, to (a, b) of shape (sample, point).
+type Weigh = Callable[[Any, Any], list[jax.Array]]
+"""From what was prepared for the points, and rows of samples, to (a, b, c) by (sample, point).
 
-The weights are exp(a) b. Prepared arrays have the points along their last axis.
+The weights are exp(a) b. The derivative of c is that of how many times a sample counts, which
+stands for the jumps in the weights. Prepared arrays have the points along their last axis.
 """
 type Sums = tuple[jax.Array, jax.Array, jax.Array]
 """Σw and Σw², where w is in units of exp(scale), and that scale."""
@@ -47,7 +48,7 @@ def weights(weigh: Weigh, prepared: Any, samples: Any) -> tuple[jax.Array, jax.A
 
 def _by_tile(finish: Callable[..., Any], weigh: Weigh, prepared: Any, samples: Any) -> Any:
     def of_tile(tile: Any) -> Any:
-        exponent, product = map(_in_blocks, weigh(prepared, _in_rows(tile)))
+        exponent, product, _ = map(_in_blocks, weigh(prepared, _in_rows(tile)))
         exponent = lax.optimization_barrier(exponent)
         scale = jnp.maximum(_folded(exponent, jnp.maximum), -1e30) - _HEADROOM
         return finish(_raised(exponent, scale) * product, scale)
@@ -106,10 +107,12 @@ def _backward(weigh: Weigh, kept: Any, slopes: Any) -> Any:
             at: jnp.broadcast_to(leaf, (rows, points)) if leaf.ndim == 1 else leaf
             for at, leaf in real.items()
         }
-        (exponent, product), pull = jax.vjp(parts, copies)
+        (exponent, product, _), pull = jax.vjp(parts, copies)
         raised = _raised(exponent, scale)
-        slope = raised * (first[:, None] + 2 * second[:, None] * (raised * product))
-        return pull((slope * product, slope))[0]
+        weights = raised * product
+        of_squares = second[:, None] * weights
+        slope = first[:, None] + 2 * of_squares
+        return pull((slope * weights, slope * raised, (slope - of_squares) * weights))[0]
 
     def add_tile(totals: dict[int, jax.Array], tile: Any) -> Any:
         found = sharing_work(gradients, real, *tile, size=rows * points)

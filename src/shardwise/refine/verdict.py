@@ -208,11 +208,13 @@ def funnel_axis(points: np.ndarray, log_target: np.ndarray, end: float = 0.03) -
         return None
     # The densest draws lie at one end of an axis, where in a regular posterior they are central.
     below = np.mean(points < np.median(points[top], axis=0), axis=0)
-    # That end is a long tail. For a log-scale, the data then allow scales near zero.
-    q10, q25, q75, q90 = np.percentile(points, [10, 25, 75, 90], axis=0)
-    long_tail = np.where(below < 0.5, q25 - q10, q90 - q75) > 0.3
-    from_end = np.where(long_tail, np.minimum(below, 1 - below), 1.0)
-    return int(from_end.argmin()) if from_end.min() < end else None
+    from_end = np.minimum(below, 1 - below)
+    for axis in np.argsort(from_end, kind="stable")[: np.sum(from_end < end)]:
+        # That end is a long tail. For a log-scale, the data then allow scales near zero.
+        q10, q25, q75, q90 = np.percentile(points[:, axis], [10, 25, 75, 90])
+        if (q25 - q10 if below[axis] < 0.5 else q90 - q75) > 0.3:
+            return int(axis)
+    return None
 
 
 def _remedy(points: np.ndarray, axis: int, criteria: Criteria) -> str:

@@ -24,6 +24,8 @@ class Part:
     node: Node
     power: int = 1
     """1 or −1."""
+    pieces: tuple["Part", ...] | None = None
+    """If it joins them only to give NaN for the logarithm of a negative number."""
 
 
 class Algebra(Rewriting):
@@ -33,7 +35,7 @@ class Algebra(Rewriting):
             if all(one.kind == "term" or one.node.depends != BOTH for one in parts):
                 constant, exponent, sign = self.finished(parts)
                 total = self._combined([Part("term", constant), Part("term", exponent)])
-                return self.call(lambda x, sign: x + jnp.log(sign), total, sign)
+                return self.call(lambda x, sign: x + jnp.where(sign < 0, np.nan, 0), total, sign)
         return super().simpler(eqn, args)
 
     def parts(self, node: Node, power: int = 1) -> list[Part]:
@@ -44,11 +46,15 @@ class Algebra(Rewriting):
             return self.parts(node.args[0], power) + second
         if name == "neg":
             return self.parts(node.args[0], -power)
-        if name == "log":
+        if name == "log" and node.depends == BOTH:
             inner = self._signs_apart(self._of_product(node.args[0], power))
             factors = [one for one in inner if one.kind == "factor"]
             product = self.call(lambda x: jnp.where(x < 0, np.nan, x), self._combined(factors, 1))
-            return [one for one in inner if one.kind != "factor"] + [Part("factor", product)]
+            return [one for one in inner if one.kind != "factor"] + [
+                Part("factor", product, 1, (*factors,))
+            ]
+        if name == "select_n" and node.args[1].number == 0 and np.isnan(node.args[2].number or 0):
+            return [Part("term", node, 1, ())]
         if power > 0 and (choice := self._unless(node, -np.inf)):
             return choice[0] + self.parts(choice[1])
         return [Part("term", node, power)]
@@ -115,7 +121,7 @@ class Algebra(Rewriting):
         )
 
     def edges(self, parts: list[Part]) -> Node:
-        """Zero, with the derivative that the density's jumps give to a sum over samples.
+        """It has the derivative that the density's jumps give to a sum over samples.
 
         Moving an edge such as m_max gains the weight just on one side of it and loses that just on
         the other. So each sample close to an edge counts, by a kernel of unit area on its side.
@@ -127,11 +133,14 @@ class Algebra(Rewriting):
             return lax.stop_gradient(jnp.where(x > edge, near, -near)) * (x - edge)
 
         conditions = {one.node for one in parts if one.kind == "condition"}
+        nodes = in_order(one.node for one in parts)
+        choices = [one.args for one in nodes if one.name == "select_n"]
+        extremes = {test for test, *values in choices if {*values} == {*test.args}}  # continuous
         pairs = {
             tuple(sorted(node.args, key=lambda one: not one.depends & DATA)): None
-            for node in in_order(one.node for one in parts)
+            for node in nodes
             if node.name in ("lt", "le", "gt", "ge") and node.depends == BOTH and not node.shape
-            if node.args[0].is_float
+            if node.args[0].is_float and node not in extremes
             if node in conditions or POINT in (one.depends for one in node.args)
         }
         return self._combined(Part("term", self.call(ramp, *pair)) for pair in pairs)

@@ -27,7 +27,7 @@ def _interp(x: jax.Array, places: jax.Array, heights: jax.Array) -> jax.Array:
     last, cell = len(places) - 2, jnp.zeros_like(x, np.uint32)
     for power in reversed(range(last.bit_length())):
         further = jnp.minimum(cell + 2**power, last)
-        cell = jnp.where(x >= places[further], further, cell)
+        cell = jnp.where(lax.stop_gradient(x - places[further]) >= 0, further, cell)
     along = (x - places[cell]) * (1 / jnp.maximum(jnp.diff(places), 1e-30))[cell]
     return heights[cell] + jnp.clip(along, 0, 1) * jnp.diff(heights)[cell]
 

@@ -68,11 +68,11 @@ class Kernel:
         given = {node: sample[name] for name, node in self.columns.items()}
         return evaluate([self._constant, *self._features], given)
 
-    def weigh(self, prepared: Sequence[Any], samples: Any) -> tuple[jax.Array, jax.Array]:
-        """(a, b), with the axes (sample, point), such that the density is exp(a) b.
+    def weigh(self, prepared: Sequence[Any], samples: Any) -> list[jax.Array]:
+        """As `tiles.Weigh`.
 
         `samples` are as `features` gives them, in the precision to use. A prepared scalar may come
-        with a copy for each. Derivatives include the effect of the density's jumps on a sum.
+        with a copy for each.
         """
         constant, features = samples
         known: dict[Node, Value] = {}
@@ -88,8 +88,9 @@ class Kernel:
                 known[node] = _step(node, [known[one] for one in node.args], constant.dtype), BOTH
         exponent, product, ramps = (jnp.asarray(_with_axes(known[one])) for one in self._outputs)
         shape = len(constant), prepared[0].shape[-1]
-        exponent = constant[:, None] + exponent + _only_derivative(ramps)
-        return jnp.broadcast_to(exponent, shape), jnp.broadcast_to(product, shape)
+        return [
+            jnp.broadcast_to(one, shape) for one in (constant[:, None] + exponent, product, ramps)
+        ]
 
 
 class Staged(Kernel):
@@ -134,7 +135,7 @@ class Staged(Kernel):
     def _grouped(self) -> list[list[Part]]:
         inputs = set(self.columns.values())
         groups: list[tuple[set[Node], list[Part]]] = []
-        for part in self._parts:
+        for part in (piece for one in self._parts for piece in _pieces(one)):
             read = inputs.intersection(in_order([part.node]))
             linked = [one for one in groups if one[0] & read]
             parts = [*(other for one in linked for other in one[1]), part]
@@ -154,6 +155,10 @@ class Staged(Kernel):
         own = dict(points)
         found = lax.map(jax.checkpoint(at), own) if is_large else jax.vmap(at)(own)
         return [jnp.moveaxis(narrowed(one, dtype), 0, -1) for one in found]
+
+
+def _pieces(part: Part) -> list[Part]:
+    return [part] if part.pieces is None else [p for one in part.pieces for p in _pieces(one)]
 
 
 def _step(node: Node, args: list[Value], dtype: Any) -> Any:
@@ -199,11 +204,3 @@ def _operations(nodes: list[Node]) -> int:
         max(math.prod(one.shape) for one in (node, *node.args[node.name == "take" :]))
         for node in nodes
     )
-
-
-@jax.custom_jvp
-def _only_derivative(x: jax.Array) -> jax.Array:
-    return jnp.zeros_like(x)
-
-
-_only_derivative.defjvp(lambda x, tangents: (jnp.zeros_like(x[0]), tangents[0]))

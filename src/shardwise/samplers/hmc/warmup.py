@@ -19,7 +19,7 @@ _FITS, _FITS_WITHOUT_FLOW = 8, 2
 _MIXTURE_POINTS, _COMPONENTS = 2500, 16
 _MOST_NUMBERS = 30_000_000  # of the positions that a metric is fitted to
 _LARGEST_STEP, _REACH = 2.0, 3.0
-_INSIDE = 0.75  # the share of the steps that a wall should keep within its cut
+_INSIDE = 0.5  # the share of the steps that a wall should keep within its cut
 _QUICK_ERROR = 0.03  # of a gradient in the metric's units, where its own size is 1
 
 
