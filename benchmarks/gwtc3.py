@@ -1,6 +1,7 @@
 """The real catalogue against its exact posterior: afresh, by adding events, and in 69 shards."""
 
 import argparse
+import re
 import subprocess
 import sys
 import tempfile
@@ -14,15 +15,23 @@ import yaml
 import shardwise
 from benchmarks import USER_ENVIRONMENT
 from benchmarks.common import ROOT, data_folder, print_header, print_row
+from shardwise.model.outcome import scalar_columns
 
 # The reference log-evidence, relative to the log-likelihood at the first published draw.
 REFERENCE_LOG_EVIDENCE = -19.65
 COMMAND, CONFIG = [sys.executable, "-m", "shardwise"], ROOT / "config/gwtc3.yaml"
 
 
-def draw_errors(draws):
+def curve_errors(posterior):
+    """`draw_errors` of `curves.py`, whose reference counts elements from 1."""
+    draws = pd.DataFrame(scalar_columns(posterior))
+    named = draws.rename(columns=lambda n: re.sub(r"\d+", lambda at: str(int(at[0]) + 1), n))
+    return draw_errors(named, "curves")
+
+
+def draw_errors(draws, model="gwtc3"):
     """The worst median (in sd) and the worst 90% width (relative)."""
-    reference = pd.read_csv(data_folder() / "gw/gwtc3_reference_draws.csv.gz")
+    reference = pd.read_csv(data_folder() / f"gw/{model}_reference_draws.csv.gz")
     ours, theirs = (
         table[reference.columns].quantile([0.05, 0.5, 0.95]).to_numpy()
         for table in (draws, reference)

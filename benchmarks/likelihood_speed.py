@@ -15,10 +15,11 @@ VALUES = 109_969
 MODELS = {
     "mass": [
         "power_law_peak", "truncated_power_law", "broken_power_law", "multi_peak",
-        "broken_power_law_two_peaks", "power_law_spline",
+        "broken_power_law_two_peaks", "power_law_spline", "fullpop",
     ],
-    "spin": ["truncated_normal", "chi_eff", "chi_eff_chi_p", "none"],
+    "spin": ["truncated_normal", "chi_eff", "chi_eff_chi_p", "none", "chi_eff_q_linear"],
     "redshift": ["madau_dickinson"],
+    "population": [f"{ROOT}/benchmarks/plain_populations.py:power_law_peak"],
 }  # fmt: skip
 
 
@@ -112,20 +113,21 @@ def machine_limits():
 
 
 def every_model():
-    """Each built-in model in place of the default one of its kind, at points from its prior."""
+    """Each model in place of the default one of its kind, at points from its prior."""
     import jax
     import numpy as np
 
     jax.config.update("jax_enable_x64", True)
-    print_header("model", "ms per point", "ns per sample")
+    print_header("model", "ns per sample", "gradient, in values")
     for key, names in MODELS.items():
         for name in names:
             density, shard = unsharded(**{key: [name] if key == "spin" else name}, max_variance=1e6)
-            priors = density.population.priors
-            x = np.random.default_rng(0).normal(size=(20_000, len(priors.free)))
-            points = priors.from_normal(x[np.isfinite(priors.log_density(x))])
-            seconds = seconds_per_point(ours(density, shard)["value"][32], points, 32)
-            print_row(f"`{key}: {name}`", f"{1000 * seconds:.2f}", f"{seconds * 1e9 / VALUES:.1f}")
+            x = np.random.default_rng(0).normal(size=(4096, len(density.population.prior.axes)))
+            points = jax.vmap(density.constrain)(x[np.isfinite(density.normal_prior()(x))])
+            own = ours(density, shard)
+            seconds = [seconds_per_point(own[kind][32], points, 32, 1.5) for kind in own]
+            cells = f"{seconds[0] * 1e9 / VALUES:.1f}", f"{seconds[1] / seconds[0]:.1f}"
+            print_row(f"`{key}: {name.rpartition('/')[2]}`", *cells)
 
 
 def main():

@@ -1,6 +1,6 @@
 """gwax's neural variational inference (Mould, Wolfe & Vitale 2025), on our kernel.
 
-Its default flow is trained by its `trainer`, on a likelihood with a soft `mmax` and a tapered
+Its default flow is trained by its `trainer`, on a likelihood with a gradient at `mmax` and a tapered
 variance cut, since a gradient sees neither edge. Draws of the flow are then weighted by the exact
 likelihood, until the least ESS reaches the target.
 """
@@ -21,7 +21,7 @@ def tapered(kernel):
     import jax
 
     def log_likelihood(point, data):
-        value, variance = at_one_point(kernel.softened, point, data)
+        value, variance = at_one_point(kernel.uncut, point, data)
         return value - STEEPNESS * jax.nn.relu(variance - kernel.max_variance) ** 2
 
     return jax.value_and_grad(log_likelihood)

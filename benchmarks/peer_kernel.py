@@ -29,8 +29,8 @@ class Kernel:
     data: Any
     exact: Callable
     """(dict of vectors, data) to the log-likelihood, which is −∞ beyond the variance cut."""
-    softened: Callable
-    """(dict of vectors, data) to the uncut log-likelihood and its variance, with a soft `mmax`."""
+    uncut: Callable
+    """(dict of vectors, data) to the uncut log-likelihood and its variance."""
 
 
 def own_kernel():
@@ -42,18 +42,18 @@ def own_kernel():
 
     jax.config.update("jax_enable_x64", True)  # for the sums; the samples stay in float32
     density, shard = unsharded()
-    priors = density.population.priors
+    priors = density.population.prior.scalars
 
     def exact(points, data):
         values = density.log_likelihood(density.statistics(density.prepare(points), data))
         return jnp.where(density.excess(values) > 0, -jnp.inf, values["log_likelihood"])
 
-    def softened(points, data):
-        values = density.log_likelihood(density.statistics(density.prepare(points, True), data))
+    def uncut(points, data):
+        values = density.log_likelihood(density.statistics(density.prepare(points), data))
         return values["log_likelihood"], values["variance"]
 
     bounds = {name: priors.bounds[name] for name in priors.free}
-    return Kernel(bounds, density.settings.max_variance, shard, exact, softened)
+    return Kernel(bounds, density.settings.max_variance, shard, exact, uncut)
 
 
 def at_one_point(function, point, data):

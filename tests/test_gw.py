@@ -81,6 +81,35 @@ print([float(peer(point)[0]) for point in points.to_dict("records")])
     assert np.abs(difference - difference.mean()).max() < 0.05
 
 
+def test_loglike_with_a_free_hubble_constant_agrees_with_gwpopulations_cosmo_model(
+    real_data, tmp_path
+):
+    points = pd.read_csv(real_data / PUBLISHED).iloc[::10, :13]
+    points.assign(H0=np.linspace(30, 130, 10), Om0=np.tile([0.2, 0.45], 5)).to_csv(
+        tmp_path / "in.csv", index=False
+    )
+    script = f"""
+import jax, pandas
+from benchmarks import peer_gwpopulation, common
+jax.config.update("jax_enable_x64", True)
+peer = jax.jit(peer_gwpopulation.likelihood(common.data_folder(), (4000, 2000), sirens=True))
+points = pandas.read_csv({str(tmp_path / "in.csv")!r})
+print([float(peer(point)[0]) for point in points.to_dict("records")])
+"""
+    output = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True)
+    config = gwtc3_config(
+        tmp_path, priors={"H0": {"uniform": [20, 140]}, "Om0": {"uniform": [0, 1]}}
+    )
+    assert (
+        cli.main(["loglike", *map(str, [config, tmp_path / "in.csv", tmp_path / "out.csv"])]) == 0
+    )
+    difference = pd.read_csv(tmp_path / "out.csv").log_likelihood - json.loads(
+        output.splitlines()[-1]
+    )
+    print(f"largest difference: {np.abs(difference - difference.mean()).max():.3f}")
+    assert np.abs(difference - difference.mean()).max() < 0.05
+
+
 def statistics(density, points, shard, chunk):
     compiled = jax.jit(lambda points, shard: density.statistics(density.prepare(points), shard))
     return in_chunks(lambda points: compiled(points, shard), points, chunk)

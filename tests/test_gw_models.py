@@ -85,7 +85,7 @@ def test_every_model_is_normalised_and_has_finite_gradients(key, name):
     for edge, value in {"alpha": 1, "alpha_1": 1, "beta": -1, "delta_m": 0, "delta_m_2": 0}.items():
         if edge in part.points:
             part.points[edge][0] = value
-    samples, volume = part.spread_over(17 if len(part.columns) > 1 else 14)
+    samples, volume = part.spread_over(19 if len(part.columns) > 1 else 14)
     np.testing.assert_allclose(volume @ part.density(samples, np.float32), 1, atol=0.01)
     few = part.kernel({column: values[:512] for column, values in samples.items()})
     slopes = jax.jit(jax.grad(lambda points: jax.numpy.log(few(points).sum(axis=0)).sum()))
@@ -262,7 +262,7 @@ def test_the_correlations_follow_their_equations(symbol):
     ]
     for part, (mu, sigma) in ((linear, (mean, width)), (curved, (cubic[0], np.exp(cubic[1])))):
         expected = stats.truncnorm.pdf(chi, (-1 - mu) / sigma, (1 - mu) / sigma, mu, sigma)
-        np.testing.assert_allclose(part.density(samples)[:, 0], expected, rtol=1e-6)
+        np.testing.assert_allclose(part.density(samples)[:, 0], expected, rtol=1e-6, atol=1e-300)
 
 
 @pytest.mark.parametrize(("symbol", "key"), [("q", "mass"), ("z", "redshift")])

@@ -1,4 +1,4 @@
-"""The commands of docs/tutorial.md, word for word."""
+"""The commands of the tutorials, word for word."""
 
 import re
 import subprocess
@@ -12,7 +12,7 @@ from benchmarks import harness
 from benchmarks.common import ROOT
 
 
-def test_the_tutorial_goes_from_release_files_to_figures(tmp_path):
+def follow(page, tmp_path):
     events, found, generated = files.simulated(events=8, samples=3000, injections=10_000)
     rng = np.random.default_rng(0)
     (tmp_path / "events").mkdir()
@@ -21,7 +21,7 @@ def test_the_tutorial_goes_from_release_files_to_figures(tmp_path):
         files.write_pesummary(path, files.redrawn(rng, event, "comoving", 400), "euclidean")
     files.write_injections(tmp_path / "injections.hdf5", found, generated, "o3_mixture")
 
-    script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S))
+    script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S))
     done = subprocess.run(
         ["bash", "-ec", script],
         cwd=tmp_path,
@@ -31,6 +31,11 @@ def test_the_tutorial_goes_from_release_files_to_figures(tmp_path):
         timeout=900,
     )
     assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def test_the_tutorial_goes_from_release_files_to_figures(tmp_path):
+    done = follow("tutorial.md", tmp_path)
     assert "C01:Mixed for 8 event(s)" in done.stdout
     assert re.search(r"ms per point .* Projected: [1-9] CPU-minute", done.stdout)
     assert "Log Bayes factor of truncated against peak" in done.stdout
@@ -52,3 +57,17 @@ def test_the_tutorial_goes_from_release_files_to_figures(tmp_path):
     assert 'href="peak/report.html"' in (tmp_path / "results/report.html").read_text()
     status, output = harness.command("status", "analysis.yaml", cwd=tmp_path)
     assert (status, output.count("Trusted")) == (0, 2)
+
+
+def test_the_second_goes_from_a_new_model_to_its_figures(tmp_path):
+    done = follow("tutorial-model.md", tmp_path)
+    assert "Trusted" in done.stdout
+    result = shardwise.load(tmp_path / "results-kinds")
+    assert result.posterior["widths"].shape[2:] == (2,)
+    shares = result.draws["subpopulations"]["share"]
+    drawn = result.posterior["share"][0, shares["catalogue"].values]
+    np.testing.assert_allclose(shares.sel(subpopulation="heavy"), drawn, atol=0.01)
+    assert (
+        min((tmp_path / name).stat().st_size for name in ("widths.pdf", "results-kinds/joint.pdf"))
+        > 5000
+    )

@@ -25,7 +25,7 @@ _MODEL_KEYS = {"mass", "spin", "redshift", "z_max", "cosmology", "spline_nodes",
 _MODEL_KEYS |= {"arguments", "mass_density", "population"}
 _CUT_KEYS = {"max_variance", "min_event_ess", "min_injection_ess"}
 _USUAL_WORK = 100  # operations for a sample at a point, under a built-in model
-_DEAR = 5
+_UNFUSED, _DEAR = 30, 5  # the first is what an operation for a point alone costs
 _CHAINS = {"chains": 2, "warmup": 50, "draws": 40, "max_tree_depth": 4, "dense_mass": False}
 _IN_STEP = {"chains": 32, "warmup": 40, "draws": 10, "max_tree_depth": 3}
 _SIMULATED_MODEL = {"power_law_peak", "default", "none", "power_law"}
@@ -149,13 +149,20 @@ def _dearness(density: GWDensity, samples: int) -> int:
     """How many times the cost of a built-in model. It is counted, for it must not vary by run."""
     of_pair, of_point = density.population.staged.work
     slowing = 10 if density.population.as_written else 1
-    return max(round((slowing * of_pair + of_point / max(samples, 10**5) * 10) / _USUAL_WORK), 1)
+    work = slowing * of_pair + _UNFUSED * of_point / max(samples, 10**5)
+    return max(int(work / _USUAL_WORK), 1)
 
 
 def _idle_keys(population: Population) -> list[str]:
     settings, notes = population.settings, []
     if settings.spline_nodes and settings.mass != "power_law_spline":
         notes.append("`gw.spline_nodes` applies to nothing: it is for `mass: power_law_spline`.")
+    for key in (
+        sorted(settings.model_fields_set & components.BUILT_IN.keys())
+        if settings.population
+        else ()
+    ):
+        notes.append(f"`gw.{key}` applies to nothing: `gw.population` takes its place.")
     for name, column in settings.columns.items():
         if name not in population.modelled and "included" in (
             column.sampling_prior,

@@ -20,15 +20,17 @@ class Draws:
     """The equally weighted posterior, as indices, one chain after another."""
     chains: int = 1
     uncut_log_weights: np.ndarray | None = None
-    """Without the cuts. Chains never go beyond those, and have none."""
+    """Without the cuts, if any point may lie beyond those."""
 
     @property
     def posterior(self) -> np.ndarray:
         return self.pick(self.points)
 
     def pick(self, values: np.ndarray) -> np.ndarray:
-        """At `chosen`. Chains choose every point, and may be too large to copy."""
-        return values if self.chains > 1 else values[self.chosen]
+        """At `chosen`. Chains may choose every point, and may be too large to copy."""
+        return (
+            values if self.chains > 1 and len(self.chosen) == len(values) else values[self.chosen]
+        )
 
     @cached_property
     def weights(self) -> np.ndarray:

@@ -102,14 +102,17 @@ class ChainRefiner(Refiner):
 
     def draws(self, rng: np.random.Generator, history: History) -> Draws:
         rounds = [one.query.chains for one in history if one.query.chains]
-        chains = _within_cuts(Chains.joined(_thinned(rounds, rounds[-1].thin)))
+        chains = Chains.joined(_thinned(rounds, rounds[-1].thin))
         values = {name: np.concatenate(one) for name, one in chains.values.items()}
         log_target, points = (
             values.pop("log_density"),
             chains.draws.reshape(-1, chains.draws.shape[2]),
         )
-        equal, chosen = np.zeros(len(points)), np.arange(len(points))
-        return Draws(points, equal, log_target, values, chosen, len(chains.draws))
+        (kept, count), uncut = _within_cuts(chains), None
+        if "excess" in values:
+            uncut = _wall(values.pop("excess"), rounds[-1].state.stiffness)
+        log_weights = np.where(kept.ravel(), 0.0, -np.inf)
+        return Draws(points, log_weights, log_target, values, np.flatnonzero(kept), count, uncut)
 
     def _target(self, pool: Pool, has_wall: bool) -> Target:
         if has_wall:
@@ -181,15 +184,16 @@ class ChainRefiner(Refiner):
         return done + math.ceil(more / BLOCK) * BLOCK
 
 
+def _wall(excess: Any, stiffness: float) -> Any:
+    return stiffness * excess.clip(min=0) ** 2
+
+
 def _walled(pool: Pool) -> Target:
     density = pool.density
 
-    def wall(excess: Any, stiffness: float) -> Any:
-        return stiffness * excess.clip(min=0) ** 2
-
     def log_likelihood(total: Arrays, stiffness: float) -> Any:
         values = density.log_likelihood(total)
-        return values["log_likelihood"] - wall(density.excess(values), stiffness)
+        return values["log_likelihood"] - _wall(density.excess(values), stiffness)
 
     slopes = slopes_of(log_likelihood)
 
@@ -197,7 +201,7 @@ def _walled(pool: Pool) -> Target:
         def values(points: np.ndarray) -> Arrays:
             found = pool.evaluate(points)
             height = np.nan_to_num(
-                found.uncut - wall(found.excess, stiffness), nan=-np.inf, neginf=-np.inf
+                found.uncut - _wall(found.excess, stiffness), nan=-np.inf, neginf=-np.inf
             )
             return found.values | {"log_density": height, "excess": found.excess}
 
@@ -209,31 +213,29 @@ def _walled(pool: Pool) -> Target:
     return with_wall(SOFTEST)
 
 
-def _within_cuts(chains: Chains) -> Chains:
-    """As many of each chain's draws as all have, or if that is next to none, all as one chain."""
-    if "excess" not in chains.values:
-        return chains
-    inside = chains.values["excess"] <= 0
-    fewest = inside.sum(axis=1).min()
-    kept = inside & (inside.cumsum(axis=1) <= fewest) if fewest >= BLOCK else inside
+def _within_cuts(chains: Chains) -> tuple[np.ndarray, int]:
+    """The draws to keep, and how many chains they make.
 
-    def pick(values: np.ndarray) -> np.ndarray:
-        return values[kept].reshape(
-            *((len(kept), fewest) if fewest >= BLOCK else (1, kept.sum())), *values.shape[2:]
-        )
-
-    values = {name: pick(one) for name, one in chains.values.items() if name != "excess"}
-    return Chains(pick(chains.draws), pick(chains.diverging), values)
+    Each chain keeps as many as all have. If that is next to none, all that there are make one.
+    """
+    inside = chains.values.get("excess", 0 * chains.diverging) <= 0
+    if (fewest := inside.sum(axis=1).min()) < min(BLOCK, inside.shape[1]):
+        return inside, 1
+    return inside & (inside.cumsum(axis=1) <= fewest), len(inside)
 
 
 def _diagnosis(parts: list[Chains]) -> Diagnosis:
     if "excess" not in parts[0].values:
         return diagnose(parts)
     whole = Chains.joined(parts)
-    inside = _within_cuts(whole)
-    if inside.draws.shape[0] < len(whole.draws) or not inside.draws.size:
+    kept, count = _within_cuts(whole)
+    if count < len(kept) or not kept.any():
         return Diagnosis(np.inf, 0.0, 0.0, float(whole.diverging.mean()), np.zeros(0))
-    return diagnose([inside])
+    draws, diverging, log_density = (
+        one[kept].reshape(count, -1, *one.shape[2:])
+        for one in (whole.draws, whole.diverging, whole.log_density)
+    )
+    return diagnose([Chains(draws, diverging, {"log_density": log_density})])
 
 
 def _thinned(rounds: list[ChainRound], thin: int) -> list[Chains]:

@@ -54,7 +54,8 @@ class _Tapered(_Bounded):
         """Its cells are narrow wherever a steep taper can lie."""
         join = min(np.max(self.starts) + 3, self.masses[1])
         low, middle, high = np.log([np.min(self.starts), join, self.masses[1]])
-        cells = np.arange(low, middle, _NARROW), np.arange(middle, high + _WIDE, _WIDE)
+        narrow = _NARROW / len(self.starts)  # the steep foot of one taper cancels, and not of two
+        cells = np.arange(low, middle, narrow), np.arange(middle, high + _WIDE, _WIDE)
         return np.exp(np.concatenate(cells))
 
 

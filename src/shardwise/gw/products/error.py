@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from scipy import special
 
 from shardwise.config import GravitationalWaves
 from shardwise.gw.facts import Facts
@@ -19,11 +18,6 @@ MAX_SHIFT = 0.5
 """In standard deviations. A half's shift is about as large as the error of the whole."""
 _NOTABLE_CUT = 0.1
 _MAX_KERNEL_ERROR = 0.05
-_CUT_ON = {
-    "max_variance": "variance",
-    "min_event_ess": "least_event_ess",
-    "min_injection_ess": "injection_ess",
-}
 _QUANTITIES = {
     "variance": "variance of the log-likelihood",
     "least_event_ess": "least ESS of any event",
@@ -79,9 +73,9 @@ def assess(
 
     cuts, caveats = _cuts(settings, final, seen, variances, names), []
     for key, cut in cuts.items():
-        if (removed := max(cut["removed"] or 0, cut["extrapolated"])) > 0.5:
+        if (removed := cut["removed"] or 0) > 0.5:
             caveats.append(
-                f"The cut `gw.{key}: {getattr(settings, key):g}` removes most of the weight, about "
+                f"The cut `gw.{key}: {getattr(settings, key):g}` removes most of the weight, at least "
                 f"{min(removed, 0.99):.0%}, so it shapes this posterior. More injections and event "
                 "samples would lift it."
             )
@@ -157,32 +151,16 @@ def _cuts(
         uncut = final.uncut_log_weights
         cuts[key] = {
             "removed": None if uncut is None else float(weights.normalise(uncut) @ failed),
-            "extrapolated": _beyond(
-                np.abs(np.log(final.pick(final.values[_CUT_ON[key]]) / getattr(settings, key)))
-            ),
             "near": float(near[key].mean()),
             "causes": {n: s for n, s in sorted(causes.items(), key=lambda c: -c[1]) if s > 1e-4},
         }
     return cuts
 
 
-def _beyond(distances: np.ndarray) -> float:
-    """The share of a normal beyond a cut, given how far inside the cut the rest of it lies."""
-    means = np.linspace(-4, 8, 241)  # in standard deviations
-    hazards = np.sqrt(2 / np.pi) / special.erfcx(-means / np.sqrt(2))
-    ratios = (means + hazards) / np.sqrt(1 - hazards * (means + hazards))
-    with np.errstate(all="ignore"):
-        return float(
-            special.ndtr(
-                -np.interp(np.nan_to_num(distances.mean() / distances.std(), nan=9), ratios, means)
-            )
-        )
-
-
 def _describe_cut(key: str, cut: Json, settings: GravitationalWaves) -> str:
     removed = ""
     if cut["removed"] is not None:
-        removed = f"removes {cut['removed']:.0%} of the weight that the proposal reached, and "
+        removed = f"removes {cut['removed']:.0%} of the weight that the draws reached, and "
     causes = ", ".join(f"{name} ({share:.0%})" for name, share in cut["causes"].items())
     return (
         f"The cut `gw.{key}: {getattr(settings, key):g}` {removed}has {cut['near']:.0%} of the "
