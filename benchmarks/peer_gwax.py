@@ -1,6 +1,6 @@
 """gwax's neural variational inference (Mould, Wolfe & Vitale 2025), on our kernel.
 
-Its default flow is trained by its `trainer`, on a likelihood with a gradient at `mmax` and a tapered
+Its default flow is trained by its `trainer`, with a gradient at `mmax` and a tapered
 variance cut, since a gradient sees neither edge. Draws of the flow are then weighted by the exact
 likelihood, until the least ESS reaches the target.
 """

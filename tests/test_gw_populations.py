@@ -41,7 +41,8 @@ def plain(dataset, constant=0.0):
 def of_built_ins(dataset):
     alpha = numpyro.sample("alpha", dist.Uniform(0, 8))
     masses = populations.power_law_peak(dataset, alpha, 1.5, 5, 80, 0.05, 34, 4, 4)
-    spins = populations.beta_magnitudes(dataset, 0.3, 0.03) + populations.tilt_mixture(dataset, 0.6, 1.2)
+    spins = populations.beta_magnitudes(dataset, 0.3, 0.03)
+    spins += populations.tilt_mixture(dataset, 0.6, 1.2)
     return masses + spins + populations.power_law_redshift(dataset, 2.5)
 
 def eccentric(dataset):
@@ -71,12 +72,12 @@ def two_kinds(dataset):
     return both + populations.power_law(q, 1.0, 0, 1) + 7
 
 def tiny(dataset):
-    return plain(dataset) + jnp.log(1e-60 * dataset["a_1"] ** numpyro.sample("b", dist.Uniform(0, 1)) + 1e-61)
+    b = numpyro.sample("b", dist.Uniform(0, 1))
+    return plain(dataset) + jnp.log(1e-60 * dataset["a_1"] ** b + 1e-61)
 
 def unstageable(dataset):
     b = numpyro.sample("b", dist.Uniform(0, 1))
-    heights = jnp.array([b, 1, b, -jnp.inf])
-    return plain(dataset) + jnp.interp(dataset["a_1"], jnp.array([0, 0.5, 0.9, 0.95]), heights)
+    return plain(dataset) + b * (dataset["a_1"] - 0.5) ** jnp.round(2 + b / 10)
 
 def mixing(dataset):
     found = plain(dataset)
@@ -234,7 +235,7 @@ def test_a_function_whose_fast_form_differs_runs_in_a_slower_one_with_a_note(fol
     def weigh(samples):
         own = samples.a_1**0.5 + 0.1
         if name == "unstageable":
-            own = np.exp(np.interp(samples.a_1, [0, 0.5, 0.9], [0.5, 1, 0.5], right=-np.inf))
+            own = np.exp(0.5 * (samples.a_1 - 0.5) ** 2)
         return plain_weights(samples, 3) * own
 
     assert loglike(plan, alpha=[3], b=[0.5])[0] == pytest.approx(by_hand(weigh), abs=1e-3)
@@ -320,7 +321,7 @@ def test_a_cosmology_with_modified_propagation_is_that_of_astropy(folder):
     }
     expected = []
     for hubble, matter, w0, xi, n in zip(*points.values(), strict=True):
-        universe, z = FlatwCDM(hubble, matter, w0), np.geomspace(1e-4, 2.3, 3000)
+        universe, z = FlatwCDM(hubble, matter, w0=w0), np.geomspace(1e-4, 2.3, 3000)
         distance = universe.luminosity_distance(z).value * (xi + (1 - xi) / (1 + z) ** n)
         volume = (
             universe.differential_comoving_volume(z).value / (1 + z) ** 2 / np.gradient(distance, z)
@@ -350,7 +351,7 @@ def test_a_fit_of_the_hubble_constant_gives_each_draw_its_own_source_frame(folde
     events, name = result.draws["events"], next(iter(EVENTS))
     hubble = result.posterior["H0"][0, events["catalogue"].values].values
     mass, z = (events[column].sel(event=name).values for column in ("mass_1", "redshift"))
-    distance = FlatwCDM(1, 0.3075, -1).luminosity_distance(z).value / hubble
+    distance = FlatwCDM(1, 0.3075).luminosity_distance(z).value / hubble
     masses, distances, _ = detector_frame(EVENTS[name])
     nearest = np.abs(np.log(mass * (1 + z) / masses[:, None])) + np.abs(
         np.log(distance / distances[:, None])
@@ -387,15 +388,30 @@ def test_the_flexible_models_are_level_in_the_logarithms_of_the_masses_at_zero(
     np.testing.assert_allclose(found / found[0], [1, in_ratio / 4, 0, 0], rtol=1e-5)
 
 
-def test_a_binned_field_runs_to_a_verdict_and_is_stored(folder):
+def test_a_binned_field_has_the_posterior_of_its_prior_weighted_by_hand(folder):
     content = content_of(folder, "", field(mass_1=20, mass_ratio=16), target_ess=200, max_rounds=2)
     content |= {"output": str(folder / "field"), "priors": {"mass_field_scale": 0.3, "lamb": 2.5}}
     result = shardwise.run(content, progress=False)
     assert result.trusted, result.reasons
-    heights = result.posterior["mass_field"].mean(["chain", "draw"])
-    assert heights.shape == (20, 16)
-    assert heights[2:8].mean() > heights[-6:].mean() + 1, "the simulated masses fall steeply"
-    assert result.summary["rates"]["reference_rate"]["median"] > 0
+
+    def in_bins(samples):
+        m, q = samples.mass_1, samples.mass_ratio
+        weights = (
+            np.interp(samples.redshift, GRID, VOLUME * (1 + GRID) ** 2.5, right=0) / samples.prior
+        )
+        edges = np.geomspace(3, 150, 21), np.linspace(0, 1, 17)
+        return np.histogram2d(m, q, edges, weights=weights / m * (m * q >= 3))[0].ravel()
+
+    places = np.indices((20, 16)).reshape(2, -1).T
+    neighbours = np.abs(places[:, None] - places).sum(axis=2) == 1
+    covariance = 0.09 * np.linalg.pinv(np.diag(neighbours.sum(axis=1)) - neighbours, hermitian=True)
+    fields = np.random.default_rng(0).multivariate_normal(np.zeros(320), covariance, 20_000)
+    logs = np.log(np.exp(fields) @ np.transpose([*map(in_bins, (*EVENTS.values(), FOUND))]))
+    expected = (special.softmax(logs[:, :-1].sum(axis=1) - 12 * logs[:, -1]) @ fields).reshape(
+        20, 16
+    )
+    found = result.posterior["mass_field"].mean(["chain", "draw"]).values
+    assert np.std(found - expected) < 0.02 < expected.std() / 3
 
 
 def test_many_parameters_go_through_chains_and_match_their_reference(real_data, tmp_path):

@@ -145,6 +145,18 @@ def test_loops_and_functions_with_their_own_derivatives_are_staged(as_written):
     jax.tree.map(lambda *two: np.testing.assert_allclose(*two, atol=1e-9), tuple(found), expected)
 
 
+def test_long_arrays_for_each_sample_are_staged_whole():
+    places = np.linspace(0, 2, 40)
+
+    def function(p, d):
+        bumps = jnp.exp(-((d["x"][:, None] - places) ** 2) / p["a"])
+        fixed = jnp.cos(d["y"][:, None] * places) @ jnp.tile(p["v"], 8)
+        return jnp.log(bumps @ (places * p["b"])) + logsumexp(bumps, axis=1) + fixed / 20
+
+    found, expected = log_sums(function, np.float32), plain_log_sums(function)
+    jax.tree.map(lambda *two: np.testing.assert_allclose(*two, atol=1e-3), tuple(found), expected)
+
+
 def test_the_gradient_sees_a_moving_edge():
     """∫ x^−b dx up to a has the slope a^−b, which plain differentiation misses."""
     x = {"x": np.linspace(0.1, 2, 2**15)}

@@ -25,7 +25,7 @@ _MODEL_KEYS = {"mass", "spin", "redshift", "z_max", "cosmology", "spline_nodes",
 _MODEL_KEYS |= {"arguments", "mass_density", "population"}
 _CUT_KEYS = {"max_variance", "min_event_ess", "min_injection_ess"}
 _USUAL_WORK = 100  # operations for a sample at a point, under a built-in model
-_UNFUSED, _DEAR = 30, 5  # the first is what an operation for a point alone costs
+_UNFUSED = 30  # what one costs that is for a point alone
 _CHAINS = {"chains": 2, "warmup": 50, "draws": 40, "max_tree_depth": 4, "dense_mass": False}
 _IN_STEP = {"chains": 32, "warmup": 40, "draws": 10, "max_tree_depth": 3}
 _SIMULATED_MODEL = {"power_law_peak", "default", "none", "power_law"}
@@ -57,7 +57,7 @@ def describe(config: Config, stores: Sequence[Path]) -> Description:
         density = GWDensity(population, np.dtype(settings.precision))
         findings = trial.check(density, catalogue, points, source, given)
     dearness = _dearness(findings.density, samples + found)
-    facts = _facts(catalogue, findings.density, dearness > _DEAR)
+    facts = _facts(catalogue, findings.density)
     notes += findings.notes + population.universe.notes + _idle_keys(population)
     notes += [note for part in parts for note in part.notes]
     if catalogue.years is None:
@@ -183,7 +183,7 @@ def _size(event: storage.Json, settings: GravitationalWaves) -> int:
     return int(min(event["size"], settings.max_samples or event["size"]))
 
 
-def _facts(catalogue: Catalogue, density: GWDensity, is_dear: bool) -> Facts:
+def _facts(catalogue: Catalogue, density: GWDensity) -> Facts:
     ranges, population = [piece["extent"] for piece in catalogue.injections], density.population
     sites = population.prior.sites
     return {
@@ -197,7 +197,7 @@ def _facts(catalogue: Catalogue, density: GWDensity, is_dear: bool) -> Facts:
         "as_written": population.as_written,
         "precision": density.dtype.name,
         "log_offset": population.log_offset,
-        "is_dear": is_dear,
+        "has_custom": bool(population.source),
         "events": [
             {
                 "name": event["name"],

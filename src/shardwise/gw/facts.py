@@ -26,8 +26,8 @@ class Facts(TypedDict):
     as_written: bool
     precision: str
     log_offset: float
-    is_dear: bool
-    """Whether a point costs many times what a built-in model's does."""
+    has_custom: bool
+    """Whether any of its code is the user's."""
     events: list[Event]
     injections: list[str]
     found: int

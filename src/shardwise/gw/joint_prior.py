@@ -105,7 +105,8 @@ class JointPrior:
 
     def _require(self, kept: np.ndarray) -> None:
         if kept.sum() < _FEWEST_KEPT:
-            spins = " (`alpha_chi` and `beta_chi` are the Beta shapes that `mu_chi` and `sigma_chi` give)"
+            spins = " (`alpha_chi` and `beta_chi` are the Beta shapes that "
+            spins += "`mu_chi` and `sigma_chi` give)"
             listed = "; ".join(
                 self.scalars.constraints + (self.sites.factors if self.sites else [])
             )

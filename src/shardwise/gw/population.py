@@ -135,9 +135,13 @@ def traced(
     read: set[str] = set()
     names: list[str] = []
 
+    def noted(own: dict[str, Any]) -> dict[str, Any]:
+        names.extend(own)
+        return own
+
     def log_rate(point: Parameters, *columns: Any) -> Any:
         dataset = Reading(dict(zip(typical, columns, strict=True)))
-        with selecting(lambda own: (names.extend(own), own)[1]):
+        with selecting(noted):
             found = _log_rate(parts, point | prior.scalars.fixed, dataset)
         read.update(dataset.read)
         return found

@@ -35,7 +35,8 @@ def resolve(
         defaults |= {name: one for name, one in own.items() if defaults.get(name) is None}
     cosmic = universe.parameters_among([*given, *sites, *defaults], list(parts))
     defaults |= {n: None for n in (*scalars, *cosmic) if n in given and n not in defaults}
-    if "n" not in defaults and file.priors.pop("n", None):
+    if "n" not in defaults and "n" in file.priors:
+        del file.priors["n"]
         given, file.unused = file.priors | config.priors, [*file.unused, "n"]
 
     places = {n: f"`priors.{n}`" if n in config.priors else f"{path}, {n}" for n in given}

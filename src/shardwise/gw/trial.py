@@ -155,9 +155,9 @@ def _agreeing(
             return trial, [f"The population runs {how}, because {problem}."] * bool(how)
         problem = f"its faster form changed the logarithm of a sum of weights by {apart:.2g}"
     raise InputError(
-        f"{population.source}: a sample's value changes with the other samples that the function is "
-        "given, as it does under a sum or maximum over the dataset. Make it depend on that sample "
-        "alone, and normalise on a grid of your own if at all."
+        f"{population.source}: a sample's value changes with the other samples that the function "
+        "is given, as it does under a sum or maximum over the dataset. Make it depend on that "
+        "sample alone, and normalise on a grid of your own if at all."
     )
 
 

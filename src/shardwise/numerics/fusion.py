@@ -16,9 +16,9 @@ _STORING = 8  # what it costs, in operations
 
 
 def sharing_work(function: Callable[..., Any], *arguments: Any, size: int) -> Any:
-    """`function(*arguments)`, with the dear arrays of that `size` stored if several loops use them."""
+    """`function(*arguments)`, storing the dear arrays of that `size` that several loops use."""
     program, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-    jaxpr, known = program.jaxpr, {}
+    jaxpr, known = program.jaxpr, dict[Any, Any]()
     known.update(zip(jaxpr.constvars, program.consts, strict=True))
     known.update(zip(jaxpr.invars, jax.tree.leaves(arguments), strict=True))
 

@@ -43,7 +43,8 @@ def fullpop(
     """FullPop (Farah et al. 2022; Mali & Essick 2025; Abac et al. 2025). It is not normalised.
 
     p(m₁, m₂) ∝ f(m₁) f(m₂) PL(q; β),   with β₁ where m₂ < m_break and β₂ elsewhere
-    f(m) = [1 + c₁ N(m; μ₁, σ₁) + c₂ N(m; μ₂, σ₂)] P(m) D(m) D₂(m) / h(NSmin / m, n₀) h(m / BHmax, n₅)
+    f(m) = [1 + c₁ N(m; μ₁, σ₁) + c₂ N(m; μ₂, σ₂)] P(m) D(m) D₂(m) / E(m)
+    E(m) = h(NSmin / m, n₀) h(m / BHmax, n₅)
     D(m) = 1 − A / h(NSmax / m, n₁) h(m / BHmin, n₂),   where h(x, n) = 1 + xⁿ
 
     P is a power law that breaks at NSmax and BHmin, and D₂ is a dip from UPPERmin to UPPERmax. As

@@ -15,7 +15,7 @@ _select: ContextVar[Select] = ContextVar("select", default=dict)
 
 
 def mixture(**parts: Any) -> Array:
-    """The log of the sum of named parts, each of which is a log-density with its log-share added."""
+    """The log of the sum of named parts, each a log-density with its log-share added."""
     return reduce(jnp.logaddexp, _select.get()(parts).values())
 
 

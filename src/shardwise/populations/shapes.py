@@ -17,7 +17,8 @@ FOOT = 0.024
 
 def power_law(x: Any, index: Any, low: Any, high: Any) -> Array:
     """p(x) ∝ x^index between `low` and `high`."""
-    log_norm = jnp.log(low * power_area(index, jnp.log(high / low))) + index * jnp.log(low)
+    area = -high * power_area(index, jnp.log(jnp.maximum(low / high, 1e-100)))
+    log_norm = jnp.log(area) + index * jnp.log(high)
     return jnp.where((x >= low) & (x <= high), index * jnp.log(x) - log_norm, -jnp.inf)
 
 

@@ -113,7 +113,7 @@ def skew_normal_chi_eff(
         width = sigma_chi_eff * stretch
         sides.append(jnp.log(stretch) + truncated_normal(value, mean, width, -1, 1))
         norm += stretch * normal_area(mean, width, *ends) / normal_area(mean, width, -1, 1)
-    return jnp.where(value <= mean, *sides) - jnp.log(norm)
+    return jnp.where(value <= mean, sides[0], sides[1]) - jnp.log(norm)
 
 
 def chi_eff_chi_p(

@@ -73,7 +73,7 @@ class _Spline(_Against):
 class _Copula(_Against):
     """Adamcewicz & Thrane 2022.
 
-    p(χ_eff | x) = N(χ_eff; μ, σ) c(u, v; κ),   with Frank's c, and the quantiles u of x and v of χ_eff
+    p(χ_eff | x) = N(χ_eff; μ, σ) c(u, v; κ),   with Frank's c at the quantiles of x and χ_eff
     """
 
     priors: Defaults = CHI_EFF | {"kappa_chi_eff": (-20, 20)}

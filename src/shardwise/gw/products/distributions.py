@@ -202,7 +202,8 @@ class Distributions:
             return np.geomspace(*next(known, _ALL_MASSES), _CELLS + 1)
         ends = RANGES | {n: one.ends for n, one in settings.columns.items()}
         cells = _RATIO_CELLS if name == "mass_ratio" else _CELLS
-        return np.linspace(*(ends | {"redshift": (0, settings.z_max)})[name], cells + 1)
+        low, high = (0, settings.z_max) if name == "redshift" else ends[name]
+        return np.linspace(low, high, cells + 1)
 
     def _find_masses(self, factor: Factor) -> None:
         """Leave out the ends at which there is next to no merger."""
@@ -211,7 +212,7 @@ class Distributions:
         below = np.append(0, np.cumsum(np.nan_to_num(found.masses).mean(axis=0)))
         low, high = np.searchsorted(below, np.array([_NEGLIGIBLE, 1 - _NEGLIGIBLE]) * below[-1])
         ends = edges[np.clip([low - 2, high + 1], 0, _CELLS)]
-        factor.edges["mass_1"] = np.geomspace(*ends, _CELLS + 1)
+        factor.edges["mass_1"] = np.geomspace(ends[0], ends[1], _CELLS + 1)
 
 
 def middles(edges: np.ndarray) -> np.ndarray:

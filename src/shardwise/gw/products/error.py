@@ -67,17 +67,17 @@ def assess(
             else "Check it for overflow."
         )
         outcome.reasons.append(
-            "At the posterior's draws, the log-likelihood differs from that of your code as written "
-            f"by {seen.kernel_error:.2g} (limit {_MAX_KERNEL_ERROR}). {fix}"
+            "At the posterior's draws, the log-likelihood differs from that of your code as "
+            f"written by {seen.kernel_error:.2g} (limit {_MAX_KERNEL_ERROR}). {fix}"
         )
 
     cuts, caveats = _cuts(settings, final, seen, variances, names), []
     for key, cut in cuts.items():
         if (removed := cut["removed"] or 0) > 0.5:
             caveats.append(
-                f"The cut `gw.{key}: {getattr(settings, key):g}` removes most of the weight, at least "
-                f"{min(removed, 0.99):.0%}, so it shapes this posterior. More injections and event "
-                "samples would lift it."
+                f"The cut `gw.{key}: {getattr(settings, key):g}` removes most of the weight, at "
+                f"least {min(removed, 0.99):.0%}, so it shapes this posterior. More injections and "
+                "event samples would lift it."
             )
         if max(cut["removed"] or 0, cut["near"]) > _NOTABLE_CUT:
             outcome.warnings.append(_describe_cut(key, cut, settings))

@@ -55,7 +55,8 @@ def inspected_draws(facts: Facts, final: Draws) -> tuple[np.ndarray, np.ndarray]
     def spaced(count: int, most: int) -> np.ndarray:
         return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
-    most = _FEWEST_DRAWS if facts["is_dear"] else max(_FEWEST_DRAWS, _MOST_VALUES // events)
+    # A user's own code may cost a thousand times as much as ours.
+    most = _FEWEST_DRAWS if facts["has_custom"] else max(_FEWEST_DRAWS, _MOST_VALUES // events)
     draws = spaced(total, most)
     catalogues = int(np.clip(_MOST_VALUES // events, 64, _MOST_CATALOGUES))
     return draws, draws[spaced(len(draws), catalogues)]

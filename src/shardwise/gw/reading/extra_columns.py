@@ -74,8 +74,8 @@ def _checked(
         raise checks.missing(where, name, ", ".join(labels[:30]))
     if drawn == "included" and not has_prior:
         raise InputError(
-            f"{where}: `gw.columns.{name}` says `included`, but no `prior` column is read from this "
-            "file. Write the distribution out."
+            f"{where}: `gw.columns.{name}` says `included`, but no `prior` column is read from "
+            "this file. Write the distribution out."
         )
     values, (low, high) = (
         columns[name],

@@ -147,7 +147,7 @@ class Algebra(Rewriting):
 
     def _combined(self, parts: Iterable[Part], start: float = 0) -> Node:
         """Their sum, or from 1 their product. The cheap ones are combined among themselves."""
-        steps = {1: jnp.multiply, -1: jnp.divide} if start else {1: jnp.add, -1: jnp.subtract}
+        steps: Any = {1: jnp.multiply, -1: jnp.divide} if start else {1: jnp.add, -1: jnp.subtract}
 
         def combine(each: list[Part]) -> Node:
             total = nothing = self.constant(float(start))

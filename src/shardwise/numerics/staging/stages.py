@@ -59,7 +59,7 @@ class Kernel:
         return 1 + sum(math.prod(one.shape) for one in self._features)
 
     def features(self, samples: Mapping[str, np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
-        """The part of each sample's log-density that no parameter changes, and the rest's inputs."""
+        """The part of each sample's log-density that no parameter changes, and other inputs."""
         own = {name: np.asarray(samples[name], float) for name in self.columns or samples}
         constant, *features = in_chunks(self._of_samples, own, _SAMPLES_AT_ONCE)
         return np.array(constant), features
@@ -178,8 +178,8 @@ def _step(node: Node, args: list[Value], dtype: Any) -> Any:
 
     def of_one(*values: Any) -> Any:
         if node.name == "dot_general" and node.is_float:
-            numbers, exact = node.settings["dimension_numbers"], lax.Precision.HIGHEST
-            return lax.dot_general(*values, numbers, exact, preferred_element_type=dtype)
+            own: Any = {"precision": lax.Precision.HIGHEST, "preferred_element_type": dtype}
+            return lax.dot_general(values[0], values[1], node.settings["dimension_numbers"], **own)
         # It may have a program of its own, which fixes the types.
         wide = (jnp.asarray(x, one.dtype) for x, one in zip(values, node.args, strict=True))
         return jax.tree.map(lambda one: narrowed(one, dtype), node.compute(*wide))
