@@ -54,9 +54,12 @@ class ChainRefiner(Refiner):
     def ask(self, rng: np.random.Generator, history: History, pool: Pool) -> Query:
         earlier = [one.query.chains for one in history if one.query.chains]
         regions = history[-1].regions if history else self.merged.regions
-        settings = earlier[-1].settings if earlier else self._settings(rng, len(regions) > 1)
+        has_cuts = pool.density.has_cuts
+        settings = (
+            earlier[-1].settings if earlier else self._settings(rng, len(regions) > 1, has_cuts)
+        )
         # Jumps are weighted for the evidence, so they need the cut as it is.
-        target = self._target(pool.at_hand, pool.density.has_cuts and not settings.jumps)
+        target = self._target(pool.at_hand, has_cuts and not settings.jumps)
         state = earlier[-1].state if earlier else self._start(rng, target, history)
         steps = self._steps(earlier, len(state.step_size), settings)
         surplus = steps * len(state.step_size) / (tuning.DRAWS_PER_ESS * self.criteria.target_ess)
@@ -130,14 +133,15 @@ class ChainRefiner(Refiner):
             return Target(values, lambda x: pool.gradients(x, slopes(pool.evaluate(x).statistics)))
         return Target(values, of_sum, partial(of_sum, quick=True) if self.budget.is_dear else None)
 
-    def _settings(self, rng: np.random.Generator, has_modes: bool) -> Settings:
+    def _settings(self, rng: np.random.Generator, has_modes: bool, is_rough: bool) -> Settings:
         wanted = self.wanted
         jumps = wanted.method == "flow" or (wanted.method == "auto" and has_modes)
         most = 1 if wanted.local == "mala" else tuning.MOST_LEAPFROGS[jumps]
         warmup = (
             wanted.warmup or (tuning.DEAR_WARMUP if self.budget.is_dear else tuning.WARMUP)[jumps]
         )
-        return Settings(int(rng.integers(2**31)), warmup, most, wanted.target_acceptance, jumps)
+        acceptance = wanted.target_acceptance or (tuning.ROUGH_ACCEPTANCE if is_rough else None)
+        return Settings(int(rng.integers(2**31)), warmup, most, acceptance, jumps)
 
     def _start(self, rng: np.random.Generator, target: Target, history: History) -> State:
         """Half of the chains start at the best candidates. The others start as far apart as the

@@ -85,6 +85,9 @@ PATIENCE, MOST_TRIES = 0.3, 10
 """Importance sampling gives way once it has spent, and still needs, this share of what chains
 would cost; or after so many rounds."""
 WARMUP, DEAR_WARMUP, MOST_LEAPFROGS = (200, 1000), (120, 1000), (256, 32)
+ROUGH_ACCEPTANCE = 0.6
+"""A Monte Carlo likelihood jumps as an edge passes a sample. No step is short enough to avoid that,
+so a higher aim would shrink the steps without end."""
 FLOW_CHAINS = 32
 CANDIDATES = 4
 """For each chain's start, from each source."""
