@@ -66,7 +66,7 @@ def main():
         if case == "field" and arguments.pixelpop:
             peers = "pixelpop", "pixelpop_diagonal"
             more = [
-                "; ".join(by_peer(arguments.pixelpop, one, 150, arguments.seconds) for one in peers)
+                "; ".join(by_peer(arguments.pixelpop, one, 100, arguments.seconds) for one in peers)
             ]
         cells = [f"{found[key]:,.0f}" for key in ("cpu", "peak_memory_mb", "least_ess")]
         print_row(case, size, found["trusted"], found["method"], *cells, *more)

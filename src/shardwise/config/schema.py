@@ -24,7 +24,7 @@ def _auto_as_none(value: Any) -> Any:
 
 class _Chains(Section):
     target_acceptance: float | None = Field(None, ge=0.1, le=0.999)
-    """What the step size is tuned to. By default 0.8, or 0.57 for MALA."""
+    """What the step size is tuned to. By default 0.8, 0.57 for MALA, and 0.6 in GW refinement."""
     initial_values: dict[str, Any] = {}
     """Where the chains start, for some or all of a NumPyro model's parameters, by name."""
 
