@@ -17,7 +17,15 @@ settings.load_profile("seeded")
 # The commands that tests start share this process's compiled programs, and each other's.
 harness.ENVIRONMENT["JAX_COMPILATION_CACHE_DIR"] = os.environ["JAX_COMPILATION_CACHE_DIR"]
 LONGEST_FIRST = ["slurm", "workflow", "structure", "tutorial", "models", "gw_models", "audit"]
-LONGEST_FIRST += ["large", "flow_sampler", "gw_products", "accuracy"]
+LONGEST_FIRST += [
+    "large",
+    "flow_sampler",
+    "gw_products",
+    "gw_populations",
+    "gw",
+    "staging",
+    "accuracy",
+]
 
 
 def pytest_collection_modifyitems(items):

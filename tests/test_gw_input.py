@@ -16,7 +16,8 @@ from scipy import stats
 from shardwise import InputError, runtime
 from shardwise.config import Prior
 from shardwise.config.loading import parse_config
-from shardwise.gw import components, describe, prior_choice, priors, trial
+from shardwise.gw import components, prior_choice, priors, trial
+from shardwise.gw.joint_prior import JointPrior
 from shardwise.gw.cosmology import cosmology
 from shardwise.gw.reading import event_formats
 from shardwise.gw.reading.events import name_from_path
@@ -39,8 +40,8 @@ def config_for(folder, gw=(), **settings):
 @pytest.fixture
 def plan_for(tmp_path, monkeypatch):
     """Without the trials of the prior and likelihood, which are slow and tested apart."""
-    monkeypatch.setattr(trial, "check", lambda *_: ([], 1e-9))
-    monkeypatch.setattr(describe, "_explore_prior", lambda _: (1.0, np.eye(13)))
+    monkeypatch.setattr(trial, "check", lambda density, *_: trial.Findings(density))
+    monkeypatch.setattr(JointPrior, "explored", lambda self: (self, np.eye(13), []))
     return lambda **options: make_plan(config_for(tmp_path, **options))
 
 

@@ -13,9 +13,11 @@ from benchmarks import gwtc3
 from benchmarks.common import moment_errors
 from shardwise import InputError, runtime
 from shardwise.config.loading import parse_config
+from shardwise.gw import trial
 from shardwise.gw.simulate import TRUTH
 from shardwise.loglike import log_likelihood
 from shardwise.model.outcome import scalar_columns
+from shardwise.numerics.staging import rewrites
 from shardwise.runs.check import make_plan
 
 EVENTS, FOUND, GENERATED = files.simulated(events=12, samples=200, injections=6000)
@@ -78,6 +80,11 @@ def tiny(dataset):
 def unstageable(dataset):
     b = numpyro.sample("b", dist.Uniform(0, 1))
     return plain(dataset) + b * (dataset["a_1"] - 0.5) ** jnp.round(2 + b / 10)
+
+def powered(dataset):
+    power = numpyro.sample("alpha", dist.Uniform(0, 8))
+    m = dataset["mass_1"]
+    return jnp.log(m**-power * (dataset["mass_2"] > 4) * (m < 100))
 
 def mixing(dataset):
     found = plain(dataset)
@@ -239,6 +246,13 @@ def test_a_function_whose_fast_form_differs_runs_in_a_slower_one_with_a_note(fol
         return plain_weights(samples, 3) * own
 
     assert loglike(plan, alpha=[3], b=[0.5])[0] == pytest.approx(by_hand(weigh), abs=1e-3)
+
+
+def test_a_wrong_kernel_that_passes_the_check_is_caught_at_the_posterior(folder, monkeypatch):
+    monkeypatch.setattr(trial, "_AGREEMENT", np.inf)
+    monkeypatch.setattr(rewrites, "_log", lambda x: 1.05 * jax.numpy.log(x))
+    (reason,) = shardwise.run(content_of(folder, "powered"), progress=False).reasons
+    assert "differs from that of your code as written" in reason
 
 
 def test_any_prior_is_kept_and_normalised_so_that_the_evidence_is_right(folder):
