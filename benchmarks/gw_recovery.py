@@ -22,7 +22,7 @@ import shardwise
 from benchmarks.common import print_header, print_row
 
 RANGES = {"H0": (40, 110), "slope": (-0.8, 0.8), "mu": (-0.1, 0.1), "peak": (28, 38)}
-EVENTS, SAMPLES, DRAWN = 30, 300, 150_000
+EVENTS, SAMPLES, DRAWN = 30, 300, 450_000
 Z = np.geomspace(1e-4, 4, 3000)
 MODEL = f"""
 import jax.numpy as jnp, numpyro, numpyro.distributions as dist
@@ -103,6 +103,7 @@ def ranks(index):
             event.to_csv(f"{scratch}/event{number}.csv", index=False)
         gw = {"events": f"{scratch}/event*.csv", "injections": f"{scratch}/injections.csv"}
         gw |= {"population": f"{scratch}/model.py:population", "total_generated": DRAWN}
+        gw["max_variance"] = 5  # a cut that bites changes the posterior, and so the ranks
         config = {"output": f"{scratch}/out", "gw": gw, "shards": 2, "target_ess": 500}
         result = shardwise.run(config, progress=False)
     jax.clear_caches()

@@ -17,8 +17,8 @@ from shardwise import InputError, runtime
 from shardwise.config import Prior
 from shardwise.config.loading import parse_config
 from shardwise.gw import components, prior_choice, priors, trial
-from shardwise.gw.joint_prior import JointPrior
 from shardwise.gw.cosmology import cosmology
+from shardwise.gw.joint_prior import JointPrior
 from shardwise.gw.reading import event_formats
 from shardwise.gw.reading.events import name_from_path
 from shardwise.gw.simulate import TRUTH
