@@ -19,11 +19,14 @@ import shardwise
 from benchmarks import gwtc3, speed
 from benchmarks.common import ROOT, data_folder, print_header, print_row
 
+RANGES = {"mass_1": [3, 150], "mass_2": [3, 150]}
 CASES = {
     "curves": {"gw": {"population": "$SHARDWISE_DATA/gw/curves.py:population"}},
     "correlation": {"gw": {"spin": "chi_eff_q_linear"}},
     "hubble": {"priors": {"H0": {"uniform": [20, 140]}, "Om0": 0.3075}},
-    "field": {"gw": {"mass": "binned_field", "spin": "none"}},
+    "field": {
+        "gw": {"mass": "binned_field", "spin": "none", "arguments": {"mass": {"ranges": RANGES}}}
+    },
     "plain": {"gw": {"population": f"{ROOT}/benchmarks/plain_populations.py:power_law_peak"}},
     "two_spins": {"gw": {"population": f"{ROOT}/benchmarks/plain_populations.py:two_spins"}},
     "process": {"gw": {"population": f"{ROOT}/benchmarks/plain_populations.py:gaussian_process"}},

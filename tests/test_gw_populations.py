@@ -102,6 +102,9 @@ def discrete(dataset):
 def both_spins(dataset):
     return plain(dataset) + dataset["a_1"] * dataset["chi_eff"]
 
+def unbounded(dataset):
+    return -numpyro.sample("alpha", dist.Uniform(0, 8)) * jnp.log(dataset["mass_1"])
+
 def with_rate(dataset):
     return plain(dataset) + numpyro.sample("log_rate", dist.Normal(0, 1))
 
@@ -225,6 +228,16 @@ def stated(**keys):
 def test_what_cannot_be_right_is_refused(folder, name, settings, message):
     with pytest.raises(InputError, match=message):
         plan_of(folder, name, **settings)
+
+
+def test_event_samples_that_the_population_reaches_and_no_injection_does_get_a_warning(folder):
+    heavy = next(iter(EVENTS.values())).copy()
+    heavy.loc[0, "mass_1"] = 140
+    heavy.to_csv(folder / "heavy.csv", index=False)
+    gw = {"events": str(folder / "heavy.csv")}
+    assert plan_of(folder, "plain", gw).description.warnings == []
+    (warning,) = plan_of(folder, "unbounded", gw).description.warnings
+    assert "where there is no injection" in warning
 
 
 def test_a_site_that_only_scales_the_rate_gets_a_warning(folder):
@@ -413,7 +426,7 @@ def test_a_binned_field_has_the_posterior_of_its_prior_weighted_by_hand(folder):
         weights = (
             np.interp(samples.redshift, GRID, VOLUME * (1 + GRID) ** 2.5, right=0) / samples.prior
         )
-        edges = np.geomspace(3, 150, 21), np.linspace(0, 1, 17)
+        edges = np.geomspace(3, 100, 21), np.linspace(0, 1, 17)
         return np.histogram2d(m, q, edges, weights=weights / m * (m * q >= 3))[0].ravel()
 
     places = np.indices((20, 16)).reshape(2, -1).T

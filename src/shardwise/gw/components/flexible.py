@@ -15,7 +15,7 @@ from shardwise.gw.components.base import Component, Maker, Range
 from shardwise.model.density import Parameters
 from shardwise.populations.shapes import Dataset
 
-_MASSES = 3.0, 150.0
+_MASSES = 3.0, 100.0  # where the other models end, as do the injections of O3
 _LOGARITHMIC = ("mass_1", "mass_2")
 
 
