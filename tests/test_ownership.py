@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from shardwise import InputError, cli, storage
 from shardwise.config.loading import parse_config
-from shardwise.gw.products import export, review
+from shardwise.gw.products import export, figures
 from shardwise.kinds import PRODUCTS
 from shardwise.model.plan import receipt_file
 from shardwise.report import report
@@ -123,8 +123,8 @@ def test_released_results_are_known_without_their_work_folder(kind, place):
 def test_every_gw_product_is_known_by_its_content(tmp_path):
     shutil.copy(STORED / "gw/result/events.csv", tmp_path)
     export.write_popsummary(tmp_path / "popsummary.h5", {}, {"alpha": []}, None, {}, {})
-    for name in ("distributions.pdf", "predictive.pdf"):
-        review._save(Figure(), tmp_path / name)
+    for name in ("distributions.pdf", "joint.pdf", "predictive.pdf"):
+        figures.save(Figure(), tmp_path / name)
     assert {path.name for path in ownership.results(tmp_path)} == set(PRODUCTS["gw"])
     Figure().savefig(tmp_path / "predictive.pdf")
     assert tmp_path / "predictive.pdf" not in ownership.results(tmp_path)
