@@ -57,7 +57,7 @@ def test_mala_finds_the_main_mode_from_inside_a_minor_one_and_resumes(
 
 
 def test_a_funnel():
-    found = shardwise.sample(densities.funnel, np.ones(10), progress=False)
+    found = shardwise.sample(densities.funnel, np.ones(10), draws=3000, progress=False)
     scale, error = found.draws[..., 0].ravel(), found.summary["ess"] ** -0.5
     assert found.summary["ess"] > 1000
     assert stats.kstest(scale, stats.norm(0, 3).cdf).statistic < 2 * error

@@ -234,7 +234,7 @@ def test_event_samples_that_the_population_reaches_and_no_injection_does_get_a_w
     heavy = next(iter(EVENTS.values())).copy()
     heavy.loc[0, "mass_1"] = 140
     heavy.to_csv(folder / "heavy.csv", index=False)
-    gw = {"events": str(folder / "heavy.csv")}
+    gw = {"events": [str(folder / name) for name in ("heavy.csv", "events/GW200102*")]}
     assert plan_of(folder, "plain", gw).description.warnings == []
     (warning,) = plan_of(folder, "unbounded", gw).description.warnings
     assert "where there is no injection" in warning

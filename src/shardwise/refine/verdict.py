@@ -145,7 +145,8 @@ def lasting(
             "final draws do not. Raise `refinement.chains`, or change `refinement.method`."
         )
     # Where the run has failed anyway, a weaker sign is enough to name the likely cause.
-    axis = funnel_axis(points, draws.log_target[draws.chosen], 0.15 if found.objections else 0.03)
+    weaker = (0.15, 50) if found.objections else ()
+    axis = funnel_axis(points, draws.log_target[draws.chosen], *weaker)
     if axis is not None and found.may_hide_funnel:
         reasons.append(
             f"The density is still rising where the draws of '{criteria.axes[axis]}' end, as in "
@@ -194,7 +195,9 @@ def first_nan(history: History, number: int) -> str:
     )
 
 
-def funnel_axis(points: np.ndarray, log_target: np.ndarray, end: float = 0.03) -> int | None:
+def funnel_axis(
+    points: np.ndarray, log_target: np.ndarray, end: float = 0.03, fewest: int = 500
+) -> int | None:
     """The axis, if any, along which equally weighted draws run into the neck of a funnel.
 
     A neck goes on, ever narrower, past where any draw can follow, and may hold several percent of
@@ -204,7 +207,7 @@ def funnel_axis(points: np.ndarray, log_target: np.ndarray, end: float = 0.03) -
     # Copies of one heavy draw, which a neck is apt to hold, count once.
     top = np.unique(log_target, return_index=True)[1][-max(10, len(points) // 200) :]
     # The density is still climbing, which it is not against a hard bound.
-    if len(points) < 500 or np.mean(log_target[top]) - log_target[top[0]] < 0.3:
+    if len(points) < fewest or np.mean(log_target[top]) - log_target[top[0]] < 0.3:
         return None
     # The densest draws lie at one end of an axis, where in a regular posterior they are central.
     below = np.mean(points < np.median(points[top], axis=0), axis=0)
