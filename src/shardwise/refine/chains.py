@@ -189,7 +189,10 @@ class ChainRefiner(Refiner):
 
 
 def _wall(excess: Any, stiffness: float) -> Any:
-    return stiffness * excess.clip(min=0) ** 2
+    """A parabola that goes on straight. One that steepened for ever would make steps diverge."""
+    beyond = excess.clip(min=0)
+    curved = beyond.clip(max=tuning.WALL_KNEE)
+    return stiffness * curved * (2 * beyond - curved)
 
 
 def _walled(pool: Pool) -> Target:
