@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import release_files as files
 from astropy.cosmology import FlatwCDM, Planck15
+from popsummary.popresult import PopulationResult
 from scipy import special, stats
 
 import shardwise
@@ -65,6 +66,7 @@ def priors(dataset):
 def two_kinds(dataset):
     share = numpyro.sample("share", dist.Uniform(0, 1))
     slope = numpyro.sample("slope", dist.Normal(0, 0.1))
+    numpyro.deterministic("variance", slope**2)
     m, q, z = dataset["mass_1"], dataset["mass_ratio"], dataset["redshift"]
     light = populations.power_law(m, -2.5, 4, 100) + populations.chi_eff(dataset, slope * q, 0.2)
     heavy = populations.truncated_normal(m, 35, 8, 4, 100) + populations.chi_eff(dataset, 0.1, 0.3)
@@ -324,6 +326,13 @@ def test_a_model_that_couples_everything_has_its_distributions_sub_populations_a
     assert not any("integra" in warning for warning in result.summary["warnings"])
     assert "Pairs of columns" in (result.folder / "report.html").read_text()
 
+    published = PopulationResult(str(result.folder / "popsummary.h5"))
+    own, ours = published.get_hyperparameter_samples(
+        hyperparameters=["variance", "shardwise_variance"]
+    ).T
+    np.testing.assert_allclose(own, result.posterior["slope"][0] ** 2)
+    np.testing.assert_allclose(ours, result.draws["sample_stats"]["variance"][0])
+
 
 def detector_frame(samples):
     z = samples.redshift.to_numpy()
@@ -439,6 +448,45 @@ def test_a_binned_field_has_the_posterior_of_its_prior_weighted_by_hand(folder):
     )
     found = result.posterior["mass_field"].mean(["chain", "draw"]).values
     assert np.std(found - expected) < 0.02 < expected.std() / 3
+
+
+@pytest.mark.parametrize(
+    ("gw", "free"),
+    [
+        ({"mass": "fullpop", "spin": "none"}, "alpha_2"),
+        ({"spin": "chi_eff_q_copula"}, "mu_chi_eff"),
+        (
+            {"spin": "none", "redshift": "b_splines"}
+            | {"arguments": {"redshift": {"cells": {"redshift": 2}}}},
+            "redshift_slope",
+        ),
+    ],
+)
+def test_a_named_model_gives_its_prior_weighted_by_its_likelihood(folder, tmp_path, gw, free):
+    """The other scalars are held at their true values, or else within their priors."""
+
+    def prior_of(**settings):
+        config = parse_config(content_of(folder, "", gw, **settings), folder, "")
+        return gw_parts.population_of(config)[0].prior
+
+    with runtime.double_precision():
+        whole = prior_of()
+        middle = whole.from_normal(np.full(len(whole.axes), 0.3))
+        given = TRUTH | {"sigma_chi_eff": 0.4}  # which so few injections can resolve
+        held = {n: given.get(n, float(middle[n])) for n in whole.scalars.free if n != free}
+        prior = prior_of(priors=held)
+        normal = np.random.default_rng(0).normal(size=(4000, len(prior.axes)))
+        points = jax.tree.map(np.array, jax.jit(jax.vmap(prior.from_normal))(normal))
+    weights = special.softmax(loglike(plan_of(folder, "", gw, priors=held), **points))
+    mean = weights @ points[free]
+    expected = stats.norm(mean, (weights @ (points[free] - mean) ** 2) ** 0.5)
+    assert expected.std() < 0.9 * points[free].std()
+
+    content = content_of(folder, "", gw, priors=held, output=str(tmp_path))
+    result = shardwise.run(content, progress=False)
+    assert result.trusted, result.reasons
+    assert max(moment_errors(scalar_columns(result.posterior), {free: expected})) < 0.15
+    assert not any("integra" in warning for warning in result.summary["warnings"])
 
 
 def test_many_parameters_go_through_chains_and_match_their_reference(real_data, tmp_path):

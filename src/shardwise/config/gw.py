@@ -101,9 +101,8 @@ class Column(Section):
         for prior in (self.sampling_prior, self.selection):
             if isinstance(prior, Prior) and (prior.expressions or prior.fixed is not None):
                 raise ValueError("give a distribution of plain numbers")
-        if (self.sampling_prior == "included") != bool(self.range) or not self.ends[0] < self.ends[
-            1
-        ]:
+        low, high = self.ends
+        if (self.sampling_prior == "included") != bool(self.range) or not low < high:
             raise ValueError(
                 "give a rising `range` if `sampling_prior` is `included`, and only then"
             )

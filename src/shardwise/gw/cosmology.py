@@ -45,10 +45,15 @@ def cosmology(name: str | tuple[float, float]) -> Cosmology:
     """One of Astropy's by name, LAL's form of Planck15, or a flat one from (H₀, Ωₘ)."""
     redshifts = np.exp(np.linspace(_LOG_Z[0], _LOG_Z[-1], 2 * len(_LOG_Z) - 1))
     step = LIGHT / _hubble(name, redshifts)
-    # Simpson's rule in log z.
-    rates, width = step * redshifts, _LOG_Z[1] - _LOG_Z[0]
+    comoving = cumulative(step * redshifts, _LOG_Z[1] - _LOG_Z[0])
+    return Cosmology(np.log(comoving), np.log(step[::2]))
+
+
+def cumulative(rates: Any, width: float) -> Any:
+    """Simpson's rule over log z, from z = 0 up to every other point. Those are `width` apart."""
+    xp = rates.__array_namespace__()
     gains = (rates[:-2:2] + 4 * rates[1::2] + rates[2::2]) * width / 6
-    return Cosmology(np.log(np.cumsum(np.append(rates[0], gains))), np.log(step[::2]))
+    return xp.cumsum(xp.append(rates[0], gains))
 
 
 def todays(name: str | tuple[float, float]) -> tuple[float, float]:

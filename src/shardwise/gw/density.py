@@ -27,7 +27,7 @@ from shardwise.storage import Arrays, Json
 # A shard's sampler would fall into the false peaks of a noisy estimate without this penalty.
 _VARIANCE_PENALTY = 2.0
 _LARGEST_LOG = 300.0  # of the injections' sum, whose square must be a number too
-MOST_WITHOUT_GRADIENTS = 30
+_MOST_WITHOUT_GRADIENTS = 30
 """Up to so many parameters, SMC and importance sampling cost less than chains."""
 
 
@@ -98,11 +98,8 @@ class GWDensity(Density):
     @cached_property
     def _normal_prior(self) -> Callable[[np.ndarray], np.ndarray] | None:
         prior = self.population.prior
-        return (
-            prior.at_rows()
-            if not prior.sites or len(prior.axes) <= MOST_WITHOUT_GRADIENTS
-            else None
-        )
+        is_small = not prior.sites or len(prior.axes) <= _MOST_WITHOUT_GRADIENTS
+        return prior.at_rows() if is_small else None
 
     def prepare(self, parameters: Parameters) -> Any:
         return self.population.staged.prepare(parameters, self.dtype)

@@ -73,9 +73,8 @@ class _Trial:
         whole |= {
             n: part[n] / self._share for n in ("injection_sum", "injection_squares", "generated")
         }
-        return np.log([first, second]) + np.array([scale, 2 * scale]), totals(part | whole)[
-            "variance"
-        ]
+        sums = np.log([first, second]) + np.array([scale, 2 * scale])
+        return sums, totals(part | whole)["variance"]
 
 
 def check(

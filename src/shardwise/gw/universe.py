@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from shardwise.errors import InputError
-from shardwise.gw.cosmology import LIGHT, Volume, cosmology, todays
+from shardwise.gw.cosmology import LIGHT, Volume, cosmology, cumulative, todays
 from shardwise.model.density import Parameters
 from shardwise.storage import Arrays
 
@@ -105,9 +105,7 @@ class Universe:
         z = np.exp(np.linspace(_LOG_Z[0], _LOG_Z[-1], 2 * len(_LOG_Z) - 1))
         dark = (1 - p["Om0"]) * jnp.exp(3 * p["w0"] * np.log1p(z))
         step = LIGHT / p["H0"] * (1 + z) ** -1.5 / jnp.sqrt(p["Om0"] + dark)
-        rates = step * z  # Simpson's rule in log z
-        gains = (rates[:-2:2] + 4 * rates[1::2] + rates[2::2]) * (_LOG_Z[1] - _LOG_Z[0]) / 6
-        comoving, step, z = jnp.cumsum(jnp.append(rates[0], gains)), step[::2], z[::2]
+        comoving, step, z = cumulative(step * z, _LOG_Z[1] - _LOG_Z[0]), step[::2], z[::2]
         fading = (1 - p["Xi0"]) * jnp.exp(-p["n"] * np.log1p(z))
         stretch = p["Xi0"] + fading
         slope = stretch * (comoving + (1 + z) * step) - p["n"] * fading * comoving

@@ -91,9 +91,10 @@ def of_chains(chains: Diagnosis, target_ess: int, longer: str = _LONGER) -> Verd
     diverged = chains.divergent_fraction > chain_checks.MAX_DIVERGENT and not is_light
     only_diverged = diverged and not objections
     if diverged:
+        shorter = ", or raise `refinement.target_acceptance`" * (longer == _LONGER)
         objections.append(
-            f"{chains.divergent_fraction:.0%} of the steps diverged, so a narrow region may be "
-            "missing. Reparameterise the model, for example in the non-centred form."
+            f"{chains.divergent_fraction:.1%} of the steps diverged, so a narrow region may be "
+            f"missing. Reparameterise the model, for example in the non-centred form{shorter}."
         )
     value, error = weights.log_mean(chains.log_weights) if is_light else (None, None)
     own = ("r_hat", "bulk_ess", "tail_ess", "divergent_fraction")

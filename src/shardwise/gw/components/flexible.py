@@ -48,7 +48,7 @@ class _Flexible(Component):
         known = (
             RANGES | dict.fromkeys(_LOGARITHMIC, _MASSES) | {"redshift": (0, self.settings.z_max)}
         )
-        known |= {name: one.ends for name, one in self.settings.columns.items() if one.ends}
+        known |= {name: one.ends for name, one in self.settings.columns.items()}
         self.ranges: dict[str, Range] = known | given.ranges
         for name, count in self.cells.items():
             if name not in self.ranges:

@@ -1,7 +1,7 @@
 """The population's distributions and its merger rate, draw by draw."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import combinations
 
 import jax
@@ -38,11 +38,9 @@ class Marginal:
     """(draw, cell)"""
 
     @classmethod
-    def of(
-        cls, edges: np.ndarray, masses: np.ndarray, total: np.ndarray | None = None
-    ) -> "Marginal":
-        total = masses.sum(axis=1) if total is None else total
-        return cls(edges, masses / np.maximum(total, 1e-300)[:, None] / np.diff(edges))
+    def of(cls, edges: np.ndarray, masses: np.ndarray) -> "Marginal":
+        total = np.maximum(masses.sum(axis=1, keepdims=True), 1e-300)
+        return cls(edges, masses / total / np.diff(edges))
 
     @property
     def centres(self) -> np.ndarray:
@@ -131,21 +129,16 @@ class Distributions:
     @cached_property
     def subpopulations(self) -> dict[str, dict[str, Marginal]]:
         """Each one's part of every marginal, which integrates to its share."""
-        found: dict[str, dict[str, Marginal]] = {}
-        for index, label in enumerate(self.population.subpopulations):
-            found[label] = {}
-            for name, one in self._of.items():
-                if CHOICE not in one.kernel.columns:
-                    continue
-                edges, chosen = one.edges[name], {CHOICE: float(index)}
-                own, whole = (
-                    one.integral(self.draws, {name: edges}, one.size, **held)
-                    if held or name == "redshift"
-                    else self._masses[name]
-                    for held in (chosen, {})
-                )
-                share = own / np.maximum(whole, 1e-300)
-                found[label][name] = Marginal(edges, self.marginals[name].density * share)
+        found: dict[str, dict[str, Marginal]] = {n: {} for n in self.population.subpopulations}
+        for name, one in self._of.items():
+            if CHOICE not in one.kernel.columns:
+                continue
+            edges = one.edges[name]
+            integral = partial(one.integral, self.draws, {name: edges}, one.size)
+            whole = np.maximum(integral() if name == "redshift" else self._masses[name], 1e-300)
+            for index, own in enumerate(found.values()):
+                share = integral(**{CHOICE: float(index)}) / whole
+                own[name] = Marginal(edges, self.marginals[name].density * share)
         return found
 
     @cached_property

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from shardwise.gw.products import predictive
+from shardwise.gw.products.distributions import middles
 from shardwise.gw.products.inspection import Inspection
 from shardwise.storage import FORMAT_VERSION, Arrays, Json
 
@@ -49,9 +50,9 @@ def distributions(curves: Curves, as_rates: bool, extent: Json, parts: dict[str,
     for name, axes in _panels(figure, _distinct(curves)):
         grid, values = curves[name]
         _band(axes, grid, values, _BLUE)
-        for at, (label, own) in enumerate(one for one in parts.items() if name in one[1]):
+        for at, (part, own) in enumerate(one for one in parts.items() if name in one[1]):
             median, colour = np.median(own[name], axis=0), _OF_PARTS[at % len(_OF_PARTS)]
-            axes.plot(grid, median, "--", color=colour, label=label.replace("$", r"\$"))
+            axes.plot(grid, median, "--", color=colour, label=part.replace("$", r"\$"))
         _shade(axes.axvspan, grid, extent.get(name))
         label = f"$p({_symbol(name)})$"
         if as_rates and name.startswith("mass"):
@@ -82,7 +83,7 @@ def pairs(panels: list[tuple[Arrays, np.ndarray, np.ndarray]], extent: Json) -> 
         is_known = np.isfinite(mean).mean(axis=0) > 0.5
         with warnings.catch_warnings(action="ignore"):
             low, median, high = np.nanpercentile(mean[:, is_known], [5, 50, 95], axis=0)
-        centres = ((edges[x][1:] + edges[x][:-1]) / 2)[is_known]
+        centres = middles(edges[x])[is_known]
         axes.fill_between(centres, low, high, color=_ORANGE, alpha=0.3, linewidth=0)
         axes.plot(centres, median, color=_ORANGE)
         _shade(axes.axvspan, edges[x], extent.get(x))

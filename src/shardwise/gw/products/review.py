@@ -53,10 +53,12 @@ def review(
     )
     rows = events.table(outcome.groups["events"], list(seen.observed))
     outcome.sections.append(events.section(rows))
+    # A parameter keeps its name, whatever else would have it.
+    added = {"shardwise_" * (n in draws) + n: one for n, one in (found.rates | values).items()}
     outcome.files |= {
         "events.csv": partial(write_table, rows=rows),
         "popsummary.h5": lambda path: write_popsummary(
-            path, metadata, draws | found.rates | values, seen, found.curves, found.attributes
+            path, metadata, draws | added, seen, found.curves, found.attributes
         ),
     }
     return outcome

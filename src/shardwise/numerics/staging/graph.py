@@ -105,9 +105,9 @@ class Graph:
                 return [self.constant(args[0].value.astype(eqn.params["new_dtype"]))]
         if name in _REARRANGING and eqn.invars[0].aval.size == eqn.outvars[0].aval.size == 1:
             return args[:1]
-        return self.unchanged(eqn, args)
+        return self._unchanged(eqn, args)
 
-    def unchanged(self, eqn: Any, args: list[Node]) -> list[Node]:
+    def _unchanged(self, eqn: Any, args: list[Node]) -> list[Node]:
         name, avals = eqn.primitive.name, [var.aval for var in eqn.outvars]
         if name in ELEMENTWISE:
             shape = avals[0].shape if avals[0].size != 1 else ()

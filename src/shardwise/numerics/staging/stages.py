@@ -53,11 +53,6 @@ class Kernel:
         self.columns = {name: node for name, node in columns.items() if node in read}
         self._of_samples = jax.jit(jax.vmap(self._of_sample))
 
-    @property
-    def width(self) -> int:
-        """The numbers that are kept for each sample."""
-        return 1 + sum(math.prod(one.shape) for one in self._features)
-
     def features(self, samples: Mapping[str, np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
         """The part of each sample's log-density that no parameter changes, and other inputs."""
         own = {name: np.asarray(samples[name], float) for name in self.columns or samples}
