@@ -462,27 +462,27 @@ def test_a_binned_field_has_the_posterior_of_its_prior_weighted_by_hand(folder):
         ),
     ],
 )
-def test_a_named_model_gives_its_prior_weighted_by_its_likelihood(folder, tmp_path, gw, free):
+def test_a_named_model_gives_its_prior_weighted_by_its_likelihood(tmp_path, gw, free):
     """The other scalars are held at their true values, or else within their priors."""
 
-    def prior_of(**settings):
-        config = parse_config(content_of(folder, "", gw, **settings), folder, "")
-        return gw_parts.population_of(config)[0].prior
+    sizes = {"events": 12, "samples": 500, "injections": 60_000}
+    content = {"output": str(tmp_path), "gw": gw | {"simulate": sizes, "max_variance": 50}}
+
+    def prior_of(content):
+        return gw_parts.population_of(parse_config(content, tmp_path, ""))[0].prior
 
     with runtime.double_precision():
-        whole = prior_of()
+        whole = prior_of(content)
         middle = whole.from_normal(np.full(len(whole.axes), 0.3))
-        given = TRUTH | {"sigma_chi_eff": 0.4}  # which so few injections can resolve
-        held = {n: given.get(n, float(middle[n])) for n in whole.scalars.free if n != free}
-        prior = prior_of(priors=held)
+        held = {n: TRUTH.get(n, float(middle[n])) for n in whole.scalars.free if n != free}
+        prior = prior_of(content := content | {"priors": held, "shards": 2})
         normal = np.random.default_rng(0).normal(size=(4000, len(prior.axes)))
         points = jax.tree.map(np.array, jax.jit(jax.vmap(prior.from_normal))(normal))
-    weights = special.softmax(loglike(plan_of(folder, "", gw, priors=held), **points))
+    weights = special.softmax(loglike(make_plan(parse_config(content, tmp_path, "")), **points))
     mean = weights @ points[free]
     expected = stats.norm(mean, (weights @ (points[free] - mean) ** 2) ** 0.5)
     assert expected.std() < 0.9 * points[free].std()
 
-    content = content_of(folder, "", gw, priors=held, output=str(tmp_path))
     result = shardwise.run(content, progress=False)
     assert result.trusted, result.reasons
     assert max(moment_errors(scalar_columns(result.posterior), {free: expected})) < 0.15
