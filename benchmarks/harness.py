@@ -122,16 +122,24 @@ def slurm_is_available():
     return os.geteuid() == 0 and all(shutil.which(tool, path=path) for tool in tools)
 
 
-def on_slurm(folder, script):
+def on_slurm(folder, script, **more):
     """The exit status and output of a shell script, run in `folder` beside a throwaway cluster."""
+    return _beside("tests/slurm/cluster.sh", folder, script, **more)
+
+
+def on_htcondor(folder, script):
+    return _beside("tests/htcondor/pool.sh", folder, script)
+
+
+def _beside(scheduler, folder, script, seconds=900, **more):
     readable = dict.fromkeys(map(str, [sys.base_prefix, ROOT, sys.prefix]))
     variables = {name: value for name, value in ENVIRONMENT.items() if not name.startswith("JAX_")}
     result = subprocess.run(
-        [ROOT / "tests/slurm/cluster.sh", folder, "bash", "-euc", script],
-        env=variables | {"READABLE": ":".join(readable), "TMPDIR": "/tmp"},
+        [ROOT / scheduler, folder, "bash", "-euc", script],
+        env=variables | {"READABLE": ":".join(readable), "TMPDIR": "/tmp"} | more,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        timeout=900,
+        timeout=seconds,
     )
     return result.returncode, result.stdout

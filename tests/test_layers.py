@@ -15,7 +15,7 @@ PACKAGE = ROOT / "src/shardwise"
 # Each may import only from the lines above its own.
 LAYERS = [
     "errors limits",
-    "bundle text runtime storage",
+    "bundle gpus text runtime storage",
     "config numerics populations records",
     "tables",
     "model",

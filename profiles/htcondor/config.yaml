@@ -5,6 +5,10 @@ jobs: 200
 local-cores: 1
 retries: 2  # with twice the memory at each attempt
 latency-wait: 60
+seconds-between-status-checks: 30  # one query for all jobs; a finished job is noticed sooner
+htcondor-held-timeout: 0  # a job that HTCondor holds is replaced at once
 default-resources:
-  getenv: "'True'"
+  # By name, because many pools refuse `getenv = True`. Add whatever else your model reads.
+  getenv: "'PATH, HOME, USER, PYTHON*, LD_LIBRARY_PATH, CONDA_*, JAX_*, XLA_*, SHARDWISE_*'"
+  requirements: "'TARGET.FileSystemDomain == MY.FileSystemDomain'"
   request_disk: "'1GB'"

@@ -4,6 +4,7 @@ jobs: 200
 local-cores: 1
 retries: 2  # with twice the memory and time at each attempt
 latency-wait: 60
+seconds-between-status-checks: 30  # one `qstat` for all jobs; a finished job is noticed sooner
 default-resources:
   pbs_flags: "''"
   pbs_select: "''"

@@ -1,11 +1,8 @@
 #!/bin/sh
-# Prints running, success or failed for a job id. Without this, a job that PBS kills is never missed.
-record=$(qstat -x -f "$1" 2>&1) || case $record in
-  *"Unknown Job"*) echo failed; exit ;;
-  *) echo running; exit ;;  # the server did not answer this time
-esac
+# Prints running, success or failed for a group of jobs. shardwise itself watches all other jobs.
+# Snakemake looks for the outputs of a group that has left, so this needs no job history.
+record=$(qstat -f "$1" 2>&1) && { echo running; exit; }
 case $record in
-  *"Exit_status = 0"*) echo success ;;
-  *"job_state = F"*) echo failed ;;
-  *) echo running ;;
+  *"Unknown Job"* | *"Job has finished"*) echo success ;;
+  *) echo "$record" >&2; exit 1 ;;
 esac

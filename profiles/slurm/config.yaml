@@ -4,7 +4,6 @@ jobs: 200
 local-cores: 1
 retries: 2  # with twice the memory and time at each attempt
 latency-wait: 60
+seconds-between-status-checks: 30  # one `squeue` for all jobs; a finished job is noticed sooner
 slurm-status-command: squeue  # works with or without Slurm's accounting database
-slurm-init-seconds-before-status-checks: 5
-seconds-between-status-checks: 5
 slurm-pass-command-as-script: true  # with `sbatch --wrap`, a shell would expand $(…) in paths

@@ -1,4 +1,4 @@
-"""One job as a process: `python -m shardwise.job OUTPUT JOB [--cores N] [--gpus N]`.
+"""One job as a process: `python -m shardwise.job OUTPUT JOB [--cores N] [--gpus N] [--on WHERE]`.
 
 Its log ends with `done`, or with one line that gives the cause of its failure.
 """
@@ -11,7 +11,7 @@ import traceback
 from contextlib import nullcontext
 from pathlib import Path
 
-from shardwise import runtime
+from shardwise import gpus, runtime
 from shardwise.errors import CAUSES, ShardwiseError, explain
 from shardwise.pools import processes
 
@@ -23,12 +23,14 @@ def main() -> int:
     parser.add_argument("job", help="its name in the graph, such as sample-3, or `compare`")
     parser.add_argument("--cores", type=int, default=1)
     parser.add_argument("--gpus", type=int, default=0)
+    parser.add_argument("--on", choices=["here", "slurm"], help="if not in another's queue")
     arguments = parser.parse_args()
     try:
         where = f"process {os.getpid()} on {socket.gethostname()}"
         print(f"{where}, {arguments.cores} core(s)", flush=True)
         runtime.claim(arguments.cores, arguments.gpus)
-        _run(arguments)
+        with gpus.taken(arguments.gpus * (arguments.on == "here" and not processes.is_task())):
+            _run(arguments)
     except Exception as error:
         if not isinstance(error, ShardwiseError):
             traceback.print_exc()
@@ -52,10 +54,11 @@ def _run(arguments: argparse.Namespace) -> None:
         Batch.load(arguments.output).compare()
         return
     plan, job = Plan.load(arguments.output), graph.Job.parse(arguments.job)
-    tasks = resources.request(plan, job.stage, several_nodes=processes.has_slurm_tasks()).tasks
+    by_srun = arguments.on == "slurm" or processes.slurm_tasks() > 1
+    tasks = resources.request(plan, job.stage, several_nodes=by_srun).tasks
     if tasks > 1 and not processes.is_task():
         command = [sys.executable, "-m", "shardwise.job", *sys.argv[1:]]
-        processes.launch(command, tasks, arguments.cores)
+        processes.launch(command, tasks, arguments.cores, by_srun=by_srun)
     else:
         runtime.cache_compilation(plan.work)
         if job.stage not in graph.LOCAL and not plan.runs_nuts(job.stage):

@@ -84,13 +84,16 @@ def require_gpu() -> None:
 
 @contextmanager
 def double_precision() -> Iterator[None]:
-    """Compute in float64 without changing the setting for the rest of a user's program."""
+    """Compute in float64 without changing the setting for the rest of a user's program.
+
+    Whatever stays in float32 keeps all its digits: by default a GPU's products keep only three.
+    """
     import jax
 
     # Importing ArviZ leaves a lazy stand-in for NumPyro, which breaks `numpyro.factor` if one of
     # its submodules is imported first. Touching it loads the real package.
     getattr(sys.modules.get("numpyro"), "sample", None)
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
         yield
 
 

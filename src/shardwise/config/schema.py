@@ -72,6 +72,8 @@ class Cluster(Section):
     """Time per job on its first attempt. By default estimated from the measured cost."""
     dask_scheduler: str | None = None
     """Address of a Dask scheduler. `shardwise run` then uses its workers, not Snakemake."""
+    wait_minutes: float | None = Field(None, gt=0)
+    """How long Dask may have no worker. By default a day at first, and 10 minutes once all have left."""  # noqa: E501
 
 
 class Config(Section):

@@ -80,9 +80,15 @@ def by_driver(config: Config, driver: str) -> list[str]:
             "cluster.dask_scheduler",
             "Snakemake runs the jobs. `shardwise run` without `--profile` uses Dask",
         ),
+        (driver != "dask", "cluster.wait_minutes", "it is for Dask's workers"),
     ]
     given = config.cluster.model_dump(exclude_defaults=True)
-    return _notes([f"cluster.{key}" for key in given], rules)
+    notes = _notes([f"cluster.{key}" for key in given], rules)
+    if given.get("tasks", 1) > 1 and driver not in ("python", "dask", "local", "slurm"):
+        notes.append(
+            "`cluster.tasks` share one node here, and its cores. Only Slurm gives several."
+        )
+    return notes
 
 
 def _notes(left: list[str], rules: Rules) -> list[str]:

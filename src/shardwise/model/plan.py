@@ -170,6 +170,11 @@ class Plan:
     def done_file(self, job: str) -> Path:
         return self.folder("results") / "done" / f"{job}.json"
 
+    @property
+    def queue_file(self) -> Path:
+        """What the scheduler has said. Like the files beside it, it lasts until the next run."""
+        return self.done_file("queue")
+
     def request_file(self, wave: int) -> Path:
         return self.folder("results") / f"wave-{wave}" / "request.npz"
 

@@ -40,11 +40,12 @@ def in_threads[T, R](
     """The first call may trace, and threads share NumPyro's handlers."""
     if runtime.cores() == 1 or len(items) < 2 + first_alone or hasattr(_local, "is_helper"):
         return list(map(function, items))
-    double = jax.config.jax_enable_x64
+    double, products = jax.config.jax_enable_x64, jax.config.jax_default_matmul_precision
 
     def in_thread(item: T) -> R:
         _local.is_helper = True
-        with jax.enable_x64(double):  # the setting is each thread's own
+        # These settings are each thread's own.
+        with jax.enable_x64(double), jax.default_matmul_precision(products):
             return function(item)
 
     first = list(map(function, items[:first_alone]))

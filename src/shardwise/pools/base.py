@@ -64,6 +64,8 @@ class Pool(ABC):
         self.density = density
         self.used_elsewhere = runtime.added([])
         """The `runtime.usage` of other processes, for whoever keeps the accounts."""
+        self.tasks: dict[int, Json] = {}
+        """If there are several, where each has said that it runs, and for which shards."""
 
     def charge(self, used: Iterable[Json]) -> None:
         self.used_elsewhere = runtime.added([self.used_elsewhere, *used])

@@ -15,7 +15,9 @@ from shardwise.errors import CAUSES, EXIT_BAD_INPUT, InputError, ShardwiseError
 
 _VARIABLE = "SHARDWISE_TASK"
 """In a task: `slurm`, or else its index, the number of tasks and the coordinator's port."""
+LOST = "processes was lost"
 _LOOPBACK = "127.0.0.1"
+_NO_STEP = "srun: error: Unable to create step"
 _HEARTBEAT_SECONDS = 60  # a process that hangs for this long counts as lost
 
 
@@ -23,13 +25,19 @@ def is_task() -> bool:
     return _VARIABLE in os.environ
 
 
-def has_slurm_tasks() -> bool:
-    return int(os.environ.get("SLURM_NTASKS", 0)) > 1
+def slurm_tasks() -> int:
+    """Of the allocation that this process is in, or 0 if that is not known."""
+    return int(os.environ.get("SLURM_NTASKS", 0))
 
 
-def launch(command: list[str], tasks: int, cores: int) -> None:
-    """With srun in a Slurm allocation, where each task has `cores`. Elsewhere they share those."""
-    if int(os.environ.get("SLURM_NTASKS", 0)) >= tasks:
+def launch(command: list[str], tasks: int, cores: int, *, by_srun: bool = False) -> None:
+    """With srun, each task has `cores`. On one machine, they share those."""
+    if by_srun:
+        if 0 < slurm_tasks() < tasks or "SLURM_JOB_ID" not in os.environ:
+            raise InputError(
+                f"the job needs {tasks} tasks, and its Slurm allocation has {slurm_tasks()}. "
+                "Set `cluster.tasks` to as many as Slurm is asked for."
+            )
         srun = ["srun", f"--ntasks={tasks}", f"--cpus-per-task={cores}", "--kill-on-bad-exit=1"]
         starts = {"slurm": [*srun, "--export=ALL", *command]}
     else:
@@ -63,10 +71,15 @@ def launch(command: list[str], tasks: int, cores: int) -> None:
             relay.join()
     if bad := [cause for cause in causes if cause.startswith(CAUSES[EXIT_BAD_INPUT])]:
         raise InputError(bad[0].removeprefix(CAUSES[EXIT_BAD_INPUT]))
+    if refusals := [cause for cause in causes if cause.startswith(_NO_STEP)]:
+        raise ShardwiseError(
+            f"Slurm cannot start {tasks} tasks of {cores} core(s) in the job's allocation "
+            f"({refusals[0]}). Change `cluster.tasks` or `cluster.cores`."
+        )
     if any(codes):
         first = f" The first to say why gave this {causes[0][:300]}" if causes else ""
         raise ShardwiseError(
-            f"one of the job's {tasks} processes was lost, so all were stopped. The job goes on "
+            f"one of the job's {tasks} {LOST}, so all were stopped. The job goes on "
             f"from its checkpoint when it runs again.{first}"
         )
 
@@ -104,5 +117,5 @@ def _relay(output: IO[str], causes: list[str]) -> None:
     for line in output:
         sys.stdout.write(line)
         sys.stdout.flush()
-        if line.startswith(tuple(CAUSES.values())):
+        if line.startswith((*CAUSES.values(), _NO_STEP)):
             causes.append(line.strip())

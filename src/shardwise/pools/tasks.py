@@ -1,5 +1,6 @@
 """Shards dealt to the processes of one job, which `jax.distributed` joins. The first one leads."""
 
+import socket
 from collections.abc import Iterator
 
 import jax
@@ -31,11 +32,16 @@ class TaskPool(Pool):
 
     def _answers(self, request: Request) -> Iterator[Answer]:
         tasks = jax.process_count()
-        own = self.worker.answer(request, range(jax.process_index(), self._shards, tasks))
+        shards = range(jax.process_index(), self._shards, tasks)
+        own = self.worker.answer(request, shards)
+        # A task says where it is once, because chains make many thousands of requests.
+        place = {} if self.tasks else {"node": socket.gethostname(), "shards": list(shards)}
         for first in range(0, self._shards, tasks):
             arrays, meta = next(own, ({}, {}))
-            found = _exchange((arrays, meta | {"used": jax.process_index() and runtime.lap()}))
+            meta |= {"used": jax.process_index() and runtime.lap(), "place": place}
+            found = _exchange((arrays, meta))
             self.charge(meta["used"] for _, meta in found[1:])
+            self.tasks = self.tasks or dict(enumerate(meta["place"] for _, meta in found))
             yield from found[: self._shards - first]
 
 

@@ -57,8 +57,9 @@ class Batch:
         return [name for plan in self.plans for name in plan.description.files]
 
     def notes(self, driver: str) -> str:
-        """Lines on the `cluster` settings that this way of running has no use for."""
-        found = (note for plan in self.plans for note in unused.by_driver(plan.config, driver))
+        """On the `cluster` settings that this way of running has no use for, and on the lock."""
+        found = [note for plan in self.plans for note in unused.by_driver(plan.config, driver)]
+        found += folder.lock_notes(self.output.resolve())
         return "".join(f"Note: {note}\n" for note in dict.fromkeys(found))
 
     def require_room(self) -> None:

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 import traceback
 from typing import Any
 
@@ -13,6 +14,7 @@ from shardwise.runs.graph import Job
 
 # NumPyro's handler stack is shared by a process's threads, so a worker runs one job at a time.
 _one_at_a_time = threading.Lock()
+_FIRST_WAIT, _LATER_WAIT = 24 * 60, 10  # minutes: for the first worker, and once all have left
 
 
 class DaskRunner:
@@ -30,17 +32,28 @@ class DaskRunner:
         except (OSError, ValueError) as error:
             raise InputError(f"No Dask scheduler answers at {target} ({error}).") from None
         self._homes: dict[int | None, str] = {}
+        self._had_workers, self._alone_since = False, 0.0
         print(f"Dask dashboard: {self.client.dashboard_link or 'none'}", file=sys.stderr)
 
     def __call__(self, plan: Plan, jobs: list[Job]) -> None:
-        from distributed import KilledWorker, as_completed
+        from distributed import KilledWorker, wait
 
         alive = list(self.client.nthreads())
+        self._had_workers |= bool(alive)
         self._homes = {shard: home for shard, home in self._homes.items() if home in alive}
         futures = [self._submit(plan, job, alive) for job in jobs]
         try:
-            for future in as_completed(futures, loop=self.client.loop):
-                future.result()
+            left = futures
+            while left:
+                try:
+                    with self.client.as_current():
+                        done, left = wait(left, timeout=2, return_when="FIRST_COMPLETED")
+                except TimeoutError:
+                    self._require_workers(plan.config.cluster.wait_minutes)
+                    continue
+                self._had_workers, self._alone_since = True, 0.0
+                for future in done:
+                    future.result()
         except KilledWorker as error:
             raise ShardwiseError(
                 f"Job {error.task} outlasted several Dask workers. Give them more memory or time, "
@@ -52,6 +65,22 @@ class DaskRunner:
     def close(self) -> None:
         if not self._borrowed:
             self.client.close()
+
+    def _require_workers(self, minutes: float | None) -> None:
+        if self.client.nthreads():
+            self._had_workers, self._alone_since = True, 0.0
+            return
+        minutes = minutes or (_LATER_WAIT if self._had_workers else _FIRST_WAIT)
+        state = "All Dask workers have left" if self._had_workers else "Dask has no worker yet"
+        if not self._alone_since:
+            self._alone_since = time.monotonic()
+            print(f"  Queue: {state}. Waiting up to {minutes:g} minutes.", file=sys.stderr)
+        if time.monotonic() - self._alone_since > 60 * minutes:
+            raise ShardwiseError(
+                f"{state}, and none came in {minutes:g} minutes. Give workers a longer wall time, "
+                "let the cluster replace them (`adapt`), or raise `cluster.wait_minutes`. "
+                "Finished work is kept: run the same command again to go on."
+            )
 
     def _submit(self, plan: Plan, job: Job, alive: list[str]) -> Any:
         shard = job.shards[0] if job.shards else None

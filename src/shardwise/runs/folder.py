@@ -1,16 +1,21 @@
 """Take charge of an output folder: lock it, and clear whatever must not be reused."""
 
+import errno
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
 import filelock
+import psutil
 
 from shardwise import storage
 from shardwise.errors import DamagedFileError, InputError
 from shardwise.model.plan import Plan, receipt_file, work_folder
 from shardwise.runs import graph, ownership
 from shardwise.stages import receipts
+
+_NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+_LOCAL_LOCKS = {"localflock", "nolock", "local_lock=flock", "local_lock=all"}  # Lustre's and NFS's
 
 
 def lock(output: Path) -> filelock.BaseFileLock:
@@ -25,8 +30,25 @@ def lock(output: Path) -> filelock.BaseFileLock:
             f"{output}: another run is using this folder. Wait for it, or change `output`."
         ) from None
     except OSError as error:
+        if error.errno in _NO_FLOCK:
+            raise InputError(
+                f"`output`: the file system of {output} gives no `flock` locks, so two runs could "
+                "spoil each other's work. Name a folder on another, or ask for Lustre to be "
+                "mounted with `flock`, or NFS with its lock service."
+            ) from None
         raise InputError(f"`output`: cannot write to {output} ({error.strerror}).") from None
     return held
+
+
+def lock_notes(output: Path) -> list[str]:
+    """Whether a lock on it would be seen by this machine alone."""
+    mounts = [m for m in psutil.disk_partitions(all=True) if output.is_relative_to(m.mountpoint)]
+    return [
+        f"{mount.mountpoint} is mounted with `{option}`, so its locks hold on one machine only. "
+        "Do not start this run, or ask for its `status`, from another machine while it runs."
+        for mount in sorted(mounts, key=lambda mount: len(mount.mountpoint))[-1:]
+        for option in sorted(_LOCAL_LOCKS.intersection(mount.opts.split(",")))[:1]
+    ]
 
 
 def is_locked(output: Path) -> bool:
@@ -59,15 +81,18 @@ def tidy(output: Path) -> None:
 
 def unfinished_logs(output: Path) -> list[tuple[Path, str]]:
     """Each log of a job that is running, failed or was killed, with its last line."""
-    last_lines = {
-        log: (log.read_text("utf-8", "replace").strip().splitlines() or [""])[-1]
-        for log in ownership.job_files(output, ".log")
-    }
+    last_lines = {log: last_line(log) for log in ownership.job_files(output, ".log")}
     return [(log, line) for log, line in last_lines.items() if line != "done"]
 
 
+def last_line(log: Path) -> str:
+    return (log.read_text("utf-8", "replace").strip().splitlines() or [""])[-1]
+
+
 def _lock_of(output: Path) -> filelock.BaseFileLock:
-    return filelock.FileLock(work_folder(output) / "lock", thread_local=False)
+    return filelock.FileLock(
+        work_folder(output) / "lock", thread_local=False, fallback_to_soft=False
+    )
 
 
 def _repair(plan: Plan) -> bool:

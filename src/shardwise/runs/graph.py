@@ -57,6 +57,16 @@ class Job:
         has_asked = self.stage == "propose" and plan.request_file(self.wave).exists()
         return has_asked or all(path.exists() for path in self.outputs(plan))
 
+    def saved_at(self, plan: Plan) -> float:
+        """When it last saved work that another attempt would go on from. Not while it runs."""
+        if self.stage in BY_SHARD:
+            saved = [
+                one for path in self.outputs(plan) for one in path.parent.glob(f"{path.stem}.*")
+            ]
+        else:
+            saved = [*plan.folder("rounds").rglob("*.npz"), plan.chains_checkpoint]
+        return max((path.stat().st_mtime for path in saved if path.exists()), default=0.0)
+
 
 def stages(plan: Plan, queued: bool) -> list[str]:
     refining = ["evaluate", "propose"] if queued and plan.has_rounds else ["refine"]

@@ -41,7 +41,7 @@ def request(plan: Plan, stage: str, attempt: int = 1, *, several_nodes: bool = T
     minutes = (
         20 if stage in ("refine", "propose") else 10
     ) + _SLOWER * seconds / cores / tasks / 60
-    growth = 2 ** (attempt - 1)
+    growth = 2 ** max(attempt - 1, 0)
     return Request(
         cores,
         growth * (cluster.memory_mb or math.ceil(memory)),

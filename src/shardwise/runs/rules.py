@@ -1,5 +1,7 @@
 """The job graph as Snakemake's rules need it: paths, commands and resources."""
 
+import getpass
+import os
 import shlex
 import sys
 from collections.abc import Callable
@@ -7,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from shardwise import storage
+from shardwise import gpus, storage
 from shardwise.config import Cluster
 from shardwise.model.plan import Plan
 from shardwise.runs import graph, resources
@@ -77,9 +79,13 @@ class Rule:
         return []
 
     def command(self, wildcards: Any) -> str:
-        gpus = 0 if self.is_local else self.plan.config.cluster.gpus
-        name = self._job.format_map(dict(wildcards.items()))
-        return self.folder.command(self.plan.output, name, f"--gpus={gpus}")
+        words = [self._job.format_map(dict(wildcards.items()))]
+        if not self.is_local:
+            words += [f"--gpus={self.plan.config.cluster.gpus}"]
+            words += ["--on=slurm"] * self._is_on_slurm + ["--on=here"] * (
+                self._executor == "local"
+            )
+        return self.folder.command(self.plan.output, *words)
 
     def cores(self, wildcards: Any = None) -> int:
         return 1 if self.is_local else self._cores(self.stage)
@@ -93,7 +99,7 @@ class Rule:
 
         def asked(value: Callable[[resources.Request], Any], together: bool = False) -> Any:
             def at(wildcards: Any, attempt: int) -> Any:
-                on_slurm = self._executor.startswith("slurm")
+                on_slurm = self._is_on_slurm
                 request = resources.request(self.plan, self.stage, attempt, several_nodes=on_slurm)
                 return value(request) if not together or (on_slurm and request.tasks > 1) else None
 
@@ -126,6 +132,11 @@ class Rule:
         name = str(plugin.name) if plugin else "local"
         return name if self.workflow.is_main_process or name != "local" else "submitted"
 
+    @property
+    def _is_on_slurm(self) -> bool:
+        is_submitted = self._executor == "submitted" and "SLURM_JOB_ID" in os.environ
+        return is_submitted or self._executor.startswith("slurm")
+
     def _shows(self, job: graph.Job) -> bool:
         """Give a job that an earlier run did its file, or in a dry run leave it out."""
         file = self.plan.done_file(job.name)
@@ -156,21 +167,26 @@ class Rule:
         """On one machine, as few as fill its cores, for each imports and compiles the model."""
         if self._executor != "local":
             return None
-        return max(self.workflow.cores // self._cores(stage), 1)
+        most = self.workflow.cores // self._cores(stage)
+        if wanted := self.plan.config.cluster.gpus:
+            most = min(most, len(gpus.visible()) // wanted)
+        return max(most, 1)
 
 
 def _placement(cluster: Cluster) -> dict[str, Any]:
     given: dict[str, Any] = {"pbs_flags": ""}
     if cluster.account:
-        given |= dict.fromkeys(
-            ["slurm_account", "htcondor_submit_accounting_group"], cluster.account
-        )
+        given["slurm_account"] = cluster.account
+        # What HTCondor makes of `accounting_group`, a line that its plugin would put in quotes.
+        given["classad_AcctGroup"] = cluster.account
+        given["classad_AcctGroupUser"] = user = getpass.getuser()
+        given["classad_AccountingGroup"] = f"{cluster.account}.{user}"
         given["pbs_flags"] += f" -A {cluster.account}"
     if cluster.partition:
         given["slurm_partition"] = cluster.partition
         given["pbs_flags"] += f" -q {cluster.partition}"
-    if gpus := cluster.gpus:
+    if count := cluster.gpus:
         # Without `tasks_per_gpu=0`, Slurm's plugin would run the job once per GPU.
-        given |= {"gres": f"gpu:{gpus}", "tasks_per_gpu": 0}
-        given |= {"pbs_select": f":ngpus={gpus}", "request_gpus": gpus}
+        given |= {"gres": f"gpu:{count}", "tasks_per_gpu": 0}
+        given |= {"pbs_select": f":ngpus={count}", "request_gpus": count}
     return given

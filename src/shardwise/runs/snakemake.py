@@ -1,4 +1,4 @@
-"""What the Snakefile calls. It imports no JAX, because every cluster job parses the Snakefile."""
+"""What the Snakefile calls. It imports no JAX, which would slow every start."""
 
 import logging
 import os
@@ -6,11 +6,13 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
 from snakemake.common.configfile import load_configfile
 from snakemake.utils import update_config
+from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 
 from shardwise import bundle, storage
 from shardwise.config import Config
@@ -21,10 +23,13 @@ from shardwise.errors import InputError, ShardwiseError, explain
 from shardwise.model.plan import work_folder
 from shardwise.runs import check, folder, graph, status
 from shardwise.runs.batch import Batch
+from shardwise.runs.queues.board import Board
+from shardwise.runs.queues.supervisor import Supervisor
 from shardwise.runs.rules import Folder, Rule
 
 # A failed job is explained at the end, from its own log.
 _JOB_NOISE = ("-m shardwise.job", "Exiting because a job", "At least one job did not complete")
+_SUPERVISED = {"slurm": "slurm", "htcondor": "htcondor", "cluster-generic": "pbs"}
 
 
 class Run:
@@ -33,7 +38,7 @@ class Run:
     def __init__(self, workflow: Any, content: dict[str, Any], example: Path) -> None:
         with _explained():
             source = _config_source(workflow, content, example)
-            if not workflow.is_main_process:  # a cluster job, whose node need not see the input
+            if not workflow.is_main_process:  # a group of jobs, whose node need not see the input
                 self.batch = Batch.load(output_folder(*source))
             elif workflow.output_settings.dryrun:
                 config = parse_config(*source)
@@ -44,6 +49,8 @@ class Run:
                 if workflow.modifier.is_main_snakefile() and not workflow.output_settings.verbose:
                     _quieten()
             self.folder = Folder(self.batch.output, _plain_path(self.batch.output))
+        if workflow.is_main_process and not workflow.output_settings.dryrun:
+            _supervise(self.batch, self.folder)
         self.rules = [
             Rule(plan, stage, f"_{index}" if self.batch.is_compared else "", self.folder, workflow)
             for index, plan in enumerate(self.batch.plans, 1)
@@ -117,6 +124,17 @@ def _begin(config: Config) -> tuple[Batch, list[Any]]:
     held = folder.lock(output) if work_folder(output).is_dir() else None
     batch = Batch(output, check.make_plans_apart(config, keep=True))
     return batch, [held or folder.lock(output), *batch.adopt()]
+
+
+def _supervise(batch: Batch, names: Folder) -> None:
+    """Put our executors in the place of the plugins', whose flags and profiles still work."""
+    board, registry = Board(batch), ExecutorPluginRegistry()
+    logging.getLogger("snakemake.logging").addFilter(board.collect)
+    for plan in batch.plans:
+        Supervisor.runs[Path(names.path(plan.done_file("").parent))] = board, plan
+    for name in _SUPERVISED.keys() & set(registry.get_registered_plugins()):
+        own = import_module(f"shardwise.runs.queues.{_SUPERVISED[name]}")
+        registry.get_plugin(name).executor = own.Executor
 
 
 def _quieten() -> None:

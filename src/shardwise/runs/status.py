@@ -3,6 +3,7 @@
 import shutil
 import sys
 import threading
+from collections import Counter
 from contextlib import suppress
 from itertools import count, takewhile
 from pathlib import Path
@@ -12,6 +13,7 @@ from shardwise.errors import CAUSES, EXIT_FAILED, EXIT_TRUSTED, EXIT_UNTRUSTED, 
 from shardwise.model.plan import Plan
 from shardwise.runs import folder, graph, resources
 from shardwise.runs.batch import Batch
+from shardwise.runs.queues.board import Board
 from shardwise.samplers import progress
 from shardwise.storage import Json
 from shardwise.text import natural_order
@@ -82,6 +84,7 @@ class Watcher:
 
     def __init__(self, batch: Batch) -> None:
         self._batch, self._printed = batch, [0] * len(batch.plans)
+        self._warned = 0
         self._screen = progress.Screen(sys.stderr)
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
@@ -103,7 +106,10 @@ class Watcher:
             self._show(current=sys.stderr.isatty())
 
     def _show(self, *, current: bool) -> None:
-        lasting, passing = [], []
+        board = Board(self._batch)
+        lasting = [f"  Queue: {warning}" for warning in board.warnings[self._warned :]]
+        self._warned += len(lasting)
+        passing: list[str] = []
         for index, plan in enumerate(self._batch.plans):
             with suppress(OSError, ShardwiseError):  # a file can go between listing and reading
                 finished, doing = stages_so_far(plan)
@@ -112,7 +118,7 @@ class Watcher:
                 self._printed[index] = max(self._printed[index], len(finished))
                 if current and doing:
                     passing += [f"  {label}{doing}", *_chain_lines(plan)]
-        self._screen.show(passing, above=lasting)
+        self._screen.show(passing + _waiting_lines(board) * current, above=lasting)
 
 
 def failures(batch: Batch, *, running: bool) -> tuple[int, list[str]]:
@@ -121,7 +127,13 @@ def failures(batch: Batch, *, running: bool) -> tuple[int, list[str]]:
     if shutil.disk_usage(batch.output).free < _NEARLY_FULL:  # then even the logs may be cut short
         return status, [f"The disk is full, or nearly so, at {batch.output}. Free some space."]
     outputs = dict.fromkeys([*(plan.output for plan in batch.plans), batch.output])
-    for log, last in (entry for output in outputs for entry in folder.unfinished_logs(output)):
+    stopped = Board(batch).reasons("stopped")
+    for reason in dict.fromkeys(stopped.values()):
+        first, *alike = (log for log in stopped if stopped[log] == reason)
+        more = f", like {len(alike)} more," * bool(alike)
+        lines.append(f"{first.stem}{more} {reason}" + f" (log: {first})" * first.exists())
+    logs = (entry for output in outputs for entry in folder.unfinished_logs(output))
+    for log, last in (entry for entry in logs if entry[0] not in stopped):
         known = [code for code, prefix in CAUSES.items() if last.startswith(prefix)]
         if known:
             status = max(status, known[0])
@@ -160,6 +172,8 @@ def overview(batch: Batch) -> str:
         lines += _chain_lines(plan)
     if batch.receipt_file.exists():
         return "\n".join([*lines, closing(batch)[1]])
+    board = Board(batch)
+    lines += _waiting_lines(board) * running + [f"  Queue: {one}" for one in board.warnings]
     lines += failures(batch, running=running)[1]
     return "\n".join([*lines, "Running." if running else "Stopped. Run it again to go on."])
 
@@ -189,6 +203,13 @@ def verdict_lines(output: Path, label: str = "") -> list[str]:
     if summary["warnings"]:
         lines.append(f"  {len(summary['warnings'])} warning(s) are in the report.")
     return lines
+
+
+def _waiting_lines(board: Board) -> list[str]:
+    return [
+        f"    {jobs} job(s) waiting in the queue{f': {reason}' * bool(reason)}"
+        for reason, jobs in Counter(board.reasons("waiting").values()).items()
+    ]
 
 
 def _chain_lines(plan: Plan) -> list[str]:

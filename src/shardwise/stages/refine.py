@@ -93,6 +93,7 @@ def _refine(plan: Plan, model: Model, pool: Pool) -> None:
     del history  # which may hold as much as the draws do
     outcome.extend(posterior_outcome(plan, pool.density, draws, merged))
     outcome.extend(model.review(draws, scalar_columns(outcome.groups["posterior"]), answers))
+    outcome.summary |= {"tasks": list(pool.tasks.values())} if pool.tasks else {}
     results.write(plan, outcome, journal.used)
 
 
