@@ -20,6 +20,7 @@ from benchmarks.common import ROOT
 ENVIRONMENT = USER_ENVIRONMENT | {
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{USER_ENVIRONMENT['PATH']}"
 }
+QUEUE_TOOLS = (ROOT / "tests/queue_tools.sh").read_text()
 
 
 def regression_data():
@@ -131,15 +132,15 @@ def on_htcondor(folder, script):
     return _beside("tests/htcondor/pool.sh", folder, script)
 
 
-def _beside(scheduler, folder, script, seconds=900, **more):
+def _beside(scheduler, folder, script, **more):
     readable = dict.fromkeys(map(str, [sys.base_prefix, ROOT, sys.prefix]))
     variables = {name: value for name, value in ENVIRONMENT.items() if not name.startswith("JAX_")}
     result = subprocess.run(
-        [ROOT / scheduler, folder, "bash", "-euc", script],
+        [ROOT / scheduler, folder, "bash", "-euc", f"{QUEUE_TOOLS}\n{script}"],
         env=variables | {"READABLE": ":".join(readable), "TMPDIR": "/tmp"} | more,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        timeout=seconds,
+        timeout=900,
     )
     return result.returncode, result.stdout

@@ -16,7 +16,16 @@ settings.load_profile("seeded")
 
 # The commands that tests start share this process's compiled programs, and each other's.
 harness.ENVIRONMENT["JAX_COMPILATION_CACHE_DIR"] = os.environ["JAX_COMPILATION_CACHE_DIR"]
-LONGEST_FIRST = ["slurm", "workflow", "structure", "tutorial", "models", "gw_models", "audit"]
+LONGEST_FIRST = [
+    "slurm",
+    "workflow",
+    "htcondor",
+    "structure",
+    "tutorial",
+    "models",
+    "gw_models",
+    "audit",
+]
 LONGEST_FIRST += [
     "large",
     "flow_sampler",

@@ -98,7 +98,7 @@ main() {
       if is_up; then "${@:2}" && exit 0 || exit; fi
       sleep 0.5
     done
-    tail -n 20 "$STATE"/run/*[lL]og >&2
+    find "$STATE/run" -iname "*log" -exec tail -n 20 {} + >&2
     refuse "the nodes did not come up"
     ;;
   *)
