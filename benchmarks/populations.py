@@ -35,6 +35,12 @@ CASES = {
 }
 
 
+def config_for(case):
+    config = yaml.safe_load(gwtc3.CONFIG.read_text())
+    common = {n: one for n, one in config["gw"].items() if n not in ("mass", "spin", "redshift")}
+    return config | CASES[case] | {"gw": common | CASES[case].get("gw", {})}
+
+
 def by_peer(python, peer, warmup, seconds):
     script = ROOT / "benchmarks/peer_populations.py"
     words = [python, script, peer, data_folder(), str(warmup), str(seconds)]
@@ -54,13 +60,8 @@ def main():
     own = ["case", "parameters", "trusted", "method", "CPU s", "peak MB", "least ESS"]
     print_header(*own, "peer: CPU s (ESS)", "worst median, width")
     for case in arguments.cases:
-        config = yaml.safe_load(gwtc3.CONFIG.read_text())
-        common = {
-            n: one for n, one in config["gw"].items() if n not in ("mass", "spin", "redshift")
-        }
-        config |= CASES[case] | {"gw": common | CASES[case].get("gw", {})}
         with tempfile.TemporaryDirectory() as scratch:
-            found = speed.timed(config, Path(scratch), arguments.seed, ROOT, 1)
+            found = speed.timed(config_for(case), Path(scratch), arguments.seed, ROOT, 1)
             result, more = shardwise.load(Path(scratch, "out")), []
             if case == "curves":
                 more = [by_peer(sys.executable, "nuts", 500, arguments.seconds)]

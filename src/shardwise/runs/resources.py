@@ -78,10 +78,15 @@ def likelihood_seconds(plan: Plan, stage: str) -> float:
     return (12_000 + max(4 * points, 4 * config.target_ess)) * seconds * plan.shards
 
 
-def projection(plan: Plan) -> str:
+def projected_seconds(plan: Plan) -> float:
     stages = ["fit"] * plan.has_fits + ["sample"] * plan.has_samples
     seconds = plan.shards * sum(likelihood_seconds(plan, stage) for stage in stages)
-    seconds += _SERIAL_SECONDS + likelihood_seconds(plan, "refine")
+    return seconds + _SERIAL_SECONDS + likelihood_seconds(plan, "refine")
+
+
+def projection(plan: Plan) -> str:
+    stages = ["fit"] * plan.has_fits + ["sample"] * plan.has_samples
+    seconds = projected_seconds(plan)
     each = plan.description.cost.seconds * plan.shards
     memory = max(request(plan, stage).memory_mb for stage in [*stages, "refine"])
     return (

@@ -1,0 +1,53 @@
+"""The CPU time that `check` projects, beside that of the run. They must be within a factor of two.
+
+python -m benchmarks.projection [CASE ...] [--seed N]
+"""
+
+import argparse
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from benchmarks import large, populations, speed
+from benchmarks.common import ROOT, data_folder, print_header, print_row
+from shardwise.model.plan import Plan
+from shardwise.runs import resources
+
+
+def posteriordb(name, folder):
+    table = data_folder() / f"posteriordb/{name}.csv"
+    arguments = {"X": {"columns": "X*"}} if name == "correlated_regression" else {}
+    model = f"{ROOT}/benchmarks/models.py:{name}"
+    return {"model": model, "data": str(table), "arguments": arguments}
+
+
+CASES = (
+    speed.CASES
+    | {name: lambda _, name=name: populations.config_for(name) for name in populations.CASES}
+    | {name: partial(large.write, name) for name in large.CASES}
+    | {n: partial(posteriordb, n) for n in ("earnings", "gauss_mix", "correlated_regression")}
+)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
+    parser.add_argument("--seed", type=int, default=111)
+    arguments, ratios = parser.parse_args(), []
+    print_header("case", "trusted", "projected CPU s", "CPU s", "ratio", "asked MB", "peak MB")
+    for case in arguments.cases:
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch)
+            found = speed.timed(CASES[case](folder), folder, arguments.seed, ROOT, 1)
+            plan = Plan.load(folder / "out")
+        projected = resources.projected_seconds(plan)
+        ratios.append(projected / found["cpu"])
+        cells = f"{projected:,.0f}", f"{found['cpu']:,.0f}", f"{ratios[-1]:.2f}"
+        memory = resources.request(plan, "refine").memory_mb, round(found["peak_memory_mb"])
+        print_row(case, found["trusted"], *cells, *memory)
+    return int(not all(0.5 <= ratio <= 2 for ratio in ratios))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
