@@ -1,7 +1,8 @@
 """Break runs at random moments and in other ways. Each must resume to the identical result.
 
 The full-disk cases mount a small file system in a private namespace, and so need root.
-Cancelled Slurm jobs and killed Dask workers are the tests named in `SCHEDULER_FAULTS`.
+The faults of schedulers are tests, run here with the profiles' own 30 seconds between status
+checks. Each must reach the terminal within `BOUND` seconds.
 """
 
 import argparse
@@ -21,13 +22,10 @@ import numpy as np
 from benchmarks import harness
 from benchmarks.common import ROOT, print_header, print_row
 
-SCHEDULER_FAULTS = {
-    "Slurm job cancelled": "tests/test_slurm.py::"
-    "test_a_cancelled_job_is_retried_with_more_memory_and_gives_the_same_draws",
-    "Dask worker killed": "tests/test_dask.py::"
-    "test_a_lost_worker_costs_nothing_and_the_draws_are_snakemakes",
-}
-IDENTICAL = "identical result"
+SCHEDULER_TESTS = [f"tests/test_{name}.py" for name in ("slurm", "htcondor", "pbs", "dask")]
+CHOSEN = "cancelled or preempted or vanishes or never or lost or held or matches or forgot or left"
+BOUND = 75  # two checks, and what they take
+IDENTICAL, PASSED = "identical result", "passed"
 
 
 class Study:
@@ -115,13 +113,15 @@ class Study:
         self.outcomes["disk full", outcome] += 1
 
     def schedulers(self):
-        for fault, test in SCHEDULER_FAULTS.items():
-            words = [sys.executable, "-m", "pytest", "-q", test]
-            variables = harness.ENVIRONMENT | {"SHARDWISE_REQUIRE_SLURM": "1"}
-            passed = (
-                subprocess.run(words, cwd=ROOT, env=variables, capture_output=True).returncode == 0
-            )
-            self.outcomes[fault, IDENTICAL if passed else "TEST FAILED"] += 1
+        base = self.scratch / "tests"
+        words = [sys.executable, "-m", "pytest", "-qn3", *SCHEDULER_TESTS, "-k", CHOSEN]
+        variables = harness.ENVIRONMENT | {"SHARDWISE_REQUIRE_SLURM": "1", "CHECK_SECONDS": "30"}
+        ended = subprocess.run([*words, "--basetemp", base], cwd=ROOT, env=variables)
+        self.outcomes["the tests of schedulers", "FAILED" if ended.returncode else PASSED] += 1
+        for file in sorted({path.resolve() for path in base.rglob("delays.txt")}):
+            for fault, seconds in (line.split("|") for line in file.read_text().splitlines()):
+                verdict = PASSED if int(seconds) <= BOUND else "TOO LATE"
+                self.outcomes[fault, f"told in {seconds} s: {verdict}"] += 1
 
 
 def main():
@@ -148,7 +148,7 @@ def main():
     for (fault, outcome), times in study.outcomes.items():
         print_row(fault, outcome, times)
     print(f"\n{study.folders} runs, {time.perf_counter() - start:.0f} seconds")
-    return 0 if all(outcome.endswith(IDENTICAL) for _, outcome in study.outcomes) else 1
+    return 0 if all(outcome.endswith((IDENTICAL, PASSED)) for _, outcome in study.outcomes) else 1
 
 
 if __name__ == "__main__":

@@ -132,7 +132,7 @@ def on_htcondor(folder, script):
     return _beside("tests/htcondor/pool.sh", folder, script)
 
 
-def _beside(scheduler, folder, script, **more):
+def _beside(scheduler, folder, script, seconds=900, **more):
     readable = dict.fromkeys(map(str, [sys.base_prefix, ROOT, sys.prefix]))
     variables = {name: value for name, value in ENVIRONMENT.items() if not name.startswith("JAX_")}
     result = subprocess.run(
@@ -141,6 +141,6 @@ def _beside(scheduler, folder, script, **more):
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        timeout=900,
+        timeout=seconds,
     )
     return result.returncode, result.stdout

@@ -4,19 +4,14 @@ import argparse
 import sys
 import tempfile
 import time
-from itertools import islice
 from pathlib import Path
 
-import h5py
 import numpy as np
-import xarray as xr
 import yaml
 
 import shardwise
 from benchmarks import harness
 from benchmarks.common import moment_errors, print_header, print_row
-from shardwise.config import GravitationalWaves
-from shardwise.gw import simulate
 from shardwise.model.outcome import scalar_columns
 
 SAMPLES, INJECTIONS_PER_EVENT = 2000, 400
@@ -83,43 +78,30 @@ def shards(scratch):
     print(f"\nThe means differ by at most {mean:.3f} sd, and the sds by {sd:.1%}.")
 
 
-def write_catalogues(folder, count):
-    """As netCDF files of 500 events. The larger set of injections repeats the smaller."""
-    settings = GravitationalWaves(**config_for(count)["gw"])
-    stream = simulate.events(settings)
-    for index in range(count // 500):
-        part = dict(islice(stream, 500))
-        columns = list(next(iter(part.values())))
-        variables = {
-            n: (("param", "sample"), np.array(list(e.values()), np.float32))
-            for n, e in part.items()
-        }
-        xr.Dataset(variables, {"param": columns}).to_netcdf(
-            folder / f"events-{index}.nc", engine="scipy"
-        )
-    pieces = list(simulate.injections(GravitationalWaves(**config_for(1000)["gw"])))
-    for blocks in (1, count // 1000):
-        with h5py.File(folder / f"injections-{1000 * blocks}.h5", "w") as file:
-            file.update(
-                {n: np.concatenate([p.found[n] for p in pieces] * blocks) for n in pieces[0].found}
-            )
-            file["total_generated"] = blocks * pieces[-1].generated
+def large(scratch, count=10_000, samples=500, injections=800):
+    """Over two nodes of the test cluster. It needs what the Slurm tests do."""
+    cluster = {"tasks": 2, "cores": 1, "memory_mb": 5000}  # which one node cannot hold twice
+    config = config_for(count, samples, injections, shards=8, cluster=cluster)
+    script = "shardwise run config.yaml --profile slurm"
+    status, output = harness.on_slurm(written(scratch / "large", config), script, seconds=None)
+    assert status in (0, 3), output
+    result = shardwise.load(scratch / "large/out")
+    header()
+    report(f"{count:,} events × {samples} samples", result)
+    print(f"\n{result.summary['tasks']}\n")
+    by_stage = result.summary["cpu_seconds_by_stage"]
+    shared = sum(by_stage[stage] for stage in ("sample", "evaluate", "inspect"))
+    break_even(shared / count / (samples + injections) * (SAMPLES + INJECTIONS_TO_TRUST))
 
 
-def large(scratch, count=10_000):
-    """Up to the end of one small round."""
-    write_catalogues(scratch, count)
-    print_header("events", "shards", "peak MB", "CPU s by stage")
-    for size in (1000, count):
-        files = [f"../events-{index}.nc" for index in range(size // 500)]
-        gw = {"events": files, "injections": f"../injections-{size}.h5", "max_variance": size}
-        config = {"output": "out", "gw": gw, "draws_per_round": 500, "max_rounds": 1}
-        folder = written(scratch / f"large-{size}", config)
-        process = harness.start("run", "config.yaml", cwd=folder)
-        assert process.wait() == 3, process.stdout.read()
-        s = shardwise.load(folder / "out").summary
-        stages = {name: round(one) for name, one in s["cpu_seconds_by_stage"].items()}
-        print_row(f"{size:,}", s["shards"], f"{s['peak_memory_mb']:.0f}", stages)
+def break_even(seconds_per_event, wait=300):
+    """A model: the work on the shards divides evenly, the rest is alike, and a run waits twice."""
+    print(f"A model, from {seconds_per_event:.2f} CPU-seconds on the shards for each event:\n")
+    clusters = (16, 64, 512)
+    print_header("cores of the machine", *(f"events, for a cluster of {n}" for n in clusters))
+    for own in (2, 8, 32):
+        gains = [seconds_per_event * (1 / own - 1 / theirs) for theirs in clusters]
+        print_row(own, *(f"{round(2 * wait / g, -2):,.0f}" if g > 0 else "never" for g in gains))
 
 
 def main():

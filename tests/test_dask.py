@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,12 +14,13 @@ from distributed import Client, LocalCluster
 import shardwise
 from benchmarks import harness
 
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        LocalCluster(n_workers=2, threads_per_worker=1, **LOOPBACK) as cluster,
         Client(cluster) as c,
     ):
         yield c
@@ -62,3 +64,19 @@ def test_the_config_can_name_a_scheduler(client, reference, tmp_path):
     assert status == 0, output
     assert "Dask dashboard" in output
     assert harness.same_result(tmp_path / "out", reference / "out")
+
+
+def test_a_run_whose_workers_have_all_left_ends_with_a_message(tmp_path, capsys):
+    config = harness.write_regression(tmp_path, cluster={"wait_minutes": 0.02})
+    with (
+        LocalCluster(n_workers=1, threads_per_worker=1, **LOOPBACK) as cluster,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        running = pool.submit(shardwise.run, config, client=cluster)
+        harness.wait_for(lambda: running.done() or list(tmp_path.glob("out/logs/sample-*.log")))
+        cluster.scale(0)
+        left = time.monotonic()
+        with pytest.raises(shardwise.ShardwiseError, match=r"have left.*`cluster\.wait_minutes`"):
+            running.result(timeout=300)
+    (tmp_path / "delays.txt").write_text(f"all Dask workers gone|{time.monotonic() - left:.0f}\n")
+    assert "All Dask workers have left. Waiting up to" in capsys.readouterr().err
