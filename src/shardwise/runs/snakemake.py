@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -148,6 +149,8 @@ def _quieten() -> None:
         about_a_job = event.endswith("job_error") or any(words in text for words in _JOB_NOISE)
         return record.levelno >= logging.ERROR and not about_a_job
 
+    # Snakemake gives this when it estimates a job's disk space from inputs that are yet to come.
+    warnings.filterwarnings("ignore", "coroutine 'InputFiles", RuntimeWarning)
     for handler in logging.getLogger("snakemake.logging").handlers:
         if not isinstance(handler, logging.FileHandler):
             handler.addFilter(worth_showing)

@@ -131,7 +131,8 @@ def failures(batch: Batch, *, running: bool) -> tuple[int, list[str]]:
     for reason in dict.fromkeys(stopped.values()):
         first, *alike = (log for log in stopped if stopped[log] == reason)
         more = f", like {len(alike)} more," * bool(alike)
-        lines.append(f"{first.stem}{more} {reason}" + f" (log: {first})" * first.exists())
+        has_run = first.exists() and first.stat().st_size > 0
+        lines.append(f"{first.stem}{more} {reason}" + f" (log: {first})" * has_run)
     logs = (entry for output in outputs for entry in folder.unfinished_logs(output))
     for log, last in (entry for entry in logs if entry[0] not in stopped):
         known = [code for code, prefix in CAUSES.items() if last.startswith(prefix)]
