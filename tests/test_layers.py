@@ -24,6 +24,7 @@ LAYERS = [
     "report",
     "stages",
     "runs",
+    "given_data predict",
     "api job loglike sampling starter",
     "cli",
     "__init__ __main__",

@@ -3,15 +3,17 @@
 import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from shardwise import runtime, storage
+from shardwise import predict, runtime, storage
 from shardwise.config import Config
-from shardwise.config.loading import IN_MEMORY, load_config, parse_config
+from shardwise.config.base import as_list
+from shardwise.config.loading import IN_MEMORY, load_config, parse_config, resolve_files
 from shardwise.errors import InputError, suggest
 from shardwise.model.plan import Functions, work_folder
 from shardwise.runs import check
@@ -32,6 +34,7 @@ class Result:
     """All of summary.json."""
     folder: Path | None
     """Where the files are, unless the run had no `output`."""
+    _model: Callable[..., Any] | None = field(default=None, compare=False)
 
     @property
     def trusted(self) -> bool:
@@ -46,6 +49,39 @@ class Result:
         if "analyses" in self.summary:
             raise InputError("A batch has several posteriors. Use `shardwise.load(folder / NAME)`.")
         return self.draws["posterior"].to_dataset()
+
+    def get_samples(self, group_by_chain: bool = False) -> dict[str, np.ndarray]:
+        """The draws by site, as NumPyro's `MCMC` gives them and its `Predictive` takes them."""
+        return {
+            one.attrs.get("site", name): (
+                one.values if group_by_chain else one.values.reshape(-1, *one.shape[2:])
+            )
+            for name, one in self.posterior.items()
+        }
+
+    def predict(
+        self,
+        data: Any,
+        *,
+        draws: int | None = None,
+        sites: Sequence[str] | None = None,
+        seed: int = 1,
+        model: Callable[..., Any] | None = None,
+    ) -> "xr.Dataset":
+        """Draws of each site that has a value per row, for new rows, by `draw` and `row`.
+
+        `data` is as in `fit`, and needs no outcome. `draws` are spread evenly over the posterior,
+        and are by default all. `model` stands in for the function that was fitted.
+        """
+        samples, summary = self.get_samples(), self.summary
+        with tempfile.TemporaryDirectory() as scratch:
+            files, constants = _as_files(data, Path(scratch))
+            _require_same_constants(constants, summary)
+            named = resolve_files("data", as_list(_as_yaml(files)), "Result.predict")
+            given = {"draws": draws, "sites": sites, "seed": seed}
+            return predict.as_dataset(
+                predict.pieces(summary, samples, model or self._model, named, **given)
+            )
 
     def __repr__(self) -> str:
         verdict = "trusted" if self.trusted else f"NOT TRUSTED: {' '.join(self.reasons)}"
@@ -62,20 +98,25 @@ def fit(
 ) -> Result:
     """Fit a NumPyro model to a table.
 
-    `data` is a data frame, a dict of arrays with one entry per row, or what the config key takes.
-    `settings` are config keys, and `population` may be a function too. Without `output`, the files
-    go to a temporary folder. `client` is a Dask client, cluster or scheduler address.
+    `data` is a data frame, a dict of the function's arguments, or what the config key takes.
+    `settings` are config keys. `population`, and the `model` of an analysis, may be functions too.
+    Without `output`, the files go to a temporary folder. `client` is a Dask client, cluster or
+    scheduler address.
     """
     content = {"model": model, **settings}
     functions = {key: content[key] for key in ("model", "population") if callable(content.get(key))}
     content |= dict.fromkeys(functions, IN_MEMORY)
+    for name, changes in settings.get("analyses", {}).items():
+        if callable((changes or {}).get("model")):
+            functions[f"{name}/model"] = changes["model"]
+            content["analyses"] = content["analyses"] | {name: changes | {"model": IN_MEMORY}}
     # Dask workers must see the folder, and the working directory is the likelier to be shared.
     with tempfile.TemporaryDirectory(prefix="shardwise-", dir="." if client else None) as scratch:
         content["output"] = settings.get("output") or scratch
-        content["data"] = _as_files(data, Path(content["output"]))
-        config = parse_config(_as_yaml(content), Path.cwd(), "shardwise.fit")
-        result = _execute(config, functions, client, progress)
-    return result if settings.get("output") else Result(result.draws, result.summary, None)
+        content["data"], constants = _as_files(data, work_folder(Path(content["output"]).absolute()))
+        result = _execute(_checked_config(content, constants, functions), functions, client, progress)
+    result = replace(result, _model=functions.get("model"))
+    return result if settings.get("output") else replace(result, folder=None)
 
 
 def run(
@@ -150,44 +191,46 @@ def _execute(config: Config, functions: Functions, client: Any, progress: bool) 
     return load(config.output)
 
 
-def _as_files(data: Any, output: Path) -> Any:
+def _as_files(data: Any, folder: Path) -> tuple[Any, dict[str, Any]]:
+    """The table's files, and the constants that were beside its columns."""
     if isinstance(data, str | os.PathLike | list | tuple):
-        return data
-    import pandas as pd
+        return data, {}
+    from shardwise import given_data
 
-    columns: dict[str, Any] = {}
-    for name, given in data.items():
-        # pandas' own arrays know the order of their categories, and their time zone.
-        values = given.array if isinstance(given, pd.Series | pd.Index) else given
-        if not isinstance(getattr(values, "dtype", None), pd.CategoricalDtype | pd.DatetimeTZDtype):
-            values = np.asarray(given)
-        if values.ndim not in (1, 2):
+    columns, constants = given_data.separated(data)
+    rows = len(next(iter(columns.values()), ()))
+    sources = {name: {"value": _as_yaml(one)} for name, one in constants.items()}
+    counts = [n for n, one in sources.items() if type(one["value"]) is int and one["value"] == rows]
+    return given_data.as_file(columns, folder), sources | {n: {"rows": rows} for n in counts}
+
+
+def _checked_config(content: dict[str, Any], constants: dict[str, Any], functions: Functions) -> Config:
+    """A whole number that equals the number of rows may be the size of a plate, or a constant.
+
+    Either gives the user's function on the whole table, so the one that adds over rows is right.
+    """
+
+    def parsed(count: Callable[[int], Any]) -> Config:
+        own = {n: count(one["rows"]) if "rows" in one else one for n, one in constants.items()}
+        arguments = {"arguments": own | content.get("arguments", {})} if own else {}
+        return parse_config(_as_yaml(content | arguments), Path.cwd(), "shardwise.fit")
+
+    if any("rows" in one for one in constants.values()):
+        with suppress(InputError):
+            check.make_plans(config := parsed(lambda _: {"rows": True}), functions, keep=False)
+            return config
+    return parsed(lambda rows: {"value": rows})
+
+
+def _require_same_constants(constants: dict[str, Any], summary: dict[str, Any]) -> None:
+    binding = summary.get("prediction", {}).get("binding")
+    for name, given in constants.items() if binding else ():
+        value = given.get("value", given.get("rows"))
+        if name not in binding["row_counts"] and value not in (None, binding["constants"].get(name)):
             raise InputError(
-                f"`data`: '{name}' must have one entry or one vector per row. Pass a constant as "
-                f"`arguments={{'{name}': {{'value': ...}}}}`."
+                f"`data`: '{name}' has no entry for each row, and is not as it was in the fit. "
+                "Remove it: predictions use the fit's constants."
             )
-        wide = (
-            {f"{name}[{index}]": one for index, one in enumerate(values.T)}
-            if values.ndim == 2
-            else None
-        )
-        columns |= wide or {str(name): values}
-    if len({len(values) for values in columns.values()}) != 1:
-        raise InputError("`data`: every array must have the same number of rows.")
-    frame = pd.DataFrame(columns)
-    mixed = {name: "str" for name, dtype in frame.dtypes.items() if dtype == np.dtype(object)}
-    # Parquet keeps the order of categories only if they are text.
-    for name, column in frame.select_dtypes("category").items():
-        frame[name] = column.cat.rename_categories(str)
-    types = [[str(one), str(getattr(one, "ordered", ""))] for one in frame.dtypes]
-    orders = [list(one.categories) for one in frame.dtypes if hasattr(one, "categories")]
-    content = int(pd.util.hash_pandas_object(frame).sum())
-    name = storage.digest(list(frame), types, orders, content)
-    path = work_folder(output.absolute()) / f"data-{name}.parquet"
-    if not path.exists():
-        with storage.atomic(path) as scratch:
-            frame.astype(mixed).to_parquet(scratch)
-    return path
 
 
 def _as_yaml(value: Any) -> Any:

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from shardwise import bundle, runtime
 from shardwise.errors import (
+    EXIT_TRUSTED,
+    EXIT_UNTRUSTED,
     InputError,
     OlderPlanError,
     ShardwiseError,
@@ -43,15 +45,22 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=version("shardwise"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     added = {}
-    for command in (_run, _check, _loglike, _status, _init):
+    for command in (_run, _check, _loglike, _predict, _plot, _status, _init):
         name, text = command.__name__.removeprefix("_"), command.__doc__
         added[name] = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
         added[name].set_defaults(command=command)
-        if command is not _init:
+        if command not in (_init, _plot):
             added[name].add_argument("config", type=Path, metavar="CONFIG")
     added["run"].add_argument("--profile", help="local (default), slurm, pbs, htcondor or a folder")
     added["loglike"].add_argument("points", type=Path, metavar="POINTS.csv")
     added["loglike"].add_argument("out", type=Path, metavar="OUT.csv")
+    added["predict"].add_argument("rows", metavar="ROWS", help="a table, which needs no outcome")
+    added["predict"].add_argument("out", type=Path, metavar="OUT", help=".csv, or .nc for draws")
+    added["predict"].add_argument("--draws", type=int, help="by default all")
+    added["predict"].add_argument("--sites", nargs="+", help="by default all with a value per row")
+    added["predict"].add_argument("--seed", type=int, default=1)
+    added["plot"].add_argument("out", type=Path, metavar="OUT.pdf")
+    added["plot"].add_argument("results", nargs="+", metavar="[LABEL=]RESULT")
     added["init"].add_argument("folder", type=Path, nargs="?", default=Path(), metavar="FOLDER")
     return parser
 
@@ -136,17 +145,65 @@ def _loglike(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _status(arguments: argparse.Namespace) -> int:
-    """Show how far a run has come, and why any job failed. CONFIG may be the output folder."""
+def _predict(arguments: argparse.Namespace) -> int:
+    """Predict for new rows from a finished fit. CONFIG may be the output folder."""
+    runtime.claim(cores=1)
+    from shardwise import api, predict, storage
+    from shardwise.config.loading import resolve_files
+    from shardwise.runs import ownership
+
+    result, out = api.load(_output_of(arguments.config)), arguments.out
+    files = resolve_files("ROWS", [arguments.rows], "shardwise predict")
+    if out.suffix not in (".csv", ".nc"):
+        raise InputError(f"{out}: name a .csv file for summaries, or a .nc file for all draws.")
+    ownership.require_replaceable(out, predict.HEADER_END, files)
+    given = {key: getattr(arguments, key) for key in ("draws", "sites", "seed")}
+    found = predict.pieces(result.summary, result.get_samples(), None, files, **given)
+    with storage.atomic(out) as scratch:
+        (predict.write_draws if out.suffix == ".nc" else predict.write_summaries)(found, scratch)
+    if not result.trusted:
+        print(f"NOT TRUSTED, like the fit: {' '.join(result.reasons)}", file=sys.stderr)
+    return EXIT_TRUSTED if result.trusted else EXIT_UNTRUSTED
+
+
+def _plot(arguments: argparse.Namespace) -> int:
+    """Overlay the distributions of GW results: output folders, or popsummary files."""
+    from shardwise import storage
+    from shardwise.kinds import model_class
+    from shardwise.model.figures import save_pdf
+    from shardwise.runs import ownership
+
+    results: dict[str, Path] = {}
+    for word in arguments.results:
+        label, _, place = ("", "", word) if Path(word).exists() else word.rpartition("=")
+        if results.setdefault(label or place, Path(place)) != Path(place):
+            raise InputError(f"Two results have the label '{label}'. Change one.")
+    if arguments.out.suffix != ".pdf":
+        raise InputError(f"{arguments.out}: name the .pdf file to write first, then the results.")
+    ownership.require_replaceable(arguments.out, b"", map(str, results.values()))
+    drawn = model_class("gw").overlay(results)
+    assert drawn
+    with storage.atomic(arguments.out) as scratch:
+        save_pdf([drawn[0]], scratch)
+    print(*drawn[1], sep="\n")
+    return 0
+
+
+def _output_of(given: Path) -> Path:
     from shardwise.config.loading import output_folder
     from shardwise.config.yaml_file import read_yaml
+
+    if given.is_dir():
+        return given
+    return output_folder(read_yaml(given), given.absolute().parent, str(given))
+
+
+def _status(arguments: argparse.Namespace) -> int:
+    """Show how far a run has come, and why any job failed. CONFIG may be the output folder."""
     from shardwise.runs import status
     from shardwise.runs.batch import Batch
 
-    given = arguments.config
-    output = given
-    if not given.is_dir():
-        output = output_folder(read_yaml(given), given.absolute().parent, str(given))
+    output = _output_of(arguments.config)
     if not Batch.is_stored(output):
         print(f"No run has started in {output}.")
         return 0

@@ -80,6 +80,8 @@ def _members(content: dict[str, Any], output: Path, base: Path, source: str) -> 
                 f"{where}: remove `output` and `analyses`. Its folder is OUTPUT/{name}."
             )
         member = parse_config(_overlay(shared, changes or {}) | {"output": "."}, base, where)
+        if member.mode == "each":
+            raise InputError(f"{where}: `analyses` compares joint fits. Remove `mode: each`.")
         members[name] = member.model_dump(mode="json", exclude_none=True, exclude_unset=True)
         members[name]["output"] = str(output / name)
     return members
@@ -95,7 +97,7 @@ def _overlay(shared: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
 
 
 def names_a_model(content: dict[str, Any]) -> bool:
-    return bool(content.keys() & {"model", "gw"})
+    return bool(content.keys() & {"model", "gw", "analyses"})
 
 
 def output_folder(content: dict[str, Any], base: Path, source: str) -> Path:
@@ -103,6 +105,11 @@ def output_folder(content: dict[str, Any], base: Path, source: str) -> Path:
     if not content.get("output"):
         raise InputError(f"{source}: `output` is required. Add it.")
     return _Paths(base, source).folder("output", str(content["output"]))
+
+
+def resolve_files(key: str, patterns: list[str], source: str) -> list[str]:
+    """Of a table that is named outside a config, and so from the working directory."""
+    return _Paths(Path.cwd(), source).files(key, patterns, folders=True)
 
 
 def _explain(error: ValidationError) -> str:

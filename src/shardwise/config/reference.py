@@ -6,7 +6,7 @@ from shardwise import config
 
 _SECTIONS: dict[str, type[config.Section]] = {
     "Top level": config.Config,
-    "`arguments.NAME` (one of the first six keys; a bare name means `column`)": config.Argument,
+    "`arguments.NAME` (one of the first seven keys; a bare name means `column`)": config.Argument,
     "`gw`": config.GravitationalWaves,
     "`gw.columns.NAME`": config.Column,
     "`gw.simulate`": config.Simulation,

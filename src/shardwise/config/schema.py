@@ -112,7 +112,15 @@ class Config(Section):
     constraints: Names = []
     """Inequalities between a GW model's parameters, such as `mpp_1 + 5 < mpp_2`."""
     analyses: dict[str, dict[str, Any] | None] = {}
-    """A batch of GW analyses: each name with the keys that it changes."""
+    """A batch of analyses to compare: each name with the keys that it changes."""
+    loo: bool | None = None
+    """Whether to cross-validate a table's rows, leaving out one at a time. By default up to 100,000 rows."""  # noqa: E501
+    named_dims: bool = False
+    """Name the axes of a NumPyro model's parameters by their plates, and label them by the categories that index them."""  # noqa: E501
+    dims: dict[str, Names] = {}
+    """For a site, the names of its axes. One that is named as a column of categories gets its labels."""  # noqa: E501
+    coords: dict[str, list[str]] = {}
+    """For such a name, the labels along it."""
     start_from: str | None = None
     """The output folder of a finished run of the same model, to start from in place of sampling."""
     sampler: Literal["auto", "hmc", "nuts", "flow"] = "auto"
@@ -137,16 +145,17 @@ class Config(Section):
         if len(self.analyses) > limits.MAX_ANALYSES:
             raise ValueError(f"more than {limits.MAX_ANALYSES:,} `analyses`. Split the batch")
         table_keys = ["model", "data", "arguments", "group_by", "stratify_by", "population"]
+        table_keys += ["named_dims", "dims", "coords"]
         if self.gw:
             for key in table_keys:
                 if getattr(self, key):
                     raise ValueError(f"`{key}` is for NumPyro models. Remove it, or remove `gw`")
             if self.mode == "each":
                 raise ValueError("`mode: each` is for NumPyro models. Remove it, or remove `gw`")
-        elif not (self.model and self.data):
+        elif not (self.analyses or (self.model and self.data)):
             raise ValueError("give both `model` and `data`, or a `gw` section")
-        elif self.analyses:
-            raise ValueError("`analyses` is for GW models. Give each NumPyro model its own config")
+        elif self.analyses and self.mode == "each":
+            raise ValueError("`analyses` compares joint fits. Give `mode: each` its own config")
         elif self.priors or self.constraints:
             raise ValueError(
                 "`priors` and `constraints` are for GW models. Set a NumPyro model's in its code"

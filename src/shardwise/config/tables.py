@@ -17,8 +17,8 @@ SECONDS = {
     "years": 365.25 * 86400,
 }
 """The units in which times can be passed."""
-_SOURCES = ("column", "columns", "codes", "levels", "rows", "value")
-_CONVERTING = ("unit", "since", "format", "replace")
+_SOURCES = ("column", "columns", "codes", "levels", "rows", "value", "frame")
+_CONVERTING = ("unit", "since", "format", "replace", "missing")
 
 
 def _date_as_text(value: Any) -> Any:
@@ -38,6 +38,8 @@ class Argument(Section):
     """The number of rows passed in this call, for the size of a plate."""
     value: Any = None
     """A constant. Lists of numbers become arrays."""
+    frame: Literal[True] | list[str] | None = None
+    """A pandas data frame of all columns, or of those listed. Text becomes categorical."""
     order: list[str] | None = Field(None, min_length=1)
     """Beside `column` or `codes`: the labels in the order of their codes. By default the order that the file stores, or else sorted."""  # noqa: E501
     unit: str | None = Field(None, min_length=1)
@@ -48,6 +50,8 @@ class Argument(Section):
     """Beside `unit`: how dates or times are written, such as `"%d/%m/%Y"`. By default ISO 8601."""
     replace: dict[str, Finite] | None = Field(None, min_length=1)
     """Beside `column` or `columns`: the numbers that markers stand for, such as `{ND: 0}`."""
+    missing: Literal[True] | None = None
+    """Beside `column` or `columns`: pass missing cells as NaN, even if the model is not seen to mask them."""  # noqa: E501
 
     def conversion(self) -> dict[str, Any]:
         """The keys that turn cells into numbers."""

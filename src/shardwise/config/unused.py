@@ -50,6 +50,8 @@ def by_analysis(config: Config, is_large: bool = False, refiner: str = "importan
             _CHAINS,
             "refinement is by importance sampling, unless that stalls and chains take over",
         ),
+        (bool(config.gw), "loo", "events are always cross-validated"),
+        (each, "loo", "only a joint fit is cross-validated"),
         (is_large, "combiner", "so many parameters are merged one by one"),
         (config.cluster.rounds == "queued", "cluster.tasks", "each shard has its own jobs"),
         (config.shards == 1, "stratify_by shard_prior", "there is one shard"),

@@ -17,6 +17,8 @@ from shardwise.model.plan import Functions
 from shardwise.storage import Arrays, Json
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from shardwise.gw.density import GWDensity
 
 # Imports inside methods keep JAX and the file readers out of the jobs that do not need them.
@@ -84,7 +86,19 @@ class GWModel(Model):
         return review(self.plan, self.evaluation, draws, columns, answers)
 
     @classmethod
-    def bayes_factor(cls, summaries: dict[str, Json]) -> Json:
-        from shardwise.gw.products.comparison import bayes_factor
+    def other_data(cls, one: Json, other: Json) -> str:
+        differ = [key for key in one if one[key] != other.get(key)]
+        what = "injections" if differ[:1] == ["injections"] else "events or their samples"
+        return f"their {what} differ, so the evidence is of other data" * bool(differ)
 
-        return bayes_factor(summaries)
+    @classmethod
+    def evidence_error(cls, summaries: dict[str, Json]) -> Json:
+        from shardwise.gw.products.comparison import evidence_error
+
+        return evidence_error(summaries)
+
+    @classmethod
+    def overlay(cls, results: dict[str, Path]) -> "tuple[Figure, list[str]]":
+        from shardwise.gw.products.overlay import overlay
+
+        return overlay(results)

@@ -31,15 +31,16 @@ def split(plan: Plan, facts: Facts) -> None:
     sizes = np.array([event["size"] for event in facts["events"]])
     assigned = balance(rng, sizes, plan.shards)
 
-    def dealt() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def dealt() -> Iterator[tuple[Arrays, np.ndarray]]:
         count = 0
         for path in facts["injections"]:
             converted = conversion.convert(store.load(path), of_injections=True)
             rows = np.column_stack(list(converted.values()))
-            yield rows, rng.permutation(count + np.arange(len(rows))) % plan.shards
+            yield {"rows": rows}, rng.permutation(count + np.arange(len(rows))) % plan.shards
             count += len(rows)
 
-    with spill(dealt(), plan.shards, plan.folder("shards")) as spilled:
+    with spill(dealt(), plan.shards, plan.folder("shards")) as files:
+        spilled = [one["rows"] for one in files]
         shape = layout.common_shape(
             [np.append(sizes[assigned == k], one.shape[0]) for k, one in enumerate(spilled)]
         )

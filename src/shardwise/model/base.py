@@ -15,6 +15,8 @@ from shardwise.model.plan import Functions, Plan
 from shardwise.storage import Arrays, Json
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from shardwise.model.evaluation import Evaluation
 
 type Inspector = Callable[[int, Any, Arrays], tuple[Arrays, Json]]
@@ -66,6 +68,16 @@ class Model(ABC):
         return Outcome()
 
     @classmethod
-    def bayes_factor(cls, summaries: dict[str, Json]) -> Json:
-        """Of the first of two analyses of a batch against the second."""
-        raise NotImplementedError
+    def other_data(cls, one: Json, other: Json) -> str:
+        """From two summaries' `data_identity`: why the analyses cannot be compared, if so."""
+        return "their data differ" * (one != other)
+
+    @classmethod
+    def evidence_error(cls, summaries: dict[str, Json]) -> Json:
+        """Of the log Bayes factor of two analyses, besides that of sampling; and any `note`."""
+        return {}
+
+    @classmethod
+    def overlay(cls, results: dict[str, Path]) -> "tuple[Figure, list[str]] | None":
+        """The distributions of several results in one figure, with notes on it."""
+        return None

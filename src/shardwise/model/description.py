@@ -8,6 +8,7 @@ import numpy as np
 from shardwise import limits
 from shardwise.config import Config
 from shardwise.errors import InputError
+from shardwise.model.dimensions import Dimensions
 from shardwise.storage import Json
 
 _FEWEST_SHARDS = 4
@@ -115,6 +116,11 @@ class Description:
     warnings: list[str] = field(default_factory=list)
     summary: Json = field(default_factory=dict)
     """Entries for summary.json."""
+    dimensions: Dimensions = field(default_factory=Dimensions)
+    groups: dict[str, list[str]] = field(default_factory=dict)
+    """Parameters that belong in one corner plot, by its title."""
+    symbols: dict[str, str] = field(default_factory=dict)
+    """Of parameters, as TeX."""
 
     @property
     def is_dear(self) -> bool:

@@ -15,7 +15,7 @@ from shardwise.storage import Arrays
 
 _WORTH_THREADS = 100_000  # numbers in a shard, times points
 # Any thread may be the first to need a program, and all share NumPyro's handlers.
-_tracing = threading.RLock()
+TRACING = threading.RLock()
 
 
 class Evaluation:
@@ -92,7 +92,7 @@ def slopes_of(log_likelihood: Callable[..., Any]) -> Callable[..., Arrays]:
 
 def _compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     def traced(*arguments: Any) -> Any:
-        with _tracing:
+        with TRACING:
             return function(*arguments)
 
     return jax.jit(traced, **options)

@@ -2,11 +2,14 @@
 
 import re
 import unicodedata
+from typing import TYPE_CHECKING
 
 from shardwise.config import Config
 from shardwise.errors import InputError
-from shardwise.model.description import Description
 from shardwise.text import fold
+
+if TYPE_CHECKING:
+    from shardwise.model.description import Description
 
 _NETCDF_NAME = r"(?!_nc4_non_coord_)[\w\x80-\U0010ffff][^\x00-\x1f\x7f]*(?<! )"
 _MOST_BYTES = 240  # netCDF's 255, less room for `_dim_N`
@@ -20,7 +23,7 @@ def stored_name(site: str) -> str:
     return site.replace("/", ".")
 
 
-def require_storable(config: Config, description: Description) -> None:
+def require_storable(config: Config, description: "Description") -> None:
     if description.fits:
         _require_in_group(config.model, description.fits.sites, ("chain", "draw", "dataset"))
     if not description.fits or config.population:
@@ -29,7 +32,7 @@ def require_storable(config: Config, description: Description) -> None:
         _require_in_group(source, sites, ("chain", "draw", "sample"))
 
 
-def require_distinct_columns(description: Description) -> None:
+def require_distinct_columns(description: "Description") -> None:
     """For `loglike`, which puts its values beside the parameters."""
     for name, shape in description.parameters.items():
         if not shape and fold(name) in description.loglike:
@@ -41,7 +44,7 @@ def require_distinct_columns(description: Description) -> None:
 def _require_in_group(source: str | None, sites: Shapes, dimensions: tuple[str, ...]) -> None:
     stored: dict[str, str] = {}
     for site in sites:
-        if problem := _unfit(site):
+        if problem := unfit(site):
             raise InputError(f"{source}: the site name {site!r:.300} {problem}. Rename the site.")
         if (other := stored.setdefault(stored_name(site), site)) != site:
             raise InputError(
@@ -61,7 +64,7 @@ def _require_in_group(source: str | None, sites: Shapes, dimensions: tuple[str, 
             raise InputError(f"{source}: the site '{site}' has the name of {taken}. Rename it.")
 
 
-def _unfit(site: object) -> str | None:
+def unfit(site: object) -> str | None:
     if not isinstance(site, str):
         return "is not text"
     if not re.fullmatch(_NETCDF_NAME, stored_name(site)) or re.search("[\ud800-\udfff]", site):

@@ -77,7 +77,7 @@ def dataset(values: Arrays, leading: tuple[str, ...]) -> "xr.Dataset":
     for site, array in values.items():
         name = stored_name(site)
         own = [f"{name}_dim_{axis}" for axis in range(array.ndim - len(leading))]
-        variables[name] = ([*leading, *own], array)
+        variables[name] = ([*leading, *own], array, {"site": site} if site != name else {})
     result = xr.Dataset(variables)
     return result.assign_coords({name: np.arange(size) for name, size in result.sizes.items()})
 

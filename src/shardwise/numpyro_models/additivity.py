@@ -52,6 +52,8 @@ class Examined:
     """How many rows the model can be given in modest memory."""
     fingerprint: str
     """Changes if anything that the model reads does."""
+    points: np.ndarray
+    """At which the density is finite."""
 
 
 def examine(
@@ -77,7 +79,7 @@ def examine(
     others = [small.digests, *_digests_elsewhere(model, scan, pieces, traced, at_once)]
     by_row = None
     if not model.concrete and len(few) == ROWS:
-        varies = np.ptp(scan.sample, axis=0) > 0
+        varies = ~(np.ptp(scan.sample, axis=0) == 0)  # as a column with missing cells does
         by_row = roles.row_marks(small, {name: varies[at] for name, at in binding.columns.items()})
     found = roles.assign(model.file, traced, by_row, others)
     if not each:
@@ -109,6 +111,7 @@ def examine(
         warnings + probe.nan_warnings(),
         at_once,
         storage.digest(probe.fingerprint(), traced.digests, others),
+        probe.points,
     )
 
 

@@ -1,37 +1,89 @@
 """Read and check a table and its NumPyro model before any job starts."""
 
 import os
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from shardwise import limits
+from shardwise import limits, storage
 from shardwise.config import Config
 from shardwise.errors import InputError
 from shardwise.model import loading
 from shardwise.model.description import Cost, Dependence, Description, Fits, resolve_shards
 from shardwise.model.plan import Functions
+from shardwise.numpyro_models import dimensions, missing
 from shardwise.numpyro_models.additivity import Examined, examine
 from shardwise.numpyro_models.facts import Facts
 from shardwise.numpyro_models.initial import unconstrained
-from shardwise.numpyro_models.rows import points_at_once
+from shardwise.numpyro_models.rows import RowDensity, points_at_once
+from shardwise.numpyro_models.program import jit_for_one_call
 from shardwise.storage import Json
 from shardwise.tables import deal
 from shardwise.tables.binding import Binding, bind, expected_names
-from shardwise.tables.cells import near_twins
+from shardwise.tables.cells import MissingCellError, near_twins
 from shardwise.tables.describe import describe as describe_arguments
-from shardwise.tables.scan import scan
+from shardwise.tables.scan import Scan, scan
+from shardwise.tables.new_rows import typical
 from shardwise.tables.table import Table
 
+_ROWS_NAMED = 200
 
 def describe(config: Config, functions: Functions) -> Description:
     function = loading.load_function(config, "model", functions)
     expected = expected_names(function, config)
     table = Table(config.data or [], expected)
-    files = [str(path) for path in table.files]
     binding = bind(function, config, table)
-    found = scan(table, binding, whole_groups=bool(config.group_by))
+    try:
+        found = scan(table, binding, whole_groups=bool(config.group_by))
+    except MissingCellError as error:
+        return _with_missing_cells(config, function, table, binding, error)
+    return _describe(config, function, table, binding, found, [])
+
+
+def _with_missing_cells(
+    config: Config, function: Callable[..., Any], table: Table, binding: Binding, error: InputError
+) -> Description:
+    """Only for a model that is seen to mask them."""
+    every = binding.with_gaps(range(len(binding.fields)))
+    found = scan(table, every, whole_groups=bool(config.group_by))
+    gaps = np.flatnonzero(np.isnan(found.sample).any(axis=0)).tolist()
+    unstated = [at for at in gaps if not binding.fields[at][2].get("missing")]
+    try:
+        return _describe(config, function, table, binding.with_gaps(gaps), found, unstated)
+    except InputError as other:
+        hint = "A model that masks it gets it as NaN, but with that this one fails:"
+        raise InputError(f"{error} {hint} {other}") from None
+
+
+def _require_masked(examined: Examined, found: Scan, places: list[int]) -> None:
+    density, points = examined.density, examined.points[:2]
+    for at in places:
+        if not missing.are_masked(density, found.sample, points, at):
+            name = density.binding.fields[at][0]
+            raise InputError(
+                f"it takes NaN in '{name}' for a number. If that is meant, set `missing: true` "
+                "beside the column under `arguments`."
+            )
+    if np.isnan(found.sample).any() and not missing.has_gradients(density, found.sample, points[0]):
+        raise InputError(
+            "Missing cells make the model's gradient NaN. Replace them before any arithmetic, as "
+            "`jnp.nan_to_num(x)` does, and mask those rows."
+        )
+
+
+def _describe(
+    config: Config,
+    function: Callable[..., Any],
+    table: Table,
+    binding: Binding,
+    found: Scan,
+    to_mask: list[int],
+) -> Description:
+    expected, files = expected_names(function, config), [str(path) for path in table.files]
     binding = binding.completed(found)
 
     each = config.mode == "each"
@@ -49,6 +101,11 @@ def describe(config: Config, functions: Functions) -> Description:
         group = binding.dealt_by if config.group_by else None
         pieces = (rows for _, rows in deal.pieces(table, binding))
         examined = examine(function, binding, found, pieces, group=group, each=each)
+        _require_masked(examined, found, to_mask)
+        layout, shapes = examined.density.program.layout, examined.structure.shapes
+        stored = {name: shapes[name] for name in [*layout.free, *layout.derived]}
+        named = dimensions.resolve(config, examined.density, stored, found.sample)
+        observed = None if each else _observed(examined.density, table)
         starts = {
             key: unconstrained(examined.density, f"{key}.initial_values", section.initial_values)
             for key, section in (("sampling", config.sampling), ("refinement", config.refinement))
@@ -56,7 +113,6 @@ def describe(config: Config, functions: Functions) -> Description:
         }
     density, space, binding = examined.density, examined.space, examined.density.binding
 
-    layout = density.program.layout
     sources = loading.source_files(config, "model")
     dealing = [config.mode, config.group_by, config.stratify_by]
     facts: Facts = {
@@ -78,6 +134,15 @@ def describe(config: Config, functions: Functions) -> Description:
         for name, at in binding.columns.items()
         if isinstance(at, int) and binding.fields[at][1]
     }
+    summary: Json = {"levels": levels, "arguments": arguments}
+    if not each:
+        summary["data_identity"] = {"rows": rows, "observed": observed}
+        summary["prediction"] = {
+            **{key: dict(facts)[key] for key in ("binding", "expected", "style")},
+            "parameters": list(layout.free),
+            "typical": typical(density.template, every_level=density.style == "anchored"),
+            "code": sources,
+        }
     return Description(
         headline=f"{rows:,} rows" + (f" in {units:,} {word}" if word != "rows" else ""),
         shards=shards,
@@ -90,7 +155,7 @@ def describe(config: Config, functions: Functions) -> Description:
         depends={
             "shards": Dependence(files, [binding.fields, dealing]),
             "fits" if each else "samples": Dependence(sources, model),
-            "results": Dependence(values=datasets),
+            "results": Dependence(values=[datasets, config.loo, asdict(named)]),
         },
         facts=facts,
         derived=layout.derived,
@@ -101,8 +166,30 @@ def describe(config: Config, functions: Functions) -> Description:
         arguments=arguments,
         notes=_notes(examined),
         warnings=examined.warnings,
-        summary={"levels": levels, "arguments": arguments},
+        summary=summary,
+        dimensions=named,
     )
+
+
+def _observed(density: RowDensity, table: Table) -> str | None:
+    """Names what the model observes in the first rows. Evidence of y is not that of log y."""
+    binding, program = density.binding, density.program
+    rows = next(deal.pieces(table, binding))[1][:_ROWS_NAMED]
+    every = np.concatenate([rows, density.template]) if density.style == "anchored" else rows
+
+    def values(x: Any) -> list[Any]:
+        sites = program.trace(x, binding.arguments(binding.data(every))).items()
+        return [
+            site["value"]
+            for name, site in sites
+            if site.get("is_observed") and name not in program.layout.prior
+        ]
+
+    with suppress(Exception):  # rows that are linked may not run apart from the others
+        found = map(np.atleast_1d, jit_for_one_call(values)(np.zeros(program.layout.dimension)))
+        flat = np.concatenate([(one[: len(rows)] if len(one) == len(every) else one).ravel() for one in found])
+        return storage.digest([f"{one:.9g}" for one in np.sort(flat.astype(float))]) if len(flat) else None
+    return None
 
 
 def _sampling(config: Config, shards: int) -> Json:

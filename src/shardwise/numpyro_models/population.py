@@ -39,6 +39,9 @@ class PopulationModel(TableModel):
         function = load_function(self.plan.config, "population", self.plan.functions)
         return PopulationDensity.from_description(function, self.plan.description)
 
+    def question(self, draws: Draws) -> Arrays:
+        return {}
+
     def review(self, draws: Draws, columns: Arrays, answers: list[tuple[Arrays, Json]]) -> Outcome:
         live, values = draws.weights > 0, draws.values
         if not live.any():

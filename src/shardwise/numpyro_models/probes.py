@@ -1,7 +1,9 @@
 """Evaluate a model on some rows, for what its trace cannot tell: values, and sums of values."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,7 +13,7 @@ from shardwise.errors import InputError
 from shardwise.model.density import describe_point
 from shardwise.numpyro_models import terms
 from shardwise.numpyro_models.bound import BoundModel
-from shardwise.numpyro_models.program import Program, jit_for_one_call, site_log_prob
+from shardwise.numpyro_models.program import Program, Trace, jit_for_one_call, site_log_prob
 from shardwise.numpyro_models.rows import RowDensity
 from shardwise.storage import Arrays
 from shardwise.tables.sample import extremes
@@ -54,22 +56,10 @@ class Probe:
         return []
 
     def check_indices(self) -> None:
-        """JAX clamps an index that is out of range, which would give a wrong answer silently."""
-        model, data = self.model, self.model.binding.data(self.rows)
-
-        def densities(x: jax.Array, traced: Arrays) -> list[jax.Array]:
-            arguments = model.binding.arguments(data if model.concrete else traced)
-            sites = self.program.trace(x, arguments).values()
-            return [site_log_prob(site).sum() for site in sites if site["type"] == "sample"]
-
-        checked = jit_for_one_call(checkify.checkify(densities, errors=checkify.index_checks))
-        try:
-            message = checked(self.points[0], data)[0].get()
-        except (ValueError, TypeError, NotImplementedError):  # not every operation can be checked
-            return
-        if message:
+        faults = index_fault(self.model, partial(self.program.trace, jax.numpy.asarray(self.points[0])))
+        if message := faults(self.model.binding.data(self.rows)):
             raise InputError(
-                f"{self.model.file}: {message.strip()} An index column must count from 0. Pass it "
+                f"{self.model.file}: {message} An index column must count from 0. Pass it "
                 "as `{codes: NAME}` under `arguments`, and its size as `{levels: NAME}`."
             )
 
@@ -117,6 +107,30 @@ class Probe:
         for parts in splits:
             shards = (density.load({"rows": rows}, {}) for rows in parts)
             yield terms.sharded(density, shards, self.points)
+
+
+def index_fault(
+    model: BoundModel, trace: Callable[[dict[str, Any]], Trace]
+) -> Callable[[Arrays], str]:
+    """JAX clamps an index that is out of range, which would give a wrong answer silently."""
+
+    def densities(data: Arrays) -> list[jax.Array]:
+        sites = trace(model.binding.arguments(data)).values()
+        return [site_log_prob(site).sum() for site in sites if site["type"] == "sample"]
+
+    def checked(function: Callable[..., Any]) -> Callable[..., Any]:
+        return jit_for_one_call(checkify.checkify(function, errors=checkify.index_checks))
+
+    traced = checked(densities)
+
+    def fault(data: Arrays) -> str:
+        try:
+            error = (checked(lambda: densities(data))() if model.concrete else traced(data))[0]
+        except (ValueError, TypeError, NotImplementedError):  # not every operation can be checked
+            return ""
+        return (error.get() or "").strip()
+
+    return fault
 
 
 def _of_rows(rows: np.ndarray) -> list[list[np.ndarray]]:

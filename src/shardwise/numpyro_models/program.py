@@ -56,12 +56,15 @@ def trace_with(
         return None if free is None else biject_to(site["fn"].support)(free)
 
     model = handlers.substitute(handlers.seed(function, key), substitute_fn=value)
-    return handlers.trace(model).get_trace(**_copied(arguments))
+    return handlers.trace(model).get_trace(**copied(arguments))
 
 
-def _copied(arguments: dict[str, Any]) -> dict[str, Any]:
-    """A model may change a NumPy array in place, as `x /= 10` does, and it runs many times."""
-    return {n: one.copy() if isinstance(one, np.ndarray) else one for n, one in arguments.items()}
+def copied(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A model may change an array or data frame in place, as `x /= 10` does, and runs often."""
+    return {
+        name: one.copy() if isinstance(one, np.ndarray) or hasattr(one, "iloc") else one
+        for name, one in arguments.items()
+    }
 
 
 def jit_for_one_call(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -141,7 +144,7 @@ class Program:
         self, parameters: Parameters, arguments: dict[str, Any]
     ) -> dict[str, jax.Array]:
         """Each data site's log-likelihood. Enumeration ties them into one term."""
-        layout, arguments = self.layout, _copied(arguments)
+        layout, arguments = self.layout, copied(arguments)
         if not layout.discrete:
             model = handlers.seed(self.function, 0)
             terms, _ = compute_log_probs(model, (), arguments, parameters)
@@ -161,7 +164,7 @@ class Program:
             from numpyro.contrib import funsor
 
             model, density = self._enumerated(model), funsor.log_density
-        total = density(model, (), _copied(arguments), parameters)[0]
+        total = density(model, (), copied(arguments), parameters)[0]
         return total + sum(self._log_jacobians(x, trace).values())
 
     def _log_jacobians(self, x: jax.Array, trace: Trace) -> dict[str, jax.Array]:

@@ -45,7 +45,7 @@ class RowDensity(Density):
     @classmethod
     def from_facts(cls, function: Callable[..., Any], facts: Facts) -> "RowDensity":
         program = Program(function, Layout(**facts["layout"]))
-        template = np.array(facts["template"])
+        template = np.array(facts["template"], float)  # where null is a missing cell
         return cls(program, Binding(**facts["binding"]), template, facts["style"])
 
     def load(self, arrays: Arrays, meta: Json) -> Any:

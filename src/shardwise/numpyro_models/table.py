@@ -8,7 +8,7 @@ import numpy as np
 
 from shardwise import runtime, storage
 from shardwise.config import Config
-from shardwise.model.base import Model
+from shardwise.model.base import Inspector, Model
 from shardwise.model.density import Density
 from shardwise.model.description import Description
 from shardwise.model.draws import Draws
@@ -16,6 +16,7 @@ from shardwise.model.loading import load_function
 from shardwise.model.outcome import Outcome
 from shardwise.model.plan import Functions
 from shardwise.numerics.balance import balance
+from shardwise.storage import Arrays, Json
 from shardwise.tables.binding import Binding
 from shardwise.tables.spill import spill
 
@@ -34,11 +35,11 @@ class TableModel(Model):
 
     def split(self) -> None:
         plan = self.plan
-        with spill(self._dealt(), plan.shards, plan.folder("shards")) as shards:
-            most = max(shard.shape[0] for shard in shards)
+        with spill(self._numbered(), plan.shards, plan.folder("shards")) as shards:
+            most = max(shard["rows"].shape[0] for shard in shards)
             for index, shard in enumerate(shards):
                 meta = {"most_rows": most} | runtime.usage()
-                storage.save(plan.shard_file(index), {"rows": shard}, meta)
+                storage.save(plan.shard_file(index), shard, meta)
 
     def density(self, *, exact: bool = False) -> Density:
         return self.row_density()
@@ -49,11 +50,42 @@ class TableModel(Model):
         with runtime.double_precision():
             return audit(self.plan, self.row_density(), None if self.plan.has_fits else draws)
 
+    def question(self, draws: Draws) -> Arrays:
+        from shardwise.numpyro_models.pointwise import question
+
+        return question(self.plan, draws)
+
+    def inspector(self) -> Inspector:
+        from shardwise.numpyro_models.pointwise import ShardInspector
+
+        return ShardInspector(self.plan, self.row_density())
+
+    def review(self, draws: Draws, columns: Arrays, answers: list[tuple[Arrays, Json]]) -> Outcome:
+        from shardwise.numpyro_models import pointwise, predictive_check
+
+        outcome = Outcome()
+        if len(draws.chosen):
+            outcome = predictive_check.check(self.plan, self.row_density(), draws)
+        outcome.extend(pointwise.review(self.plan, draws, answers))
+        return outcome
+
+    @classmethod
+    def other_data(cls, one: Json, other: Json) -> str:
+        if not (one["observed"] and other.get("observed")):
+            return "a model has only factors, so it is not known whether both describe the same data"
+        return "they observe different values, or numbers of rows" * (one != other)
+
     def row_density(self) -> "RowDensity":
         from shardwise.numpyro_models.rows import RowDensity
 
         function = load_function(self.plan.config, "model", self.plan.functions)
         return RowDensity.from_facts(function, self.plan.description.facts)
+
+    def _numbered(self) -> Iterator[tuple[Arrays, np.ndarray]]:
+        start = 0
+        for rows, shards in self._dealt():
+            yield {"rows": rows, "numbers": start + np.arange(len(rows))[:, None]}, shards
+            start += len(rows)
 
     def _dealt(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Pieces of the table, with each row's shard."""

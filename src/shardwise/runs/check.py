@@ -75,7 +75,8 @@ def make_plans(config: Config, functions: Functions, *, keep: bool = True) -> li
         stores = [Path(scratch)] * (not keep) + [store_folder(output)]
         for name, member in (config.members() or {"": config}).items():
             try:
-                plans.append(make_plan(member, functions, stores))
+                own = {"model": functions[f"{name}/model"]} if f"{name}/model" in functions else {}
+                plans.append(make_plan(member, functions | own, stores))
             except InputError as error:
                 if not name:
                     raise

@@ -33,6 +33,7 @@ _MARKS = {
     ".json": _JSON + rb' "trusted"',
     ".csv": rb"\A[^\n]*,format_version\r\n",
     ".html": rb'<meta name="format_version" content="\d+">\n<title>shardwise',
+    ".tex": rb"\A% shardwise, format_version \d+\n",
     ".pdf": rb"/Keywords\s\(format_version\s\d+\)",
 }
 _LOG = rb"(?m)\A\Z|^(process \d+ on \S+, \d+ core|on \w+://)"
@@ -65,12 +66,14 @@ def require_own_work(output: Path) -> None:
 
 
 def require_replaceable(path: Path, header: bytes, inputs: Iterable[str]) -> None:
-    """For a command that writes one table. An earlier one is known by how its header ends."""
+    """For a command that writes one file. An earlier table is known by how its header ends."""
     if is_among(path, inputs):
         raise InputError(f"{path} is an input of this command. Name a new file to write.")
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file to write.")
-    if os.path.lexists(path) and not _holds(path, rb"\A(\Z|[^\n]*,(" + header + rb")\r\n)"):
+    marks = {".nc": rb"\A\x89HDF(?s:.*)predictions_of", ".pdf": _MARKS[".pdf"]}
+    mark = marks.get(path.suffix, rb"\A[^\n]*,(" + header + rb")\r\n")
+    if os.path.lexists(path) and not _holds(path, rb"\A\Z|" + mark):
         raise InputError(
             f"{path} exists, and this command did not write it. Name a new file, or delete it."
         )

@@ -160,6 +160,9 @@ def closing(batch: Batch) -> tuple[int, str]:
             pair["note"] if value is None else f"{value:+.2f} +/- {_number(pair['error'], '.2f')}"
         )
         lines.append(f"Log Bayes factor of {pair['analysis']} against {pair['against']}: {found}")
+        if (gain := pair.get("elpd_difference")) is not None:
+            found = f"{gain:+.1f} +/- {pair['elpd_error']:.1f} {pair['loo_note']}"
+            lines.append(f"  Difference in leave-one-out elpd: {found}".rstrip())
     lines.append(f"Results: {batch.output} ({', '.join(path.name for path in batch.result_files)})")
     return EXIT_TRUSTED if summary["trusted"] else EXIT_UNTRUSTED, "\n".join(lines)
 

@@ -1,8 +1,11 @@
 """Write the posterior, the summary and the report into the work folder."""
 
 import json
+from functools import partial
 
 from shardwise import runtime, storage
+from shardwise.model import loo
+from shardwise.model.dimensions import element_labels
 from shardwise.model.outcome import Outcome
 from shardwise.model.plan import Plan
 from shardwise.stages import receipts
@@ -18,7 +21,8 @@ def write(plan: Plan, refined: Outcome, used: list[tuple[str, Json]]) -> None:
     """`used` is what each step of refinement took."""
     import xarray as xr  # these are slow to import, for the jobs that end before the results
 
-    from shardwise.report import report
+    from shardwise.model.figures import save_pdf
+    from shardwise.report import corner, report
     from shardwise.report.independent import independent_outcome
 
     outcome = independent_outcome(plan) if plan.has_fits else Outcome()
@@ -26,6 +30,14 @@ def write(plan: Plan, refined: Outcome, used: list[tuple[str, Json]]) -> None:
     outcome.extend(refined)
     if not plan.has_rounds:
         outcome.groups = {"posterior": outcome.groups.pop("fits")} | outcome.groups
+    else:
+        outcome.groups.setdefault("log_likelihood", loo.not_stored())
+    outcome.groups = {n: plan.description.dimensions.applied(g) for n, g in outcome.groups.items()}
+    if "parameters" in outcome.summary:
+        labels, figures = element_labels(outcome.groups["posterior"]), outcome.summary["parameters"]
+        outcome.summary["parameters"] = dict(zip(labels, figures.values(), strict=True))
+    corners = corner.by_group(plan.description, outcome)
+    outcome.files["corner.pdf"] = partial(save_pdf, list(corners.values()))
     files = [plan.staged(path) for path in plan.result_files]
     posterior, summary_file, report_file, *others = files
     for path in others:
@@ -42,7 +54,7 @@ def write(plan: Plan, refined: Outcome, used: list[tuple[str, Json]]) -> None:
     tree = xr.DataTree.from_dict({"/": xr.Dataset(attrs=attributes), **outcome.groups})
     with storage.atomic(posterior) as scratch:
         tree.to_netcdf(scratch, engine="netcdf4")
-    storage.write_text(report_file, report.render(summary, outcome))
+    storage.write_text(report_file, report.render(summary, outcome, corners))
     storage.write_json(summary_file, summary)
     receipts.write(plan.staged(plan.receipt_file), plan.keys["results"], files)
 

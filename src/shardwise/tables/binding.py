@@ -3,7 +3,7 @@
 import functools
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, Self
@@ -17,6 +17,9 @@ from shardwise.storage import Arrays, Json
 if TYPE_CHECKING:
     from shardwise.tables.scan import Scan
     from shardwise.tables.table import Table
+
+_FRAMES = ("df", "data", "frame", "table", "dataset")
+"""An argument of such a name takes the whole table, unless it is a column."""
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,18 @@ class Binding:
     measures: dict[str, str] = field(default_factory=dict)
     """Coded columns of dates, times or quantities, by name: why their codes are no numbers."""
 
+    frames: dict[str, dict[str, str]] = field(default_factory=dict)
+    """Arguments that are data frames: each of their columns, with its entry in `columns`."""
+
     def to_json(self) -> Json:
         return asdict(self)
+
+    def with_gaps(self, places: Iterable[int]) -> Self:
+        """Missing cells of those fields of numbers become NaN."""
+        fields = list(self.fields)
+        for at, (name, coded, keys) in ((at, fields[at]) for at in places):
+            fields[at] = name, coded, keys if coded else keys | {"missing": True}
+        return replace(self, fields=fields)
 
     def completed(self, scan: "Scan") -> Self:
         """With what only a pass over the whole table can tell."""
@@ -69,12 +82,25 @@ class Binding:
 
     def arguments(self, data: dict[str, Any]) -> dict[str, Any]:
         size = len(next(iter(data.values())))
+        framed = {key for own in self.frames.values() for key in own.values()}
         return (
-            data
+            {name: one for name, one in data.items() if name not in framed}
+            | {name: self._frame(own, data) for name, own in self.frames.items()}
             | {name: _constant(value) for name, value in self.constants.items()}
             | dict.fromkeys(self.row_counts, size)
             | {name: len(self.levels[column]) for name, column in self.level_counts.items()}
         )
+
+    def _frame(self, keys: dict[str, str], data: dict[str, Any]) -> Any:
+        import pandas as pd
+
+        def column(key: str) -> Any:
+            at, values = self.columns[key], np.asarray(data[key])
+            assert isinstance(at, int)
+            name, coded, _ = self.fields[at]
+            return pd.Categorical.from_codes(values, self.levels[name]) if coded else values
+
+        return pd.DataFrame({name: column(key) for name, key in keys.items()})
 
 
 def unwrapped(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -96,6 +122,7 @@ def expected_names(function: Callable[..., Any], config: Config) -> list[str]:
     """Patterns for the columns that the model may need."""
     names = [name for name in _signature(function) if name not in config.arguments]
     for argument in config.arguments.values():
+        names += argument.frame if isinstance(argument.frame, list) else []
         named = argument.column or argument.columns or argument.codes or argument.levels or []
         names += [named] if isinstance(named, str) else named
     return [*names, *filter(None, [config.group_by, config.stratify_by])]
@@ -114,6 +141,11 @@ def bind(function: Callable[..., Any], config: Config, table: "Table") -> Bindin
         for name, required in signature.items()
         if (source := _default_source(name, required, table))
     } | config.arguments
+    frames: dict[str, dict[str, str]] = {}
+    for name, listed in [(name, one.frame) for name, one in sources.items() if one.frame]:
+        own = listed if isinstance(listed, list) else filter(None, table.first.names)
+        frames[name] = {column: f"{name}[{column!r}]" for column in own}
+        sources |= {key: Argument(column=column) for column, key in frames[name].items()}
 
     untyped = [s.column for s in sources.values() if s.column and not (s.order or s.conversion())]
     text = table.text_columns(untyped) if untyped else set()
@@ -158,6 +190,7 @@ def bind(function: Callable[..., Any], config: Config, table: "Table") -> Bindin
         dealt_by=dealt_at,
         integers=[],
         levels={},
+        frames=frames,
     )
 
 
@@ -174,6 +207,8 @@ def _default_source(name: str, required: bool, table: "Table") -> Argument | Non
     indexed = [n for n in table.first.names if re.fullmatch(re.escape(name) + r"\[\d+\]", n)]
     if indexed and name not in table.first.names:
         return Argument(columns=indexed)
+    if required and name in _FRAMES and not table.has(name):
+        return Argument(frame=True)
     return Argument(column=name) if required or table.has(name) else None
 
 

@@ -184,6 +184,10 @@ def _respell(text: pd.Series, mark: str | None, locate: Locate) -> pd.Series:
     return clean
 
 
+class MissingCellError(InputError):
+    """A model that masks the cell can still take the table."""
+
+
 def missing(where: str, cell: str) -> InputError:
     shown = f"is {'NaN' if cell == 'nan' else cell}" if cell else "is empty"
-    return InputError(f"{where}: the value {shown}. Fill it in, or remove the row.")
+    return MissingCellError(f"{where}: the value {shown}. Fill it in, or remove the row.")

@@ -39,6 +39,17 @@ def numbers(
     if not keys:
         return cells.numbers(values, mark, locate)
     converted = np.full(len(values), np.nan)
+    if keys.get("missing"):
+        is_text = not pd.api.types.is_numeric_dtype(values)
+        gaps = cells.as_text(values).str.lower().isin(cells.MISSING) if is_text else values.isna()
+        marked = cells.as_text(values).isin(list(keys["replace"])) if "replace" in keys else False
+        there = np.flatnonzero(~gaps | marked)
+        others = {key: one for key, one in keys.items() if key != "missing"}
+        kind = Kind.FLOAT
+        if len(there):
+            given = values.iloc[there], others, mark, lambda at: locate(there[at]), applied
+            converted[there], kind = numbers(*given)
+        return converted, kind if len(there) == len(values) else Kind.FLOAT
     if "replace" in keys:
         text = pd.Series(cells.spelled(values))
         for marker, number in keys["replace"].items():

@@ -39,6 +39,8 @@ def _column(argument: str, at: int | list[int], binding: Binding, scan: Scan) ->
 
 
 def _span(values: np.ndarray, dtype: type) -> str:
+    if (gaps := np.isnan(values)).any():
+        return "all missing" if gaps.all() else f"{_span(values[~gaps], dtype)}, or missing"
     ends = [dtype(end) for end in dict.fromkeys([values.min(), values.max()])]
     shown = [f"{end:.6g}" if dtype is float else str(end) for end in ends]
     return f"always {shown[0]}" if len(ends) == 1 else " to ".join(shown)

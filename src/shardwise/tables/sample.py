@@ -48,4 +48,9 @@ class RowSample:
 
 
 def extremes(rows: np.ndarray) -> np.ndarray:
-    return np.unique([rows.argmin(axis=0), rows.argmax(axis=0)])
+    """With a missing cell of each column that has any."""
+    gaps = np.isnan(rows)
+    if not gaps.any():
+        return np.unique([rows.argmin(axis=0), rows.argmax(axis=0)])
+    ends = [np.where(gaps, np.inf, sign * rows).argmin(axis=0) for sign in (1, -1)]
+    return np.unique([*ends, gaps.argmax(axis=0)])

@@ -8,22 +8,26 @@ from pathlib import Path
 import numpy as np
 
 from shardwise import storage
+from shardwise.storage import Arrays
 
 
 @contextmanager
 def spill(
-    dealt: Iterator[tuple[np.ndarray, np.ndarray]], shards: int, folder: Path
-) -> Iterator[list[storage.Spilled]]:
-    """Append each piece's rows to their shards' scratch files, and yield those."""
+    dealt: Iterator[tuple[Arrays, np.ndarray]], shards: int, folder: Path
+) -> Iterator[list[dict[str, storage.Spilled]]]:
+    """Append the rows of each piece's matrices to their shards' scratch files, and yield those."""
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(storage.PARTIAL_SUFFIX, ".", folder) as scratch:
-        paths = [Path(scratch, str(shard)) for shard in range(shards)]
-        totals, width = np.zeros(shards, dtype=int), 0
-        for rows, assigned in dealt:
-            counts, width = np.bincount(assigned, minlength=shards), rows.shape[1]
-            parts = np.split(rows[np.argsort(assigned, kind="stable")], np.cumsum(counts)[:-1])
-            for shard in np.flatnonzero((counts > 0) | (totals.sum() == 0)):
-                with paths[shard].open("ab") as file:
-                    file.write(parts[shard].astype("<f8").tobytes())
+        totals, widths = np.zeros(shards, dtype=int), {}
+        for matrices, assigned in dealt:
+            counts, order = np.bincount(assigned, minlength=shards), assigned.argsort(kind="stable")
+            for name, rows in matrices.items():
+                widths[name], parts = rows.shape[1], np.split(rows[order], np.cumsum(counts)[:-1])
+                for shard in np.flatnonzero((counts > 0) | (totals.sum() == 0)):
+                    with Path(scratch, f"{name}{shard}").open("ab") as file:
+                        file.write(parts[shard].astype("<f8").tobytes())
             totals += counts
-        yield [storage.Spilled(p, (int(n), width)) for p, n in zip(paths, totals, strict=True)]
+        yield [
+            {n: storage.Spilled(Path(scratch, f"{n}{at}"), (size, w)) for n, w in widths.items()}
+            for at, size in enumerate(totals.tolist())
+        ]

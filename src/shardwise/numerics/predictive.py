@@ -1,4 +1,4 @@
-"""Compare the observed detections with those that the fitted population predicts."""
+"""Compare observed values with those that a fitted model predicts. A catalogue is one set."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ def cumulative(catalogues: np.ndarray, grid: np.ndarray) -> np.ndarray:
 
 
 def common_grid(observed: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-    return np.quantile([observed, predicted], np.linspace(0.001, 0.999, 200))
+    return np.quantile(np.append(observed, predicted), np.linspace(0.001, 0.999, 200))
 
 
 def p_value(observed: np.ndarray, predicted: np.ndarray) -> float:
