@@ -9,9 +9,12 @@ from matplotlib.figure import Figure
 
 from shardwise import InputError, cli, storage
 from shardwise.config.loading import parse_config
-from shardwise.gw.products import export, figures
+from shardwise.gw.products import export
 from shardwise.kinds import PRODUCTS
+from shardwise.model.figures import save_pdf
+from shardwise.model.outcome import write_table
 from shardwise.model.plan import receipt_file
+from shardwise.model.tables import write_latex
 from shardwise.report import report
 from shardwise.runs import folder, ownership
 from shardwise.runs.batch import Batch
@@ -122,9 +125,11 @@ def test_released_results_are_known_without_their_work_folder(kind, place):
 
 def test_every_gw_product_is_known_by_its_content(tmp_path):
     shutil.copy(STORED / "gw/result/events.csv", tmp_path)
-    export.write_popsummary(tmp_path / "popsummary.h5", {}, {"alpha": []}, None, {}, {})
-    for name in ("distributions.pdf", "joint.pdf", "predictive.pdf"):
-        figures.save(Figure(), tmp_path / name)
+    export.write_popsummary(tmp_path / "popsummary.h5", {}, {"alpha": []}, None, None)
+    for name in ("distributions.pdf", "joint.pdf", "predictive.pdf", "corner.pdf"):
+        save_pdf([Figure()], tmp_path / name)
+    write_table(tmp_path / "parameters.csv", [["parameter"]])
+    write_latex(tmp_path / "parameters.tex", ["Parameter"], [])
     assert {path.name for path in ownership.results(tmp_path)} == set(PRODUCTS["gw"])
     Figure().savefig(tmp_path / "predictive.pdf")
     assert tmp_path / "predictive.pdf" not in ownership.results(tmp_path)

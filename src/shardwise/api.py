@@ -113,8 +113,12 @@ def fit(
     # Dask workers must see the folder, and the working directory is the likelier to be shared.
     with tempfile.TemporaryDirectory(prefix="shardwise-", dir="." if client else None) as scratch:
         content["output"] = settings.get("output") or scratch
-        content["data"], constants = _as_files(data, work_folder(Path(content["output"]).absolute()))
-        result = _execute(_checked_config(content, constants, functions), functions, client, progress)
+        content["data"], constants = _as_files(
+            data, work_folder(Path(content["output"]).absolute())
+        )
+        result = _execute(
+            _checked_config(content, constants, functions), functions, client, progress
+        )
     result = replace(result, _model=functions.get("model"))
     return result if settings.get("output") else replace(result, folder=None)
 
@@ -204,7 +208,9 @@ def _as_files(data: Any, folder: Path) -> tuple[Any, dict[str, Any]]:
     return given_data.as_file(columns, folder), sources | {n: {"rows": rows} for n in counts}
 
 
-def _checked_config(content: dict[str, Any], constants: dict[str, Any], functions: Functions) -> Config:
+def _checked_config(
+    content: dict[str, Any], constants: dict[str, Any], functions: Functions
+) -> Config:
     """A whole number that equals the number of rows may be the size of a plate, or a constant.
 
     Either gives the user's function on the whole table, so the one that adds over rows is right.
@@ -226,7 +232,10 @@ def _require_same_constants(constants: dict[str, Any], summary: dict[str, Any]) 
     binding = summary.get("prediction", {}).get("binding")
     for name, given in constants.items() if binding else ():
         value = given.get("value", given.get("rows"))
-        if name not in binding["row_counts"] and value not in (None, binding["constants"].get(name)):
+        if name not in binding["row_counts"] and value not in (
+            None,
+            binding["constants"].get(name),
+        ):
             raise InputError(
                 f"`data`: '{name}' has no entry for each row, and is not as it was in the fit. "
                 "Remove it: predictions use the fit's constants."

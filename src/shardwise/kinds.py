@@ -14,9 +14,8 @@ _CLASSES = {
     "population": "shardwise.numpyro_models.population:PopulationModel",
     "gw": "shardwise.gw.model:GWModel",
 }
-PRODUCTS = {
-    "gw": ["events.csv", "popsummary.h5", "distributions.pdf", "joint.pdf", "predictive.pdf"]
-}
+_FIGURES = [f"{name}.pdf" for name in ("distributions", "joint", "predictive", "corner")]
+PRODUCTS = {"gw": ["events.csv", "parameters.csv", "parameters.tex", "popsummary.h5", *_FIGURES]}
 """The result files that a kind adds."""
 
 

@@ -58,7 +58,10 @@ def _fitted_function(summary: Json) -> Callable[..., Any]:
     if reference == IN_MEMORY:
         raise InputError("The model was a Python object. Pass it to `predict` as `model`.")
     for name in summary["prediction"]["code"]:
-        if not Path(name).exists() or storage.file_hash(Path(name)) != summary["input_hashes"][name]:
+        if (
+            not Path(name).exists()
+            or storage.file_hash(Path(name)) != summary["input_hashes"][name]
+        ):
             raise InputError(
                 f"{name} has changed or moved since the fit. Restore it or run the fit again. "
                 "`Result.predict` also takes a function as `model`."
@@ -109,6 +112,8 @@ def write_draws(found: Iterator[Arrays], path: Path) -> None:
                     for dimension, size in zip(names, values.shape, strict=True):
                         if dimension not in file.dimensions:
                             file.createDimension(dimension, None if dimension == "row" else size)
-                    file.createVariable(stored_name(name), values.dtype, names, chunksizes=values.shape)
+                    file.createVariable(
+                        stored_name(name), values.dtype, names, chunksizes=values.shape
+                    )
                 file[stored_name(name)][:, start : start + values.shape[1]] = values
             start += values.shape[1]

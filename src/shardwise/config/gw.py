@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from shardwise.config.base import Choice, Count, Finite, Names, Section, as_list
 
-SamplingPrior = Literal["euclidean", "comoving", "comoving_volume", "column"]
+SamplingPrior = Literal["euclidean", "comoving", "comoving_volume", "source_frame", "column"]
 
 
 def _as_term(value: Any) -> float | str:
@@ -128,9 +128,9 @@ class GravitationalWaves(Section):
     events: Names | None = None
     """Event samples: a file, a glob or a list, in any of the formats of gw.md."""
     labels: Names = []
-    """Which analysis to read from a file that holds several: the first of these that it has."""
+    """Which analysis to read from a file that holds several: the first of these that it has. `A + B` is an equal mixture of two."""  # noqa: E501
     sampling_prior: SamplingPrior | dict[str, SamplingPrior] | None = None
-    """The prior of events whose file does not say: `euclidean`, `comoving`, `comoving_volume` or `column`. Or a mapping from name patterns to those, which must agree with the files, and may have a `default`."""  # noqa: E501
+    """The prior of events whose file does not say: `euclidean`, `comoving`, `comoving_volume`, `source_frame` or `column`. Or a mapping from name patterns to those, which must agree with the files, and may have a `default`."""  # noqa: E501
     override_prior: Names = []
     """Names or patterns of events for which `sampling_prior` holds though their file, or its name, says otherwise."""  # noqa: E501
     cosmology: str = "Planck15"
@@ -141,8 +141,12 @@ class GravitationalWaves(Section):
     """Names or patterns of the only events to use. By default all."""
     exclude: Names = []
     """Names or patterns of events to leave out."""
-    injections: str | None = None
-    """The injections: an LVK sensitivity release, or a plain table."""
+    event_table: str | None = None
+    """GWOSC's event list, as CSV. Only events whose false-alarm rate there is under `far_threshold` are used."""  # noqa: E501
+    min_mass: float | None = Field(None, gt=0, allow_inf_nan=False)
+    """And only those whose lighter body has at least this median mass there, in the source frame."""  # noqa: E501
+    injections: str | list[str] | None = None
+    """The injections: an LVK sensitivity release or a plain table, or a list with one for each observing run."""  # noqa: E501
     far_threshold: float | None = Field(None, gt=0, allow_inf_nan=False)
     """An injection is found if any search gave it a lower false-alarm rate, per year. By default 1."""  # noqa: E501
     snr_threshold: float | None = Field(None, ge=0, allow_inf_nan=False)
@@ -175,6 +179,10 @@ class GravitationalWaves(Section):
     """A bilby prior file. `priors` overrides it."""
     z_max: float = Field(2.3, gt=0, le=100)
     """The population ends at this redshift."""
+    reference_redshift: float | None = Field(None, ge=0, allow_inf_nan=False)
+    """The redshift of the distributions and of `reference_rate`. By default 0.2. The LVK's files are for 0."""  # noqa: E501
+    mass_bins: list[Finite] | None = Field(None, min_length=2, max_length=100)
+    """Edges of the bins of primary mass whose rates are tabulated. By default 5, 20, 50 and 100."""
     max_variance: float = Field(1.0, gt=0, allow_inf_nan=False)
     """The likelihood is zero where its Monte Carlo variance is larger."""
     min_event_ess: float = Field(0.0, ge=0, allow_inf_nan=False)
@@ -183,6 +191,10 @@ class GravitationalWaves(Section):
     """It is zero too where the injections have fewer effective samples."""
     precision: Literal["float32", "float64"] = "float32"
     """Precision of each sample's weight. Totals are always float64."""
+
+    @property
+    def injection_files(self) -> list[str]:
+        return as_list(self.injections or [])
 
     def models(self, key: str) -> list[str]:
         """The names under `mass`, `spin` or `redshift`."""
@@ -194,6 +206,14 @@ class GravitationalWaves(Section):
             raise ValueError("give either `simulate`, or `events` and `injections`")
         if not self.simulate and not (self.events and self.injections):
             raise ValueError("both `events` and `injections` are required")
+        if self.simulate and self.event_table:
+            raise ValueError("`event_table` selects among real events. Remove it, or `simulate`")
+        if self.min_mass and not self.event_table:
+            raise ValueError("`min_mass` is compared with the masses of `event_table`. Give that")
+        if (self.reference_redshift or 0) > self.z_max:
+            raise ValueError("`reference_redshift` lies beyond `z_max`. Lower it")
+        if self.mass_bins and self.mass_bins != sorted(set(self.mass_bins)):
+            raise ValueError("`mass_bins` must rise")
         for key in ("mass", "spin", "redshift") if self.population else ():
             if getattr(self, key) != type(self).model_fields[key].default:
                 raise ValueError(f"`population` takes the place of `{key}`. Remove one of them")

@@ -57,7 +57,10 @@ def _gw_paths(gw: GravitationalWaves, paths: "_Paths") -> dict[str, Any]:
         resolved["population"] = model("population", gw.population)
     if gw.events:
         resolved["events"] = paths.files("gw.events", gw.events)
-    for key in ("injections", "prior_file"):
+    if gw.injections:
+        files = paths.files("gw.injections", gw.injection_files)
+        resolved["injections"] = files if files[1:] else files[0]
+    for key in ("event_table", "prior_file"):
         if name := getattr(gw, key):
             resolved[key] = paths.file(f"gw.{key}", name)
     return {key: value for key, value in resolved.items() if key in gw.model_fields_set}

@@ -10,7 +10,7 @@ import numpy as np
 from shardwise import limits, storage
 from shardwise.config import Config, GravitationalWaves
 from shardwise.errors import InputError, suggest
-from shardwise.gw import components, constraints, prior_choice, simulate, trial
+from shardwise.gw import components, constraints, prior_choice, simulate, symbols, trial, universe
 from shardwise.gw.cosmology import volume_table
 from shardwise.gw.density import GWDensity
 from shardwise.gw.facts import Facts
@@ -49,7 +49,7 @@ def describe(config: Config, stores: Sequence[Path]) -> Description:
     shards = resolve_shards(config, events, "events", source, size)
     if found < 10 * shards:
         raise InputError(
-            f"{settings.injections}: {found} found injections are too few for {shards} shards. "
+            f"{catalogue.source}: {found} found injections are too few for {shards} shards. "
             "Use at least 10 per shard."
         )
     with _users_code(parts):
@@ -79,6 +79,7 @@ def describe(config: Config, stores: Sequence[Path]) -> Description:
     identity = [prior.axes, facts["prior"]["priors"]]
     if prior.sites:  # whose map to the parameters is in the code
         identity += [[storage.file_hash(Path(file)) for file in code], settings.arguments]
+    of_products = settings.model_dump(include={"reference_redshift", "mass_bins"})
     stated = settings.model_dump(include={"columns"})
     return Description(
         headline=f"{events} events with {samples:,} samples, {found:,} found injections",
@@ -98,7 +99,7 @@ def describe(config: Config, stores: Sequence[Path]) -> Description:
             "shards": Dependence(values=[data, population.conversion.columns, stated]),
             "samples": Dependence(code, model),
             "rounds": Dependence(values=settings.model_dump(include=_CUT_KEYS)),
-            "results": Dependence(values=[catalogue.years, facts["extent"]]),
+            "results": Dependence(values=[catalogue.years, facts["extent"], of_products]),
         },
         facts=facts,
         derived=prior.sites.derived if prior.sites else [],
@@ -107,6 +108,10 @@ def describe(config: Config, stores: Sequence[Path]) -> Description:
         has_rough_shards=True,
         loglike=["log_likelihood", "variance", "selection"],
         cut_advice="Loosen a cut on the likelihood, such as `gw.max_variance`.",
+        groups=_groups(population),
+        symbols={
+            n: symbols.PARAMETERS[n] for n in _conventional(population) if n in symbols.PARAMETERS
+        },
         notes=catalogue.notes + notes,
         warnings=findings.warnings,
         summary=prior.scalars.to_json()
@@ -143,6 +148,24 @@ def population_of(
     population = traced(settings, parts, prior, volume_table(settings.z_max, settings.cosmology))
     prior, points, improper = prior.explored()
     return replace(population, prior=prior), points, improper, notes
+
+
+def _groups(population: Population) -> dict[str, list[str]]:
+    """By the key of the component that they belong to."""
+    groups: dict[str, list[str]] = {}
+    for part in population.parts:
+        groups.setdefault(part.key, []).extend(
+            n for n in part.limits if n in population.prior.shapes
+        )
+    cosmic = [name for name in universe.LIMITS if name in population.prior.shapes]
+    groups.setdefault("redshift", []).extend(cosmic * population.universe.is_fitted)
+    return {title: names for title, names in groups.items() if names}
+
+
+def _conventional(population: Population) -> list[str]:
+    """The names that mean what they do in papers. A user's `beta` may be anything."""
+    built_in = [name for part in population.parts if not part.source for name in part.limits]
+    return [*built_in, *universe.LIMITS]
 
 
 def _dearness(density: GWDensity, samples: int) -> int:

@@ -19,18 +19,19 @@ from shardwise.numpyro_models import dimensions, missing
 from shardwise.numpyro_models.additivity import Examined, examine
 from shardwise.numpyro_models.facts import Facts
 from shardwise.numpyro_models.initial import unconstrained
-from shardwise.numpyro_models.rows import RowDensity, points_at_once
 from shardwise.numpyro_models.program import jit_for_one_call
+from shardwise.numpyro_models.rows import RowDensity, points_at_once
 from shardwise.storage import Json
 from shardwise.tables import deal
 from shardwise.tables.binding import Binding, bind, expected_names
 from shardwise.tables.cells import MissingCellError, near_twins
 from shardwise.tables.describe import describe as describe_arguments
-from shardwise.tables.scan import Scan, scan
 from shardwise.tables.new_rows import typical
+from shardwise.tables.scan import Scan, scan
 from shardwise.tables.table import Table
 
 _ROWS_NAMED = 200
+
 
 def describe(config: Config, functions: Functions) -> Description:
     function = loading.load_function(config, "model", functions)
@@ -187,8 +188,14 @@ def _observed(density: RowDensity, table: Table) -> str | None:
 
     with suppress(Exception):  # rows that are linked may not run apart from the others
         found = map(np.atleast_1d, jit_for_one_call(values)(np.zeros(program.layout.dimension)))
-        flat = np.concatenate([(one[: len(rows)] if len(one) == len(every) else one).ravel() for one in found])
-        return storage.digest([f"{one:.9g}" for one in np.sort(flat.astype(float))]) if len(flat) else None
+        flat = np.concatenate(
+            [(one[: len(rows)] if len(one) == len(every) else one).ravel() for one in found]
+        )
+        return (
+            storage.digest([f"{one:.9g}" for one in np.sort(flat.astype(float))])
+            if len(flat)
+            else None
+        )
     return None
 
 

@@ -127,7 +127,9 @@ def _reached(density: RowDensity, sites: list[str], rows: np.ndarray) -> list[An
 
         def height(value: jax.Array, site: str) -> jax.Array:
             model = handlers.substitute(density.program.function, {site: value})
-            own = RowDensity(Program(model, layout), density.binding, density.template, density.style)
+            own = RowDensity(
+                Program(model, layout), density.binding, density.template, density.style
+            )
             return own.smooth_log_likelihood(free | {site: value} if site in free else free, shard)
 
         floats = (site for site in sites if values[site].dtype.kind == "f")

@@ -29,7 +29,9 @@ class Predictor:
     def __init__(
         self, function: Callable[..., Any], recipe: Json, samples: Arrays, files: list[str]
     ) -> None:
-        self.new = NewRows(files, Binding(**recipe["binding"]), recipe["expected"], recipe["typical"])
+        self.new = NewRows(
+            files, Binding(**recipe["binding"]), recipe["expected"], recipe["typical"]
+        )
         style = recipe["style"]
         self.model = BoundModel(function, self.new.binding, style == "anchored")
         self.samples, self.draws = samples, len(next(iter(samples.values())))
@@ -107,13 +109,15 @@ class Predictor:
 
     def _chosen(self, axes: dict[str, int], sites: Sequence[str] | None) -> list[str]:
         for name in (name for name in sites or () if name not in axes):
-            raise InputError(f"`sites`: no site '{name}' has a value per row. {suggest(name, axes)}")
+            raise InputError(
+                f"`sites`: no site '{name}' has a value per row. {suggest(name, axes)}"
+            )
         needs, is_drawn = self._needs(list(axes))
         names = list(sites or (name for name in axes if is_drawn[name] or name not in needs))
         for name in (name for name in names or axes if name in needs):
             raise InputError(
-                f"{self.new.where}: there is no column '{needs[name]}', which site '{name}' "
-                "depends on. Add it."
+                f"{self.new.where}: site '{name}' depends on column '{needs[name]}', which is "
+                "absent or has missing cells. Give it in every row."
             )
         if not names:
             raise InputError(
@@ -135,7 +139,10 @@ class Predictor:
                 for name in names
             }
 
-        rows, run = repeat_last(next(self.new.pieces(self.size)), self.size), self._compiled(settings)
+        rows, run = (
+            repeat_last(next(self.new.pieces(self.size)), self.size),
+            self._compiled(settings),
+        )
         before, needs = run(self._data(rows))(self._few()), {}
         for at, column in self.new.absent.items():
             changed = rows.copy()

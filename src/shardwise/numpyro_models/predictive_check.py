@@ -5,9 +5,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from matplotlib.figure import Figure
 
 from shardwise import storage
 from shardwise.model.draws import Draws
+from shardwise.model.figures import BLUE, ORANGE
 from shardwise.model.outcome import Outcome, Section, Table
 from shardwise.model.plan import Plan
 from shardwise.numerics import predictive
@@ -89,8 +91,6 @@ def _replicated(plan: Plan, density: RowDensity, final: Draws, rows: np.ndarray)
 
 
 def _figure(sites: dict[str, Any]) -> Any:
-    from matplotlib.figure import Figure
-
     count, lines = min(len(sites), 3), -(-len(sites) // 3)
     figure = Figure(figsize=(3.2 * count + 1, 3 * lines))
     figure.subplots_adjust(0.17 / count, 0.18 / lines, 0.98, 0.97, wspace=0.3, hspace=0.3)
@@ -98,10 +98,10 @@ def _figure(sites: dict[str, Any]) -> Any:
         axes, grid = figure.add_subplot(lines, count, index), predictive.common_grid(seen, new)
         grid = np.append(grid[0] - 0.02 * (np.ptp(grid) or 1), grid)
         low, high = np.percentile(predictive.cumulative(new, grid), [5, 95], axis=0)
-        band = {"step": "post", "color": "#0072B2", "alpha": 0.4, "label": "replicates, 90%"}
+        band = {"step": "post", "color": BLUE, "alpha": 0.4, "label": "replicates, 90%"}
         axes.fill_between(grid, low, high, **band)
         observed = predictive.cumulative(seen[None], grid)[0]
-        axes.step(grid, observed, where="post", color="#D55E00", linewidth=1, label="observed")
+        axes.step(grid, observed, where="post", color=ORANGE, linewidth=1, label="observed")
         axes.set_xlabel(name, parse_math=False)
         axes.set_ylabel("share of values below")
     figure.axes[0].legend(frameon=False, fontsize=8)

@@ -56,7 +56,9 @@ class Probe:
         return []
 
     def check_indices(self) -> None:
-        faults = index_fault(self.model, partial(self.program.trace, jax.numpy.asarray(self.points[0])))
+        faults = index_fault(
+            self.model, partial(self.program.trace, jax.numpy.asarray(self.points[0]))
+        )
         if message := faults(self.model.binding.data(self.rows)):
             raise InputError(
                 f"{self.model.file}: {message} An index column must count from 0. Pass it "

@@ -72,7 +72,9 @@ class TableModel(Model):
     @classmethod
     def other_data(cls, one: Json, other: Json) -> str:
         if not (one["observed"] and other.get("observed")):
-            return "a model has only factors, so it is not known whether both describe the same data"
+            return (
+                "a model has only factors, so it is not known whether both describe the same data"
+            )
         return "they observe different values, or numbers of rows" * (one != other)
 
     def row_density(self) -> "RowDensity":

@@ -6,24 +6,29 @@ from typing import Any
 
 import jinja2
 import yaml
+from matplotlib.figure import Figure
 
 from shardwise.model.outcome import Outcome, scalar_columns
 from shardwise.report import figures
+from shardwise.report.corner import MOST_FIGURES
 from shardwise.storage import Json
 
 _MOST_ROWS, _OF_LONG_SITE = 300, 10
 
 
-def render(summary: Json, outcome: Outcome) -> str:
+def render(summary: Json, outcome: Outcome, corners: dict[str, Figure]) -> str:
     images, groups, listed = {}, outcome.groups, []
     if summary.get("parameters"):
-        refined, consensus = (scalar_columns(groups[name]) for name in ("posterior", "consensus"))
+        refined, merged = (
+            dict(zip(summary["parameters"], scalar_columns(groups[name]).values(), strict=True))
+            for name in ("posterior", "consensus")
+        )
         if len(refined) > _MOST_ROWS:
-            by_site = groupby(refined, lambda name: name.rpartition("[")[0] or name)
+            by_site = groupby(refined, lambda name: name.partition("[")[0])
             sites = sorted((list(names)[:_OF_LONG_SITE] for _, names in by_site), key=len)
             refined = {name: refined[name] for names in sites for name in names}
         listed = [(name, summary["parameters"][name]) for name in refined]
-        images["corner"] = figures.corner(refined, consensus, summary.get("truth", {}))
+        images["consensus"] = figures.consensus(refined, merged)
     if history := summary.get("round_history"):
         images["rounds"] = figures.ess_by_round(history, summary["config"]["target_ess"])
     fits = []
@@ -39,7 +44,8 @@ def render(summary: Json, outcome: Outcome) -> str:
         sections=outcome.sections,
         fits=fits,
         parameters=listed,
-        most_parameters=figures.MOST_PARAMETERS,
+        corners=corners,
+        most_corners=MOST_FIGURES,
         config=yaml.safe_dump(summary["config"], sort_keys=False, allow_unicode=True),
     )
 

@@ -53,7 +53,9 @@ def run(plans: list[Plan], files: list[Path]) -> None:
             key: sum(one[key] for one in members.values())
             for key in ("likelihood_evaluations", "cpu_seconds")
         },
-        "analyses": {name: {key: one.get(key) for key in (*_OWN, "loo")} for name, one in members.items()},
+        "analyses": {
+            name: {key: one.get(key) for key in (*_OWN, "loo")} for name, one in members.items()
+        },
         "bayes_factors": pairs,
     }
     factors: Table = [_COLUMNS, *([pair[key] for key in _COLUMNS] for pair in pairs)]
@@ -77,7 +79,9 @@ def run(plans: list[Plan], files: list[Path]) -> None:
     with suppress(InputError):  # an analysis without draws has no distributions
         if drawn := kind.overlay(dict(list(folders.items())[:_MOST_DRAWN])):
             sections.append(Section("The populations", drawn[1], drawn[0]))
-    sections.append(Section("Parameters", ["Medians and 90% intervals."], table=_parameters(members)))
+    sections.append(
+        Section("Parameters", ["Medians and 90% intervals."], table=_parameters(members))
+    )
     table_file, summary_file, report_file = files
     with storage.atomic(table_file) as scratch:
         write_table(scratch, factors)
@@ -106,7 +110,9 @@ def _elpd_difference(kind: type[Model], members: dict[str, Json], folders: dict[
 
     if reason := _incomparable(kind, members, "loo", "leave-one-out estimate"):
         return {"loo_note": reason}
-    one, other = (xr.load_dataset(folders[n] / "posterior.nc", group="loo")["elpd"] for n in members)
+    one, other = (
+        xr.load_dataset(folders[n] / "posterior.nc", group="loo")["elpd"] for n in members
+    )
     if not one.coords.equals(other.coords):
         return {"loo_note": "None: they mask different rows."}
     found = loo.total((one - other).values)
@@ -115,7 +121,11 @@ def _elpd_difference(kind: type[Model], members: dict[str, Json], folders: dict[
         for name, own in members.items()
         if own["loo"]["unreliable"]
     ]
-    return {"elpd_difference": found["elpd"], "elpd_error": found["error"], "loo_note": " ".join(doubts)}
+    return {
+        "elpd_difference": found["elpd"],
+        "elpd_error": found["error"],
+        "loo_note": " ".join(doubts),
+    }
 
 
 def _incomparable(kind: type[Model], members: dict[str, Json], key: str, what: str) -> str:

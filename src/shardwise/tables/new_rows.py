@@ -22,7 +22,7 @@ def typical(rows: np.ndarray, *, every_level: bool) -> list[list[float]]:
 
 
 class NewRows:
-    """A column that they lack, such as the outcome, is filled with a typical value of the fit's."""
+    """A column that is absent or has gaps, as the outcome may, gets a typical value of the fit's."""
 
     def __init__(
         self, files: list[str], binding: Binding, expected: list[str], values: list[list[float]]
@@ -33,20 +33,24 @@ class NewRows:
         self.typical = np.column_stack([np.resize(v, max(map(len, values))) for v in values])
         passed = {int(at) for places in binding.columns.values() for at in np.ravel(places)}
         self._present = [at for at in sorted(passed) if self._table.has(self._fields[at].name)]
-        self.absent = {at: self._fields[at].name for at in sorted(passed - set(self._present))}
         self._binding = binding
         if not self._present:
             raise InputError(
                 f"{self.where}: it has none of the model's columns "
-                f"({', '.join(islice(self.absent.values(), 20))}). Add those that predict."
+                f"({', '.join(one.name for one in self._fields[:20])}). Add those that predict."
             )
-        self.count, is_whole = 0, np.ones(len(values), bool)
+        self.count, (is_whole, is_flag, is_full) = 0, np.ones((3, len(values)), bool)
         for rows in self._read():
             self.count += len(rows)
-            is_whole &= np.all(rows == rows.round(), axis=0)
-            for at in (at for at in binding.booleans if not np.isin(rows[:, at], [0, 1]).all()):
-                name = self._fields[at].name
-                raise InputError(f"{self.where}: column '{name}' was true or false in the fit.")
+            is_whole &= np.all((rows == rows.round()) | np.isnan(rows), axis=0)
+            is_flag &= np.all(np.isin(rows, [0, 1]) | np.isnan(rows), axis=0)
+            is_full &= ~np.isnan(rows).any(axis=0)
+        may_lack = [bool(one.keys.get("missing")) for one in self._fields]
+        self._present = [at for at in self._present if is_full[at] or may_lack[at]]
+        self.absent = {at: self._fields[at].name for at in sorted(passed - set(self._present))}
+        for at in (at for at in binding.booleans if not is_flag[at]):
+            name = self._fields[at].name
+            raise InputError(f"{self.where}: column '{name}' must be true or false, as in the fit.")
         # Ages that were whole numbers in the fit need not be so here.
         self.binding = replace(binding, integers=[at for at in binding.integers if is_whole[at]])
 
@@ -70,7 +74,9 @@ class NewRows:
         codes = {n: {one: at for at, one in enumerate(own)} for n, own in self._levels.items()}
         fields = [self._fields[at] for at in self._present]
         # The levels of the fit take the place of any `order`.
-        fields = [replace(one, keys={}) if one.coded else one for one in fields]
+        fields = [
+            replace(one, keys={} if one.coded else one.keys | {"missing": True}) for one in fields
+        ]
         for file, found in self._table.pieces(fields, codes):
             for name, known in self._levels.items():
                 for label in islice(codes[name], len(known), None):

@@ -1,12 +1,15 @@
 """The population's distributions and its merger rate, draw by draw."""
 
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import combinations
+from typing import Self
 
 import jax
 import numpy as np
 
+from shardwise.config import GravitationalWaves
 from shardwise.gw.columns import RANGES
 from shardwise.gw.density import GWDensity
 from shardwise.gw.population import CHOICE
@@ -16,7 +19,7 @@ from shardwise.numerics.blocks import BLOCK
 from shardwise.numerics.chunks import in_chunks
 from shardwise.storage import Arrays, Json
 
-REFERENCE_REDSHIFT = 0.2
+NEAR_ZERO = 1e-6  # a redshift of which a model can take the logarithm
 _CELLS, _RATIO_CELLS, _PAIR_CELLS, _ROUGH_CELLS = 400, 200, 64, 16
 _ALL_MASSES = 0.1, 1000.0
 _NEGLIGIBLE = 1e-7
@@ -29,6 +32,11 @@ _OUTSIDE_LIMITS = {
     "a_1": (1, 0.01),
     "redshift": (1, 0.01),
 }
+
+
+def reference_redshift(settings: GravitationalWaves) -> float:
+    given = settings.reference_redshift
+    return min(0.2, settings.z_max) if given is None else given
 
 
 @dataclass(frozen=True)
@@ -70,7 +78,7 @@ class Distributions:
         assert isinstance(density, GWDensity)
         self.population, self.points = density.population, points
         staged, settings = self.population.staged_rate, density.settings
-        self.reference = min(REFERENCE_REDSHIFT, settings.z_max)
+        self.reference = reference_redshift(settings)
         self._prepare = evaluation.prepare
         if staged is not self.population.staged:
             constrain = jax.vmap(density.constrain)
@@ -80,7 +88,7 @@ class Distributions:
         columns = self.population.conversion.columns[:-1]
         read = [{*one.columns} - {CHOICE} for one in staged.factors]
         read[0] |= set(columns).difference(*read)  # in which the rate is flat
-        held = {"redshift": self.reference, CHOICE: -1.0}
+        held = {"redshift": max(self.reference, NEAR_ZERO), CHOICE: -1.0}
         self.factors = [
             Factor(kernel, density.dtype, {n: self._edges(n) for n in columns if n in own}, held)
             for kernel, own in zip(staged.factors, read, strict=True)
@@ -90,6 +98,14 @@ class Distributions:
             self._find_masses(self._of["mass_1"])
         for one in self.factors:
             one.adapt(self.draws)
+
+    def at(self, points: np.ndarray) -> Self:
+        """At other draws, on the same grids."""
+        other = copy(self)
+        for name in ("evolution", "marginals", "_masses", "subpopulations", "pairs"):
+            vars(other).pop(name, None)
+        other.points, other.draws = points, Prepared.of(self._prepare, points)
+        return other
 
     def rates(self, points: np.ndarray, redshifts: np.ndarray) -> np.ndarray:
         """(draw, redshift): the integral over all other columns, at any draws."""
@@ -114,9 +130,24 @@ class Distributions:
             name: Marginal.of(self._of[name].edges[name], masses)
             for name, masses in self._masses.items()
         }
+        found = {"mass_1": found["mass_1"], "mass_2": self._secondary(found)} | found
         edges = self._of["redshift"].edges["redshift"]
         masses = self.evolution * self._volumes(middles(edges)) * np.diff(edges)
         return found | {"redshift": Marginal.of(edges, masses)}
+
+    def _secondary(self, found: dict[str, Marginal]) -> Marginal:
+        """On the primary mass's range. Any lighter secondaries are missing from its integral."""
+        first, ratio, factor = found["mass_1"], found["mass_ratio"], self._of["mass_1"]
+        edges = first.edges[::2]
+        if factor is self._of["mass_ratio"]:
+            totals = np.maximum(self._masses["mass_1"].sum(axis=1, keepdims=True), 1e-300)
+            masses = factor.of_secondary(self.draws, edges) / totals
+        else:  # the two are independent: P(m₂ < m) = Σ P(m₁) P(q < m / m₁)
+            ratios = edges / first.centres[:, None]
+            below = np.pad(np.cumsum(ratio.masses, axis=1), ((0, 0), (1, 0)))
+            each = zip(first.masses, below, strict=True)
+            masses = np.diff([own @ np.interp(ratios, ratio.edges, row) for own, row in each])
+        return Marginal(edges, masses / np.diff(edges))
 
     @cached_property
     def _masses(self) -> Arrays:

@@ -7,19 +7,15 @@ import numpy as np
 from popsummary.popresult import PopulationResult
 
 from shardwise import storage
-from shardwise.gw.products.figures import Curves
 from shardwise.gw.products.inspection import Inspection
+from shardwise.gw.products.shapes import Shapes
 from shardwise.storage import Arrays, Json
 
 
 def write_popsummary(
-    path: Path,
-    metadata: Json,
-    draws: Arrays,
-    seen: Inspection | None,
-    curves: Curves,
-    attributes: Json,
+    path: Path, metadata: Json, draws: Arrays, seen: Inspection | None, found: Shapes | None
 ) -> None:
+    """Each grid has a row for each draw that is stored, as the LVK's scripts assume."""
     # Without `track_order`, HDF5 cannot hold the names of thousands of events in one attribute.
     with h5py.File(path, "w", track_order=True) as file:
         for group in ("posterior", "prior"):
@@ -28,11 +24,11 @@ def write_popsummary(
     listed = {"hyperparameters": list(draws), "format_version": storage.FORMAT_VERSION}
     for key, value in (listed | metadata).items():
         result.set_metadata(key, value)
-    if seen is None:
+    if seen is None or found is None:
         return
     result.set_metadata("event_parameters", list(seen.observed))
-    result.set_hyperparameter_samples(np.column_stack(list(draws.values())))
-    linked = {"hyperparameter_sample_idx_map": seen.catalogues}
+    result.set_hyperparameter_samples(np.column_stack([v[found.published] for v in draws.values()]))
+    linked = {"hyperparameter_sample_idx_map": np.searchsorted(found.published, seen.catalogues)}
 
     def laid_out(samples: Arrays) -> np.ndarray:
         """(event, one draw, hyperparameter sample, column)"""
@@ -40,7 +36,8 @@ def write_popsummary(
 
     result.set_reweighted_event_samples(laid_out(seen.observed), **linked)
     result.set_reweighted_injections(laid_out(seen.predicted), **linked)
-    for name, (grid, values) in curves.items():
-        own = attributes.get(name, {})
+    every = {"hyperparameter_sample_idx_map": np.arange(len(found.published))}
+    for name, (grid, values) in found.curves.items():
+        own = found.attributes.get(name, {})
         extra = {"attribute_keys": list(own), "attributes": list(own.values())}
-        result.set_rates_on_grids(name, name, grid, values, **extra, **linked)
+        result.set_rates_on_grids(name, name, grid, values, **extra, **every)

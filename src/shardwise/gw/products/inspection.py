@@ -32,7 +32,8 @@ class Inspection:
     draws: np.ndarray
     """Which of the posterior's draws the arrays by draw are for."""
     log_events: np.ndarray
-    """(draw, event): each event's log-likelihood, up to a constant."""
+    """(draw, event): each event's log-likelihood, less its level."""
+    levels: np.ndarray
     event_ess: np.ndarray
     half_changes: dict[str, np.ndarray]
     """(draw, half): how the log-likelihood changes with half the samples, or injections."""
@@ -116,6 +117,7 @@ class ShardInspector:
         catalogues = len(asked["injection_sums"])
         detections = found["injection_halves"][:catalogues].sum(axis=1)
         found = {name: one[asked["draws"]] for name, one in found.items()}
+        found["levels"] = (log_totals.max(axis=0)[:count] - np.log(sizes.sum(axis=1)))[None]
         if self.density.population.source:
             plain = self._plain(asked["points"][:catalogues][: agreement.POINTS], arrays)[0]
             with np.errstate(all="ignore"):
@@ -217,6 +219,7 @@ def gather(
     return Inspection(
         draws,
         joined("log_events")[:, order],
+        joined("levels")[0, order],
         joined("event_ess")[:, order],
         {"event samples": summed("event_halves"), "injections": changes},
         catalogues,

@@ -101,12 +101,35 @@ class Factor:
             samples[name] = edges[cells[name]] + np.diff(edges)[cells[name]] * unit[name]
             volume = volume * np.diff(edges)[cells[name]]
         for name in others:
-            edges = self.edges[name]
-            below = np.append(0, np.cumsum(self.shares.get(name, np.ones(len(edges) - 1))))
-            samples[name] = np.interp(unit[name], below := below / below[-1], edges)
-            volume = (
-                volume * (np.diff(edges) / np.diff(below))[np.searchsorted(below, unit[name]) - 1]
-            )
+            samples[name], width = self._placed(name, unit[name])
+            volume = volume * width
+        return self._sums_by_cell(draws, samples, volume, shape, size)
+
+    def of_secondary(self, draws: Prepared, edges: np.ndarray) -> np.ndarray:
+        """By (draw, cell of m₂ = q m₁). Each cell has points of its own in m₁, all above it."""
+        others = [name for name in self.free if name not in ("mass_1", "mass_ratio")]
+        above, within, *unit = _sobol(self.size, 2 + len(others))
+        second = edges[:-1, None] + np.diff(edges)[:, None] * within
+        reach = np.log(self.edges["mass_1"][-1] / second)
+        first = second * np.exp(reach * above)
+        samples: dict[str, Any] = self.held | {"mass_1": first, "mass_ratio": second / first}
+        volume = np.diff(edges)[:, None] * reach / self.size  # as dm₁ dq = d(log m₁) dm₂
+        for name, own in zip(others, unit, strict=True):
+            samples[name], width = self._placed(name, own)
+            volume = volume * width
+        return self._sums_by_cell(draws, samples, volume, [len(edges) - 1], self.size)
+
+    def _placed(self, name: str, unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Points of one column, and the inverse of their density."""
+        edges = self.edges[name]
+        below = np.append(0, np.cumsum(self.shares.get(name, np.ones(len(edges) - 1))))
+        below = below / below[-1]
+        widths = np.diff(edges) / np.diff(below)
+        return np.interp(unit, below, edges), widths[np.searchsorted(below, unit) - 1]
+
+    def _sums_by_cell(
+        self, draws: Prepared, samples: dict[str, Any], volume: Any, shape: list[int], size: int
+    ) -> np.ndarray:
         whole = (int(np.prod(shape)), size)
         flat = {name: np.broadcast_to(one, whole).ravel() for name, one in samples.items()}
         found = self._by_block(draws, flat, np.broadcast_to(np.log(volume), whole).ravel())

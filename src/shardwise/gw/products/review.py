@@ -1,24 +1,34 @@
 """Assemble the products of a GW analysis."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import jax
+import numpy as np
 import xarray as xr
 
 from shardwise.gw import components
 from shardwise.gw.density import GWDensity
-from shardwise.gw.products import error, events, figures, predictive
+from shardwise.gw.products import error, events, figures, tables
+from shardwise.gw.products.distributions import reference_redshift
 from shardwise.gw.products.export import write_popsummary
 from shardwise.gw.products.inspection import Inspection, gather
 from shardwise.gw.products.shapes import shapes
+from shardwise.model import loo
 from shardwise.model.draws import Draws
 from shardwise.model.evaluation import Evaluation
-from shardwise.model.outcome import Outcome, Section, Table, write_table
+from shardwise.model.figures import save_pdf
+from shardwise.model.outcome import Outcome, Section, Table, as_chains, scalar_columns, write_table
 from shardwise.model.plan import Plan
+from shardwise.numerics import predictive
+from shardwise.numerics.chunks import in_chunks
+from shardwise.numerics.loo import psis_loo
 from shardwise.storage import Arrays, Json
 
 _POOR_FIT = 0.01
+_PRIOR_DRAWS, _PRIOR_CURVES = 2048, 256
 
 
 def review(
@@ -36,15 +46,17 @@ def review(
         "events": names,
         "event_waveforms": [event["analysis"] for event in facts["events"]],
         "model_names": [name for _, name in components.named(settings)],
+        "reference_redshift": reference_redshift(settings),
     }
     if len(final.chosen) == 0:
-        return _without_draws(metadata, draws)
+        return _without_draws(plan, metadata, draws)
 
     values = {name: one[final.chosen] for name, one in final.values.items()}
     seen = gather(plan, density.population, final, answers)
     inspected = {name: one[seen.draws] for name, one in draws.items()}
 
-    found = shapes(plan, evaluation, final, seen.catalogues)
+    prior = _from_prior(plan, density)
+    found = shapes(plan, evaluation, final, seen.catalogues, prior[:_PRIOR_CURVES])
     outcome = found.outcome
     _predictive(seen, outcome)
     outcome.extend(error.assess(settings, facts, final, seen, inspected))
@@ -53,14 +65,41 @@ def review(
     )
     rows = events.table(outcome.groups["events"], list(seen.observed))
     outcome.sections.append(events.section(rows))
+    outcome.extend(_leave_one_out(names, seen, values["selection"], final.chains))
+    fixed = density.population.prior.scalars.fixed
+    columns = draws | {name: np.full(len(final.chosen), one) for name, one in fixed.items()}
     # A parameter keeps its name, whatever else would have it.
-    added = {"shardwise_" * (n in draws) + n: one for n, one in (found.rates | values).items()}
-    outcome.files |= {
+    added = {"shardwise_" * (n in columns) + n: one for n, one in (found.rates | values).items()}
+    report = jax.jit(jax.vmap(lambda x: density.report(x)))
+    before = scalar_columns(as_chains(in_chunks(report, prior, 128))) if len(prior) else {}
+    outcome.files |= tables.files(plan, draws, before, found.derived) | {
         "events.csv": partial(write_table, rows=rows),
         "popsummary.h5": lambda path: write_popsummary(
-            path, metadata, draws | added, seen, found.curves, found.attributes
+            path, metadata, columns | added, seen, found
         ),
     }
+    return outcome
+
+
+def _from_prior(plan: Plan, density: GWDensity) -> np.ndarray:
+    if plan.description.improper:
+        return np.zeros((0, plan.description.space.dimension))
+    points = density.population.prior.explored()[1]
+    return points[plan.rng("prior").choice(len(points), _PRIOR_DRAWS)]
+
+
+def _leave_one_out(
+    names: list[str], seen: Inspection, selection: np.ndarray, chains: int
+) -> Outcome:
+    """An event's likelihood is its mean weight over the detected fraction."""
+    labels = np.array(names, dtype=object)
+    values = seen.log_events + seen.levels - np.log(selection[seen.draws, None])
+    outcome = loo.outcome("event", labels, psis_loo(values.T), len(values))
+    outcome.sections = [replace(outcome.sections[0], table=None)]  # the events have their own
+    is_whole = len(values) == len(selection)
+    outcome.groups["log_likelihood"] = loo.pointwise(
+        "event", labels, values, chains if is_whole else 1
+    )
     return outcome
 
 
@@ -79,17 +118,13 @@ def _predictive(seen: Inspection, outcome: Outcome) -> None:
     figure = figures.predictive_check(seen)
     table: Table = [["", *p_values], ["p-value", *p_values.values()]]
     outcome.sections.append(Section("Predictive check", [text], figure, table))
-    outcome.files["predictive.pdf"] = partial(figures.save, figure)
+    outcome.files["predictive.pdf"] = partial(save_pdf, [figure])
 
 
-def _without_draws(metadata: Json, draws: Arrays) -> Outcome:
-    blank = partial(figures.save, figures.blank("No draw had a likelihood above zero."))
+def _without_draws(plan: Plan, metadata: Json, draws: Arrays) -> Outcome:
     files: dict[str, Callable[[Path], None]] = {
-        "events.csv": partial(
-            write_table, rows=[["event"], *([name] for name in metadata["events"])]
-        ),
-        "popsummary.h5": lambda path: write_popsummary(path, metadata, draws, None, {}, {}),
+        "events.csv": partial(write_table, rows=[["event"], *([n] for n in metadata["events"])]),
+        "popsummary.h5": lambda path: write_popsummary(path, metadata, draws, None, None),
     }
-    return Outcome(
-        files=files | dict.fromkeys(["distributions.pdf", "joint.pdf", "predictive.pdf"], blank)
-    )
+    blanks = {name: partial(save_pdf, []) for name in plan.products if name.endswith(".pdf")}
+    return Outcome(files=files | blanks | tables.files(plan, {}, {}, {}))

@@ -6,51 +6,60 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from shardwise.gw.products import figures
-from shardwise.gw.products.distributions import Distributions, Pair, middles, outside
+from shardwise.gw.products import figures, tables
+from shardwise.gw.products.distributions import NEAR_ZERO, Distributions, Pair, middles, outside
 from shardwise.model.draws import Draws
 from shardwise.model.evaluation import Evaluation
+from shardwise.model.figures import blank, save_pdf
 from shardwise.model.outcome import Outcome, Section, Table, as_chains, describe
 from shardwise.model.plan import Plan
 from shardwise.storage import Arrays, Json
 
 _QUANTILES = [0.05, 0.5, 0.95]
+_AS_RATES, _MASS_BINS = ("mass_1", "mass_2", "mass_ratio"), [5.0, 20.0, 50.0, 100.0]
+_MOST_PUBLISHED, _OF_MANY_PUBLISHED, _AT_ONCE = 5000, 1000, 1024
+_LINES = (
+    "Medians, means, and bands that hold 90%. Dotted lines enclose 90% of the prior's shapes, at "
+    "the posterior's rate."
+)
 _SHADED = "No injection lies in a grey region, so the data say nothing of the rate there."
 
 
 @dataclass(frozen=True)
 class Shapes:
     outcome: Outcome
+    published: np.ndarray
+    """Which of the posterior's draws `curves` are for."""
     curves: figures.Curves
-    """To publish: rates where those are known, and else densities."""
+    """Rates where those are known, and else densities."""
     rates: Arrays
     attributes: Json
     """What each curve is."""
+    derived: tables.Derived
 
 
-def shapes(plan: Plan, evaluation: Evaluation, final: Draws, catalogues: np.ndarray) -> Shapes:
+def shapes(
+    plan: Plan, evaluation: Evaluation, final: Draws, catalogues: np.ndarray, prior: np.ndarray
+) -> Shapes:
+    """`prior` are points from it, if it has any."""
     facts, points = plan.description.facts, final.posterior
     found = Distributions(evaluation, points[catalogues])
     marginals, reference = found.marginals, found.reference
     outcome = Outcome(warnings=outside(marginals, facts["extent"]) + found.warnings)
-    curves = {name: (one.centres, one.density) for name, one in marginals.items()}
     stored = {f"p_{name}": (("catalogue", name), one.density) for name, one in marginals.items()}
-    attributes: Json = {name: {"quantity": "probability density"} for name in curves}
-    text, rates = [f"Medians, and bands that hold 90%. {_SHADED}"], {}
+    attributes: Json = {name: {"quantity": "probability density"} for name in marginals}
+    text, rates = [f"{_LINES} {_SHADED}"], {}
 
     if facts["years"]:
         selection = final.pick(final.values["selection"])
         # With a log-uniform prior on the rate, the expected number of detections is Gamma(N).
         detections = plan.rng("rate").gamma(len(facts["events"]), size=len(selection))
         scale = (detections / selection / facts["years"])[:, None]
-        at_two = scale * found.rates(points, np.array([1e-6, reference]))
-        evolution = scale[catalogues] * found.evolution
+        at_two = scale * found.rates(points, np.maximum([0, reference], NEAR_ZERO))
         rates = {"rate": at_two[:, 0], "reference_rate": at_two[:, 1]}
-        stored["rate"] = ("catalogue", "redshift"), evolution
-        curves["redshift"] = curves["redshift"][0], evolution
+        stored["rate"] = ("catalogue", "redshift"), scale[catalogues] * found.evolution
         attributes["redshift"] = {"quantity": "rate per Gpc^3 per year"}
-        for name in ("mass_1", "mass_ratio"):
-            curves[name] = curves[name][0], curves[name][1] * at_two[catalogues, 1:]
+        for name in _AS_RATES:
             attributes[name] = {
                 "quantity": "rate density per Gpc^3 per year",
                 "redshift": reference,
@@ -64,6 +73,35 @@ def shapes(plan: Plan, evaluation: Evaluation, final: Draws, catalogues: np.ndar
                 z=reference, **summary["reference_rate"]
             )
         )
+
+    def curves_of(own: Distributions, draws: np.ndarray) -> Arrays:
+        """With the rates of those `draws`, so that the prior's shapes have the posterior's."""
+        values = {name: one.density for name, one in own.marginals.items()}
+        if rates:
+            rate = rates["reference_rate"][draws, None]
+            here = own.rates(own.points, np.array([max(reference, NEAR_ZERO)]))
+            values |= {name: values[name] * rate for name in _AS_RATES}
+            values["redshift"] = own.evolution * rate / np.where(here > 0, here, np.nan)
+        return values
+
+    def on_grids(values: Arrays) -> figures.Curves:
+        return {name: (marginals[name].centres, one) for name, one in values.items()}
+
+    curves, published = on_grids(curves_of(found, catalogues)), _published(len(points), catalogues)
+    every = {name: np.empty((len(published), len(grid))) for name, (grid, _) in curves.items()}
+    for name, (_, values) in curves.items():
+        every[name][np.searchsorted(published, catalogues)] = values
+    rest = np.flatnonzero(~np.isin(published, catalogues))
+    for some in (rest[at : at + _AT_ONCE] for at in range(0, len(rest), _AT_ONCE)):
+        for name, values in curves_of(found.at(points[published[some]]), published[some]).items():
+            every[name][some] = values
+    with np.errstate(all="ignore"):
+        before = curves_of(found.at(prior), np.resize(catalogues, len(prior))) if len(prior) else {}
+    bins = found.population.settings.mass_bins or _MASS_BINS
+    own_rates = {name: one[catalogues] for name, one in rates.items()}
+    derived = tables.derived(marginals["mass_1"], own_rates, reference, bins)
+    derived |= {name: (derived[name][0], one) for name, one in rates.items()}
+    outcome.summary["derived"] = {name: describe(one) for name, (_, one) in derived.items()}
     grids = {name: one.centres for name, one in marginals.items()} | {"catalogue": catalogues}
     outcome.groups["distributions"] = xr.Dataset(stored, grids)
     parts = {
@@ -73,12 +111,19 @@ def shapes(plan: Plan, evaluation: Evaluation, final: Draws, catalogues: np.ndar
         }
         for label, own in found.subpopulations.items()
     }
-    figure = figures.distributions(curves, bool(rates), facts["extent"], parts)
+    figure = figures.distributions(curves, bool(rates), facts["extent"], parts, before)
     table = _subpopulations(found, grids, outcome) if parts else None
     outcome.sections.append(Section("The population", text, figure, table))
-    outcome.files["distributions.pdf"] = partial(figures.save, figure)
+    outcome.files["distributions.pdf"] = partial(save_pdf, [figure])
     _pairs(found.pairs, catalogues, facts["extent"], outcome)
-    return Shapes(outcome, curves, rates, attributes)
+    outcome.sections.append(tables.section(derived))
+    return Shapes(outcome, published, on_grids(every), rates, attributes, derived)
+
+
+def _published(total: int, catalogues: np.ndarray) -> np.ndarray:
+    """All draws, unless they are the many and correlated ones of long chains."""
+    step = 1 if total <= _MOST_PUBLISHED else total // _OF_MANY_PUBLISHED
+    return np.union1d(np.arange(0, total, step), catalogues)
 
 
 def _subpopulations(found: Distributions, grids: Arrays, outcome: Outcome) -> Table:
@@ -126,8 +171,8 @@ def _pairs(pairs: list[Pair], catalogues: np.ndarray, extent: Json, outcome: Out
             f"sd_{y}_given_{x}": (("catalogue", x), width),
         }
         panels.append((pair.edges, joint[1], mean))
-    figure = figures.pairs(panels, extent) if pairs else figures.blank("No two columns are linked.")
-    outcome.files["joint.pdf"] = partial(figures.save, figure)
+    figure = figures.pairs(panels, extent) if pairs else blank("No two columns are linked.")
+    outcome.files["joint.pdf"] = partial(save_pdf, [figure])
     if pairs:
         outcome.groups["joint"] = xr.Dataset(stored, grids)
         text = (

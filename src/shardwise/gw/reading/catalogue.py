@@ -10,19 +10,22 @@ from pathlib import Path
 
 import numpy as np
 
+from shardwise import storage
 from shardwise.config import GravitationalWaves
 from shardwise.errors import InputError, suggest
 from shardwise.gw import columns, simulate
 from shardwise.gw.reading import (
     detection,
     event_formats,
+    event_table,
     events,
     extra_columns,
-    injections,
+    injection_sets,
     runs,
     stated_prior,
 )
-from shardwise.gw.reading.store import Item, Store, event_item, injection_items
+from shardwise.gw.reading.store import Item, Store, event_item
+from shardwise.model.outcome import listing
 from shardwise.storage import Json
 
 
@@ -37,6 +40,8 @@ class Catalogue:
     years: float | None = None
     hashes: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    source: str = ""
+    """Of the injections, for messages."""
 
     @property
     def found(self) -> int:
@@ -44,7 +49,7 @@ class Catalogue:
 
 
 def read_catalogue(settings: GravitationalWaves, needs: Sequence[str], store: Store) -> Catalogue:
-    catalogue = Catalogue()
+    catalogue = Catalogue(source=", ".join(settings.injection_files) or "`gw.simulate`")
     extra_columns.check_names(settings)
     _add_events(catalogue, settings, store)
     listed_events = catalogue.events
@@ -63,7 +68,7 @@ def read_catalogue(settings: GravitationalWaves, needs: Sequence[str], store: St
     catalogue.notes += _unused_keys(catalogue.events, settings)
     _add_injections(catalogue, settings, store, needs)
     catalogue.notes += runs.check(
-        catalogue.events, catalogue.injections, str(settings.injections), settings.accept_other_runs
+        catalogue.events, catalogue.injections, catalogue.source, settings.accept_other_runs
     )
     return catalogue
 
@@ -99,7 +104,7 @@ def _event_items(path: Path, settings: GravitationalWaves) -> Iterator[Item]:
         except InputError as error:  # it matters only if the event is selected
             yield None, {"name": name, "problem": str(error)}
         else:
-            yield event_item(name, samples, analysis=release.analysis, **facts)
+            yield event_item(name, samples, **facts)
 
 
 def _unused_keys(chosen: list[Json], settings: GravitationalWaves) -> list[str]:
@@ -117,7 +122,8 @@ def _matches(name: str, patterns: Sequence[str]) -> bool:
 
 
 def _select(catalogue: Catalogue, settings: GravitationalWaves) -> None:
-    names = [event["name"] for event in catalogue.events]
+    listed, count = event_table.read(settings), len(catalogue.events)
+    names = [event["name"] for event in catalogue.events] + [n for one in listed for n in one.names]
     for key in ("include", "exclude"):
         for pattern in getattr(settings, key):
             if not any(_matches(name, [pattern]) for name in names):
@@ -132,6 +138,25 @@ def _select(catalogue: Catalogue, settings: GravitationalWaves) -> None:
     ]
     if not catalogue.events:
         raise InputError("`gw.exclude` leaves no event. Remove some names from it.")
+    if settings.event_table:
+        catalogue.events, lacking, note = event_table.select(catalogue.events, listed, settings)
+        catalogue.notes.append(note)
+        catalogue.hashes[settings.event_table] = storage.file_hash(Path(settings.event_table))
+        if not catalogue.events:
+            raise InputError(f"{note} Check `gw.far_threshold` and `gw.min_mass`.")
+        excluded = [n for n in names[:count] if _matches(n, settings.exclude)]
+        absent = [
+            one.names[0]
+            for one in lacking
+            if not any(_matches(name, settings.exclude) for name in one.names)
+            and not any(event_table.is_at(name, one) for name in excluded)
+        ]
+        if absent and not settings.include:
+            raise InputError(
+                f"{settings.event_table}: {len(absent)} event(s) pass the selection and have no "
+                f"file: {listing(absent, 20)}. The injections count such events as detected. Add "
+                "their samples to `gw.events`, or list them in `gw.exclude`."
+            )
 
 
 def _refuse_duplicates(catalogue: Catalogue) -> None:
@@ -164,16 +189,10 @@ def _refuse_duplicates(catalogue: Catalogue) -> None:
 def _add_injections(
     catalogue: Catalogue, settings: GravitationalWaves, store: Store, needs: Sequence[str]
 ) -> None:
-    if settings.injections:
-        path = Path(settings.injections)
-        options = settings.model_dump(include={"far_threshold", "snr_threshold", "columns"})
-        index = store.entry(path, options, lambda: injection_items(injections.read(path, settings)))
-        catalogue.hashes[settings.injections] = index["hash"]
-    else:
-        options = {"injections": settings.model_dump(include={"simulate", "z_max", "cosmology"})}
-        index = store.entry(None, options, lambda: injection_items(simulate.injections(settings)))
-    catalogue.injections = index["items"]
-    where = settings.injections or "`gw.simulate`"
+    catalogue.injections, hashes, notes = injection_sets.read(settings, store)
+    catalogue.hashes |= hashes
+    catalogue.notes += notes
+    where = catalogue.source
     if not catalogue.found:
         raise InputError(
             f"{where}: no injection counts as found. Check `gw.far_threshold` and "

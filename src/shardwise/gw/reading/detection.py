@@ -11,7 +11,7 @@ from shardwise.storage import Arrays
 from shardwise.text import fold
 
 SEMIANALYTIC_SNR = "semianalytic_observed_phase_maximized_snr_net"
-_FAR, _SNR = 1.0, 10.0
+FAR, _SNR = 1.0, 10.0
 _OBSERVED_SNRS = ("observed_phase_maximized_snr_net", "observed_snr_net")
 # Tables of found injections often keep one of these, so it is cut on only if the config asks.
 _OTHER_SNRS = (
@@ -36,7 +36,7 @@ def reads(name: str, settings: GravitationalWaves) -> bool:
 
 def passes(columns: Arrays, settings: GravitationalWaves) -> dict[str, np.ndarray]:
     """For each threshold that applies, by its key, the injections that pass it."""
-    limit = settings.far_threshold or _FAR
+    limit = settings.far_threshold or FAR
     loud = _SNR if settings.snr_threshold is None else settings.snr_threshold
     searches = [v > 1 / limit for n, v in columns.items() if "ifar" in n.split("_")]
     searches = searches or [

@@ -2,20 +2,23 @@
 
 import gzip
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from io import BufferedIOBase
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 
 from shardwise.errors import InputError
-from shardwise.gw.reading import names
+from shardwise.gw.reading import names, pycbc
 from shardwise.storage import Arrays
 from shardwise.tables.formats import open_netcdf
 
 MAX_JSON_BYTES = 2**30
+MIXED = " + "  # with its spaces, since a label of GWTC-4.0 is C00:Mixed+XO4a
 _GZIP = b"\x1f\x8b"
 
 
@@ -28,6 +31,8 @@ class Record:
     reweighted: str = ""
     """What PESummary did to the samples after that prior was used."""
     cosmology: str = ""
+    kind: str = ""
+    """The prior as `gw.sampling_prior` names it, where the reader has found that out itself."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,8 @@ class Release:
     others: dict[str, Record] = field(default_factory=dict)
     """The records of the file's other analyses, by label."""
     is_pesummary: bool = False
+    mixed_with: "tuple[Release, ...]" = ()
+    """Other analyses of the event, which each give as many samples."""
 
 
 type Reader = Callable[[Path, Sequence[str], Sequence[str]], Iterator[Release]]
@@ -75,38 +82,67 @@ def _reader(path: Path) -> Reader:
     if not h5py.is_hdf5(path):
         return _table
     with h5py.File(path, "r") as file:
+        if pycbc.is_its_file(file):
+            return _pycbc
         if _analyses(file):
-            return _pesummary
+            are_events = all(re.fullmatch(names.EVENT, label) for label in _analyses(file))
+            return _by_event if are_events and _analyses(file)[1:] else _pesummary
         if isinstance(file.get("posterior"), h5py.Group):
             return _bilby_hdf5
         if any(name.endswith("_posterior") for name in file):
             return _gwtc1
         if "total_generated" in {*file, *file.attrs} or "injections" in file:
             raise InputError(f"{path}: these are injections. Name them under `gw.injections`.")
-        return _catalogue if "param" in file else _table
+        if "param" in file:
+            return _catalogue
+        return _by_event if _event_tables(file) else _table
 
 
 def _pesummary(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Iterator[Release]:
     with h5py.File(path, "r") as file:
-        analysis = _choose(path, _analyses(file), preferred)
-        group = file[analysis]
-        samples = group["posterior_samples"]
-        if isinstance(samples, h5py.Group) and "parameter_names" in samples:
-            labels = [names.text(label) for label in samples["parameter_names"]]
-            columns = names.pick(
-                dict(zip(labels, samples["samples"][()].T, strict=True)), labels, extra
-            )
-        elif isinstance(samples, h5py.Group):  # one table for each MCMC chain
-            chains = np.concatenate([chain[()] for chain in samples.values()])
-            columns = names.pick(chains, labels := list(chains.dtype.names or ()), extra)
-        else:
-            labels = list(samples.dtype.names)
-            columns = names.pick(
-                samples.fields(list(names.known(labels, extra).values()))[()], labels, extra
-            )
-        others = {label: _record(file[label]) for label in _analyses(file)}
-        own = others.pop(analysis)
-        yield Release(columns, labels, None, analysis, own, others, is_pesummary=True)
+        labels = _choose(path, _analyses(file), preferred).split(MIXED)
+        first, *others = (_analysis(file, label, extra) for label in labels)
+        yield replace(first, mixed_with=tuple(others))
+
+
+def _analysis(file: h5py.File, analysis: str, extra: Sequence[str]) -> Release:
+    samples = file[analysis]["posterior_samples"]
+    if isinstance(samples, h5py.Group) and "parameter_names" in samples:
+        labels = [names.text(label) for label in samples["parameter_names"]]
+        table: Any = dict(zip(labels, samples["samples"][()].T, strict=True))
+    elif isinstance(samples, h5py.Group):  # one table for each MCMC chain
+        table = np.concatenate([chain[()] for chain in samples.values()])
+        labels = list(table.dtype.names or ())
+    else:
+        labels = list(samples.dtype.names)
+        table = samples.fields(list(names.known(labels, extra).values()))[()]
+    others = {label: _record(file[label]) for label in _analyses(file)}
+    own = others.pop(analysis)
+    return Release(names.pick(table, labels, extra), labels, None, analysis, own, others, True)
+
+
+def _pycbc(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Iterator[Release]:
+    columns, labels, is_flat = pycbc.read(path, extra)
+    yield Release(columns, labels, record=Record(kind="source_frame" * is_flat))
+
+
+def _by_event(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Iterator[Release]:
+    with h5py.File(path, "r") as file:
+        tables = _event_tables(file)
+        for name, (table, labels) in tables.items():
+            is_file = len(tables) == 1 and not re.fullmatch(names.EVENT, name)
+            yield Release(names.pick(table, labels, extra), labels, None if is_file else name)
+
+
+def _event_tables(file: h5py.File) -> dict[str, tuple[Any, list[str]]]:
+    """Each group of columns or compound table that has any column of ours, with its labels."""
+    found = {}
+    for name, item in file.items():
+        table = item.get("posterior_samples", item) if isinstance(item, h5py.Group) else item
+        labels = list(table if isinstance(table, h5py.Group) else table.dtype.names or ())
+        if names.known(labels) or re.fullmatch(names.EVENT, name):
+            found[name] = table, labels
+    return found
 
 
 def _record(analysis: h5py.Group) -> Record:
@@ -197,7 +233,7 @@ def _analyses(file: h5py.File) -> list[str]:
 
 def _choose(path: Path, analyses: list[str], preferred: Sequence[str]) -> str:
     for label in preferred or (analyses if len(analyses) == 1 else []):
-        if label in analyses:
+        if set(label.split(MIXED)) <= set(analyses):
             return label
     problem = f"none of `gw.labels` ({', '.join(preferred)})" if preferred else "several analyses"
     raise InputError(

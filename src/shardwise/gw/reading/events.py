@@ -10,8 +10,8 @@ from shardwise.errors import InputError
 from shardwise.gw import columns as checks
 from shardwise.gw.cosmology import Cosmology, cosmology
 from shardwise.gw.reading import extra_columns, runs, stated_prior
-from shardwise.gw.reading.event_formats import Release
-from shardwise.gw.reading.names import spherical_spins
+from shardwise.gw.reading.event_formats import MIXED, Release
+from shardwise.gw.reading.names import EVENT, spherical_spins
 from shardwise.storage import Arrays, Json
 
 _GENERIC_NAMES = ("posterior", "posterior_samples", "samples", "result", "metafile")
@@ -21,14 +21,34 @@ def name_from_path(path: Path) -> str:
     stem = re.sub(r"(_result)?(\.[A-Za-z][A-Za-z0-9]*)+$", "", path.name)
     if stem.lower() in _GENERIC_NAMES:
         stem = next((f.name for f in path.parents if f.name.lower() not in _GENERIC_NAMES), stem)
-    found = re.search(r"GW\d{6}(_\d{6})?|S\d{6}[a-z]+", stem)
+    stem = re.sub(r"(\d{6})_(\d\d)H_(\d\d)M_(\d\d)UTC", r"GW\1_\2\3\4", stem)  # as in 2-OGC
+    found = re.search(EVENT, stem)
     return found[0] if found else stem
 
 
 def convert(
     release: Release, name: str, path: Path, settings: GravitationalWaves
 ) -> tuple[Arrays, Json]:
-    """The samples, with what was taken as their prior, and the event's time."""
+    """The samples, with their analysis, what was taken as their prior, and the event's time."""
+    analyses = [release, *release.mixed_with]
+    (samples, facts), *others = (_convert(one, name, path, settings) for one in analyses)
+    label = MIXED.join(one.analysis for one in analyses)
+    if any(own["kind"] != facts["kind"] or one.keys() != samples.keys() for one, own in others):
+        raise InputError(
+            f"{path}: {label} cannot be mixed, as their sampling priors or their spins are of "
+            "different kinds. Choose others in `gw.labels`."
+        )
+    if others:
+        parts = [samples, *(one for one, _ in others)]
+        size, rng = min(len(one["prior"]) for one in parts), np.random.default_rng(0)
+        taken = [(one, rng.choice(len(one["prior"]), size, replace=False)) for one in parts]
+        samples = {key: np.concatenate([one[key][at] for one, at in taken]) for key in samples}
+    return samples, facts | {"analysis": label}
+
+
+def _convert(
+    release: Release, name: str, path: Path, settings: GravitationalWaves
+) -> tuple[Arrays, Json]:
     where, columns = f"{path}, event {name}", release.columns
     if not any(key.startswith(("mass_1", "chirp_mass")) for key in columns):
         raise checks.missing(where, "mass_1", ", ".join(release.labels[:30]))

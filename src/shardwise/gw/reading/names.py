@@ -15,24 +15,25 @@ from shardwise.tables.formats import opening
 from shardwise.tables.table import Field, Table
 from shardwise.text import fold
 
+EVENT = r"GW\d{6}(_\d{6})?|S\d{6}[a-z]+"
 # Our name, and then others in order of preference. # stands for 1 and 2.
 _SPELLINGS = [
     "mass_# m# mass#",
-    "mass_#_source m#_source mass#_source",
+    "mass_#_source m#_source mass#_source srcmass#",
     "mass_#_detector m#_detector_frame_msun mass#_detector",
     "mass_ratio q",
     "chirp_mass mc",
     "luminosity_distance luminosity_distance_mpc distance dist",
     "redshift z",
-    "a_# a# spin# spin#_magnitude",
+    "a_# a# spin# spin#_magnitude spin#_a",
     "cos_tilt_# costilt#",
-    "tilt_# tilt# spin#_polar_angle",
+    "tilt_# tilt# spin#_polar_angle spin#_polar",
     "spin_#x spin#x",
     "spin_#y spin#y",
     "spin_#z spin#z",
     "weight weights mixture_weight",
     "log_weight log_w",
-    "geocent_time time_geocenter gps_time",
+    "geocent_time time_geocenter gps_time tc",
     "prior",
 ]
 _OURS = {

@@ -67,6 +67,8 @@ def _with_name(record: Record, release: Release, path: Path) -> SamplingPrior | 
 
 
 def _parse(record: Record) -> SamplingPrior | None:
+    if record.kind:
+        return SamplingPrior(record.kind, "file")
     kinds = {name: _class_of(text) for name, text in record.priors.items() if text}
     if record.reweighted not in ("", "None", _REWEIGHTED):
         raise UnclearError(f"its samples were reweighted by '{record.reweighted}'")

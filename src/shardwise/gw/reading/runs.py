@@ -64,20 +64,25 @@ def covered(columns: Arrays, semianalytic: np.ndarray | bool) -> dict[str, Span]
     return spans
 
 
-def check(events: list[Json], pieces: list[Json], where: str, accepted: bool) -> list[str]:
-    """Refuse events from times that the injections leave out. Returns notes."""
+def spans_of(pieces: list[Json]) -> dict[str, Span]:
     spans: dict[str, Span] = {}
     for piece in pieces:
         for name, (low, high) in piece["runs"].items():
             before = spans.get(name, (low, high))
             spans[name] = min(low, before[0]), max(high, before[1])
+    return spans
+
+
+def check(events: list[Json], pieces: list[Json], where: str, accepted: bool) -> list[str]:
+    """Refuse events from times that the injections leave out. Returns notes."""
+    spans = spans_of(pieces)
     dated = [event for event in events if event.get("time")]
     outside = [e for e in dated if spans and not any(_meet(e["time"], s) for s in spans.values())]
     theirs = [run for run in RUNS if run in spans]
     notes = []
     if outside:
         shown = theirs or [f"{_date(low)} to {_date(high)}" for low, high in spans.values()]
-        listed = ", ".join(f"{e['name']} ({_run_of(e['time'])})" for e in outside[:5])
+        listed = ", ".join(f"{e['name']} ({run_of(e['time'])})" for e in outside[:5])
         problem = (
             f"the injections cover {', '.join(shown)}, but {len(outside)} event(s) are from "
             f"other times: {listed}{', …' * (len(outside) > 5)}"
@@ -115,7 +120,7 @@ def _meet(one: Span, other: Span) -> bool:
     return one[0] <= other[1] and other[0] <= one[1]
 
 
-def _run_of(time: Span) -> str:
+def run_of(time: Span) -> str:
     return next((run for run, span in RUNS.items() if _meet(time, span)), "in no known run")
 
 

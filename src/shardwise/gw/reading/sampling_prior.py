@@ -14,7 +14,7 @@ class SamplingPrior:
     """Spins are uniform in magnitude and isotropic."""
 
     distance: str
-    """`euclidean`, `comoving`, `comoving_volume`, or `power law`."""
+    """`euclidean`, `comoving`, `comoving_volume`, `source_frame` or `power law`."""
     origin: str
     power: float = 2.0
     cosmology: str | tuple[float, float] | None = None
@@ -49,14 +49,16 @@ class SamplingPrior:
         """In source-frame m₁, q and z under `universe`, up to a constant."""
         mass_1, ratio, redshift = (samples[n] for n in ("mass_1", "mass_ratio", "redshift"))
         distance = universe.distance(redshift)
-        if self.is_comoving:
+        if self.is_comoving or self.distance == "source_frame":
             own = cosmology(self.cosmology) if self.cosmology else universe
             z = own.redshift(distance)
             along = own.volume_slope(z) / own.distance_slope(z)
             along = along / (1 + z) if self.distance == "comoving" else along
         else:
             along = distance**self.power
-        if self.flat_in_chirp_mass:
+        if self.distance == "source_frame":  # in the masses as well as the volume
+            masses = mass_1 * ((1 + redshift) / (1 + z)) ** 2
+        elif self.flat_in_chirp_mass:
             masses = (1 + redshift) * ratio**0.6 / (1 + ratio) ** 0.2
         else:
             masses = (1 + redshift) ** 2 * mass_1

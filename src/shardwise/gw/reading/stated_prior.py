@@ -56,7 +56,8 @@ def choose(
     if ours is None and not has_column:
         raise InputError(
             f"{where}: `prior` is missing, and the file records no sampling prior. Add that "
-            "column, or set `gw.sampling_prior` to `euclidean` or `comoving`."
+            "column, or set `gw.sampling_prior` to `euclidean` or `comoving`. That of the OGC "
+            "catalogues is `source_frame`."
         )
     return ours, entry
 

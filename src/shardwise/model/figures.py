@@ -1,0 +1,31 @@
+"""Figures as journals take them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from matplotlib import rc_context
+from matplotlib.backends.backend_pdf import PdfPages
+from matplotlib.figure import Figure
+
+from shardwise.storage import FORMAT_VERSION
+
+BLUE, ORANGE = "#0072B2", "#D55E00"
+
+
+def save_pdf(figures: Sequence[Figure], path: Path) -> None:
+    """A page each, with embedded TrueType fonts in place of Matplotlib's Type 3."""
+    metadata = {"Keywords": f"format_version {FORMAT_VERSION}", "CreationDate": None}
+    with rc_context({"pdf.fonttype": 42}), PdfPages(path, metadata=metadata) as pages:
+        for figure in figures or [blank("No draw had a likelihood above zero.")]:
+            pages.savefig(figure)
+
+
+def blank(text: str) -> Figure:
+    figure = Figure()
+    figure.text(0.5, 0.5, text, ha="center")
+    return figure
+
+
+def as_text(name: str) -> str:
+    """Matplotlib would read what lies between two dollar signs as mathematics."""
+    return name.replace("$", r"\$")
