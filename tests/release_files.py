@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from astropy.cosmology import Planck15
+from astropy.time import Time
 
 from shardwise.config import GravitationalWaves
 from shardwise.gw import simulate
@@ -230,3 +231,14 @@ def write_injections(path, found, generated, layout):
             columns["semianalytic_observed_phase_maximized_snr_net"] = snr * simulated_run
         file["events"] = pd.DataFrame(columns).to_records(index=False)
         file.attrs.update(total_generated=generated, total_analysis_time=2 * YEAR)
+
+
+def write_event_table(path, rows, version):
+    """As GWOSC's first or second interface gives it, from (name, long name, version, ...)."""
+    table = pd.DataFrame(
+        rows, columns=["name", "gps", "version", "catalog", "far", "mass_2_source"]
+    )
+    table["gps"] = [Time.strptime(name, "GW%y%m%d_%H%M%S").gps + 0.4 for name in table.gps]
+    table.insert(1, "shortName", table.name + "-v" + table.version.astype(str))
+    older = {"name": "commonName", "shortName": "id", "gps": "GPS", "catalog": "catalog.shortName"}
+    table.rename(columns=older if version == 1 else {}).to_csv(path, index=False)

@@ -1,5 +1,9 @@
 """What a GW analysis gives besides its posterior, on a small simulated catalogue."""
 
+import re
+import shutil
+from types import SimpleNamespace
+
 import arviz as az
 import h5py
 import jax
@@ -13,13 +17,16 @@ from scipy import stats
 
 import shardwise
 from benchmarks.common import moment_errors
-from shardwise.gw.products import predictive
-from shardwise.gw.products.comparison import bayes_factor
+from shardwise import cli
+from shardwise.gw.model import GWModel
 from shardwise.gw.products.distributions import Marginal, outside
 from shardwise.gw.simulate import TRUTH
 from shardwise.model.outcome import scalar_columns
+from shardwise.model.tables import as_latex, interval
+from shardwise.numerics import predictive
 from shardwise.refine.importance.surrogate import Surrogate
 from shardwise.runs.status import verdict_lines
+from shardwise.stages.compare import bayes_factor
 
 EVENTS, FOUND, GENERATED = files.simulated(events=20, samples=300, injections=8000)
 EVENTS["a<b>'$(x)"] = EVENTS.pop("GW200120_120000")
@@ -183,9 +190,9 @@ def test_an_event_left_out_and_then_added_from_the_earlier_run(whole, folder):
     members = {"whole": whole.summary, "without": without.summary, "again": again.summary}
     assert (
         "events or their samples differ"
-        in bayes_factor({name: members[name] for name in ("without", "whole")})["note"]
+        in bayes_factor(GWModel, {name: members[name] for name in ("without", "whole")})["note"]
     )
-    same = bayes_factor({name: members[name] for name in ("again", "whole")})
+    same = bayes_factor(GWModel, {name: members[name] for name in ("again", "whole")})
     assert abs(same["log_bayes_factor"]) < 4 * same["sampling_error"] <= 4 * same["error"] < 0.2
     with pytest.raises(shardwise.InputError, match="other parameters or priors"):
         run(
@@ -213,7 +220,10 @@ def test_starved_injections_are_not_trusted_and_it_says_how_many_are_needed(whol
         r.startswith("There are too few injections") and "times as many" in r
         for r in starved.reasons
     )
-    assert "injections differ" in bayes_factor({"a": starved.summary, "b": whole.summary})["note"]
+    assert (
+        "injections differ"
+        in bayes_factor(GWModel, {"a": starved.summary, "b": whole.summary})["note"]
+    )
 
 
 def test_the_files_open_with_the_fields_own_tools(whole):
@@ -268,5 +278,102 @@ def test_the_flow_sampler_gives_the_same_posterior_in_both_stages(whole, folder)
     assert max(moment_errors(found, expected)) < 4 / chains.summary["ess"] ** 0.5
     assert chains.draws["sample_stats"]["least_event_ess"].min() >= 5
     assert chains.draws["rates"]["rate"].shape == chains.posterior["alpha"].shape
-    factor = bayes_factor({"a": chains.summary, "b": whole.summary})
+    factor = bayes_factor(GWModel, {"a": chains.summary, "b": whole.summary})
     assert abs(factor["log_bayes_factor"]) < 4 * factor["sampling_error"]
+
+
+def test_popsummary_is_read_as_the_lvks_scripts_read_theirs(folder, whole, tmp_path, capsys):
+    """They take each row of `mass_1` for that draw's dR/dm₁ at z = 0."""
+    local = run(folder, "local", gw={"reference_redshift": 0}, start_from=str(whole.folder))
+    with h5py.File(local.folder / "popsummary.h5") as file:
+        draws = dict(
+            zip(
+                file.attrs["hyperparameters"],
+                file["posterior/hyperparameter_samples"][()].T,
+                strict=True,
+            )
+        )
+        grids = {
+            n: (g["positions"][0], g["rates"][()])
+            for n, g in file["posterior/rates_on_grids"].items()
+        }
+        assert file.attrs["reference_redshift"] == 0
+    assert {len(rates) for _, rates in grids.values()} == {local.posterior.sizes["draw"]}
+    assert set(draws["mmax"]) == {FIXED["mmax"]}
+    for name in ("mass_1", "mass_2"):
+        np.testing.assert_allclose(np.trapezoid(*grids[name][::-1]), draws["rate"], rtol=0.02)
+    z, rates = grids["redshift"]
+    np.testing.assert_allclose(
+        rates, draws["rate"][:, None] * (1 + z) ** draws["lamb"][:, None], rtol=1e-3
+    )
+
+    published = shutil.copy(local.folder / "popsummary.h5", tmp_path / "theirs.h5")
+    with h5py.File(published, "a") as file:
+        del file.attrs["reference_redshift"]
+        for group in file["posterior/rates_on_grids"].values():
+            group.attrs.clear()
+    words = ["plot", str(tmp_path / "both.pdf"), f"_mine $a$={whole.folder}", f"LVK={published}"]
+    assert cli.main(words) == cli.main(words) == 0
+    assert "No reference redshift is stated in LVK" in capsys.readouterr().out
+    figure, _ = GWModel.overlay({"_mine $a$": whole.folder, "LVK": published})
+    labels = [text.get_text().strip() for text in figure.legends[0].get_texts()]
+    assert labels == [r"_mine \$a\$ (z = 0.2)", "LVK (z not stated)"]
+    masses = figure.axes[0]
+    assert masses.get_xscale() == "log"
+    np.testing.assert_allclose(masses.lines[1].get_ydata(), np.median(grids["mass_1"][1], axis=0))
+
+
+def test_the_secondary_mass_and_the_derived_quantities_are_those_of_the_model(whole):
+    found = whole.draws["distributions"].isel(catalogue=7)
+    point = {n: whole.posterior[n].values[0, found["catalogue"].item()] for n in FREE}
+    first, second = np.meshgrid(np.linspace(5, 100, 1500), found["mass_2"].values)
+    grid = {"mass_1": first, "mass_ratio": second / first, "redshift": 0.2, "prior": first}
+    joint = weights(SimpleNamespace(**grid), point) * (second < first)
+    expected = joint.sum(axis=1) / np.trapezoid(joint.sum(axis=1), found["mass_2"])
+    np.testing.assert_allclose(found["p_mass_2"], expected, rtol=0.03, atol=0.01 * expected.max())
+
+    table = pd.read_csv(whole.folder / "parameters.csv", index_col=0)
+    assert table.loc["alpha", "prior"] == "uniform(-4, 12)"
+    assert table.loc["alpha", "prior_q95"] == pytest.approx(11.2, abs=0.4)
+    assert table.loc["alpha", "median"] == pytest.approx(whole.posterior["alpha"].median())
+    assert (table.loc["mmax", "prior"], table.loc["mmax", "median"]) == ("fixed", FIXED["mmax"])
+    density = whole.draws["distributions"]["p_mass_1"]
+    below = density.cumulative_integrate("mass_1")
+    heaviest = [np.interp(0.99, row, density["mass_1"]) for row in below.values]
+    assert table.loc["mass_1_percentile_99", "median"] == pytest.approx(
+        np.median(heaviest), rel=0.02
+    )
+    light = (
+        below.interp(mass_1=20) * whole.draws["rates"]["reference_rate"][0, density["catalogue"]]
+    )
+    assert table.loc["rate_mass_1_5_to_20", "mean"] == pytest.approx(light.mean(), rel=0.01)
+    assert r"$\alpha$ & {uniform(-4, 12)} & $" in (whole.folder / "parameters.tex").read_text()
+
+
+def test_names_stay_text_in_latex():
+    assert as_latex("[a_b] \\input{x} 5% $&#~^") == (
+        r"{[a\_b] \textbackslash{}input\{x\} 5\% \$\&\#\textasciitilde{}\textasciicircum{}}"
+    )
+    assert interval({"q05": 2.911, "median": 3.4, "q95": 4.02}) == "$3.40^{+0.62}_{-0.49}$"
+
+
+@pytest.mark.parametrize("name", ["distributions", "joint", "predictive", "corner"])
+def test_figures_are_vectors_with_truetype_fonts(whole, name):
+    content = (whole.folder / f"{name}.pdf").read_bytes()
+    assert b"/FontFile2" in content
+    assert b"/Type3" not in content
+    assert b"/Subtype /Image" not in content
+    pages = 2 if name == "corner" else 1  # the masses, and the redshift
+    assert len(re.findall(rb"/Type /Page\b", content)) == pages
+
+
+def test_arviz_leaves_out_one_event_at_a_time(whole):
+    tree = az.from_netcdf(whole.folder / "posterior.nc")
+    each = tree["log_likelihood"]["events"]
+    np.testing.assert_allclose(each.sum("event"), tree["sample_stats"]["log_likelihood"], atol=2e-3)
+    point, name = {n: whole.posterior[n].values[0, 5] for n in FREE}, "GW200103_120000"
+    ratio = weights(EVENTS[name], point).mean() / (weights(FOUND, point).sum() / GENERATED)
+    assert each.sel(event=name)[0, 5] == pytest.approx(np.log(ratio), abs=0.01)
+    theirs = az.loo(tree)
+    assert theirs.n_data_points == 20
+    assert theirs.elpd == pytest.approx(whole.summary["loo"]["elpd"], abs=1e-4)

@@ -78,7 +78,7 @@ class Result:
             files, constants = _as_files(data, Path(scratch))
             _require_same_constants(constants, summary)
             named = resolve_files("data", as_list(_as_yaml(files)), "Result.predict")
-            given = {"draws": draws, "sites": sites, "seed": seed}
+            given: dict[str, Any] = {"draws": draws, "sites": sites, "seed": seed}
             return predict.as_dataset(
                 predict.pieces(summary, samples, model or self._model, named, **given)
             )

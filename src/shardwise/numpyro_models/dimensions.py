@@ -25,7 +25,7 @@ def resolve(
     config: Config, density: RowDensity, shapes: dict[str, list[int]], rows: np.ndarray
 ) -> Dimensions:
     """`shapes` are those of the stored sites, and `rows` a sample of the table."""
-    levels, names, coords = density.binding.levels, {}, {}
+    levels, names, coords = density.binding.levels, dict[Axis, str](), dict[str, list[str]]()
     taken = {*_RESERVED, *map(stored_name, shapes)}
     if config.named_dims:
         names = {axis: one for axis, one in _plates(density, shapes).items() if one not in taken}

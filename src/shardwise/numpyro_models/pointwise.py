@@ -97,7 +97,7 @@ class ShardInspector:
         every = np.concatenate([rows, self.density.template])
         arguments = binding.arguments(binding.data(every))
 
-        def terms(x: jax.Array) -> Any:
+        def terms(x: Any) -> Any:
             total: Any = jax.numpy.zeros(len(every))
             for name, site in program.trace(x, arguments).items():
                 if site["type"] == "sample" and name not in program.layout.prior:

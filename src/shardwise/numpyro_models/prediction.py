@@ -45,20 +45,26 @@ class Predictor:
     def pieces(self, sites: Sequence[str] | None, seed: int) -> Iterator[Arrays]:
         """Each site's values by (draw, row, ...), for one run of rows after another."""
         with loading.users_code(self.model.file):
-            axes = self._row_axes()
-            names = self._chosen(axes, sites)
-            draw = self._compiled(lambda trace: {name: trace[name]["value"] for name in names})
-            faults = index_fault(self.model, self._first)
-            for number, rows in enumerate(self.new.pieces(self.size)):
-                data = self._data(repeat_last(rows, self.size))
-                if fault := faults(data):
-                    raise InputError(
-                        f"{self.new.where}: {fault} The fit had no such level, and so has no "
-                        "parameter for it. Remove those rows, or fit again with them."
-                    )
-                seeds = np.random.default_rng([seed, number]).integers(2**31, size=self.draws)
-                found = in_chunks(draw(data), (self.samples, seeds), _DRAWS_AT_ONCE)
-                yield {n: np.moveaxis(found[n], 1 + axes[n], 1)[:, : len(rows)] for n in names}
+            try:
+                yield from self._pieces(sites, seed)
+            except IndexError as error:  # NumPy's own, or the one below
+                raise InputError(
+                    f"{self.new.where}: {str(error).rstrip('.')}. The fit had no such level, and "
+                    "so has no parameter for it. Remove those rows, or fit again with them."
+                ) from None
+
+    def _pieces(self, sites: Sequence[str] | None, seed: int) -> Iterator[Arrays]:
+        axes = self._row_axes()
+        names = self._chosen(axes, sites)
+        draw = self._compiled(lambda trace: {name: trace[name]["value"] for name in names})
+        faults = index_fault(self.model, self._first)
+        for number, rows in enumerate(self.new.pieces(self.size)):
+            data = self._data(repeat_last(rows, self.size))
+            if fault := faults(data):
+                raise IndexError(fault)
+            seeds = np.random.default_rng([seed, number]).integers(2**31, size=self.draws)
+            found = in_chunks(draw(data), (self.samples, seeds), _DRAWS_AT_ONCE)
+            yield {n: np.moveaxis(found[n], 1 + axes[n], 1)[:, : len(rows)] for n in names}
 
     def _first(self, arguments: dict[str, Any]) -> Any:
         values = {name: jax.numpy.asarray(one[0]) for name, one in self.samples.items()}
@@ -143,7 +149,7 @@ class Predictor:
             repeat_last(next(self.new.pieces(self.size)), self.size),
             self._compiled(settings),
         )
-        before, needs = run(self._data(rows))(self._few()), {}
+        before, needs = run(self._data(rows))(self._few()), dict[str, str]()
         for at, column in self.new.absent.items():
             changed = rows.copy()
             changed[:, at] = self.new.another_value(at)

@@ -76,7 +76,7 @@ def _replicated(plan: Plan, density: RowDensity, final: Draws, rows: np.ndarray)
 
     def every(points: jax.Array, seed: jax.Array, traced: Any) -> Any:
         keys = jax.random.split(jax.random.key(seed), len(points))
-        return jax.lax.map(lambda one: replicate(*one, traced), (points, keys))
+        return jax.lax.map(lambda one: replicate(one[0], one[1], traced), (points, keys))
 
     points = final.points[rng.choice(final.chosen, _REPLICATES)]
     found = jit_for_one_call(every)(points, rng.integers(2**31), data)
@@ -98,7 +98,12 @@ def _figure(sites: dict[str, Any]) -> Any:
         axes, grid = figure.add_subplot(lines, count, index), predictive.common_grid(seen, new)
         grid = np.append(grid[0] - 0.02 * (np.ptp(grid) or 1), grid)
         low, high = np.percentile(predictive.cumulative(new, grid), [5, 95], axis=0)
-        band = {"step": "post", "color": BLUE, "alpha": 0.4, "label": "replicates, 90%"}
+        band: dict[str, Any] = {
+            "step": "post",
+            "color": BLUE,
+            "alpha": 0.4,
+            "label": "replicates, 90%",
+        }
         axes.fill_between(grid, low, high, **band)
         observed = predictive.cumulative(seen[None], grid)[0]
         axes.step(grid, observed, where="post", color=ORANGE, linewidth=1, label="observed")

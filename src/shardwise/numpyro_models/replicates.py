@@ -38,7 +38,7 @@ def forward(
 
 def mask_of(distribution: Any) -> Any:
     """Where a site counts, in a shape that broadcasts to its value's."""
-    own = True
+    own: Any = True
     if isinstance(distribution, dist.MaskedDistribution):
         own = jnp.expand_dims(distribution._mask, range(-distribution.event_dim, 0))
     inner = getattr(distribution, "base_dist", None)

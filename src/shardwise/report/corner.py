@@ -127,7 +127,7 @@ def span(draws: np.ndarray) -> np.ndarray:
 def _histogram(values: np.ndarray) -> np.ndarray:
     heights = np.histogram(values, _EDGES)[0]
     return np.column_stack(
-        [_EDGES.repeat(2)[1:-1], 0.95 * heights.repeat(2) / max(heights.max(), 1)]
+        [_EDGES.repeat(2)[1:-1], 0.95 * heights.repeat(2) / max(int(heights.max()), 1)]
     )
 
 

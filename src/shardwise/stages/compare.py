@@ -97,7 +97,7 @@ def bayes_factor(kind: type[Model], members: dict[str, Json]) -> Json:
     if reason := _incomparable(kind, members, "log_evidence", "evidence"):
         return {"note": reason}
     sampling = math.hypot(one["log_evidence_error"], other["log_evidence_error"])
-    more = {"note": ""} | kind.evidence_error(members)
+    more: Json = {"note": ""} | kind.evidence_error(members)
     return more | {
         "log_bayes_factor": one["log_evidence"] - other["log_evidence"],
         "error": math.hypot(sampling, more.get("monte_carlo_error", 0.0)),

@@ -229,6 +229,20 @@ def _expand(argument: str, columns: str | list[str], table: "Table") -> list[str
     return matches
 
 
+class _Constant(np.ndarray):
+    """NumPy's array, which a traced column can index, as in `area[county]`."""
+
+    def __getitem__(self, index: Any) -> Any:
+        if any(hasattr(one, "aval") for one in (index if isinstance(index, tuple) else [index])):
+            import jax.numpy as jnp
+
+            return jnp.asarray(np.asarray(self))[index]
+        return super().__getitem__(index)
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else array.view(_Constant)
+
+
 def _constant(value: Any) -> Any:
     if isinstance(value, str) and re.fullmatch(r"[+-]?[\d.]+[eE][+-]?\d+", value):
         return float(value)  # YAML reads 1e-3 as text
@@ -238,5 +252,5 @@ def _constant(value: Any) -> Any:
             array = np.array(items)
         except ValueError:  # ragged
             return items
-        return array if array.dtype.kind in "biuf" else items
+        return array.view(_Constant) if array.dtype.kind in "biuf" else items
     return value

@@ -47,7 +47,7 @@ def numbers(
         others = {key: one for key, one in keys.items() if key != "missing"}
         kind = Kind.FLOAT
         if len(there):
-            given = values.iloc[there], others, mark, lambda at: locate(there[at]), applied
+            given = values.iloc[there], others, mark, lambda at: locate(int(there[at])), applied
             converted[there], kind = numbers(*given)
         return converted, kind if len(there) == len(values) else Kind.FLOAT
     if "replace" in keys:

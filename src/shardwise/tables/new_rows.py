@@ -22,7 +22,7 @@ def typical(rows: np.ndarray, *, every_level: bool) -> list[list[float]]:
 
 
 class NewRows:
-    """A column that is absent or has gaps, as the outcome may, gets a typical value of the fit's."""
+    """A column that is absent or has gaps, as the outcome may, gets a typical value instead."""
 
     def __init__(
         self, files: list[str], binding: Binding, expected: list[str], values: list[list[float]]

@@ -123,7 +123,9 @@ def _analysis(file: h5py.File, analysis: str, extra: Sequence[str]) -> Release:
 
 def _pycbc(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Iterator[Release]:
     columns, labels, is_flat = pycbc.read(path, extra)
-    yield Release(columns, labels, record=Record(kind="source_frame" * is_flat))
+    yield Release(
+        columns, labels, record=Record(cosmology="Planck15", kind="source_frame" * is_flat)
+    )
 
 
 def _by_event(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Iterator[Release]:

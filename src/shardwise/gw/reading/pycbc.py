@@ -26,13 +26,13 @@ def read(path: Path, extra: Collection[str]) -> tuple[Arrays, list[str], bool]:
         renamed = {
             names.text(new): names.text(old) for old, new in file.attrs.get("remapped_params", [])
         }
-        is_flat = _FLAT_IN_SOURCE_FRAME <= set(map(names.text, sampled)) and _is_flat(samples)
+        is_flat = set(map(names.text, sampled)) >= _FLAT_IN_SOURCE_FRAME and _is_flat(samples)
     if kind != "posterior_file":
         raise InputError(
             f"{path}: this is a sampler's own file ({kind}). Make a posterior file of it with "
             "`pycbc_inference_extract_samples`."
         )
-    columns = dict(samples)
+    columns = {label: one for label, one in samples.items() if label != "q"}  # which is m₁/m₂
     for label in ("mass1", "mass2"):
         origin = renamed.get(label, label)
         if origin != label and label in columns:

@@ -68,7 +68,7 @@ def _with_name(record: Record, release: Release, path: Path) -> SamplingPrior | 
 
 def _parse(record: Record) -> SamplingPrior | None:
     if record.kind:
-        return SamplingPrior(record.kind, "file")
+        return SamplingPrior(record.kind, "file", cosmology=record.cosmology)
     kinds = {name: _class_of(text) for name, text in record.priors.items() if text}
     if record.reweighted not in ("", "None", _REWEIGHTED):
         raise UnclearError(f"its samples were reweighted by '{record.reweighted}'")
