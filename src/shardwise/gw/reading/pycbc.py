@@ -12,6 +12,7 @@ from shardwise.storage import Arrays
 
 _FLAT_IN_SOURCE_FRAME = {"srcmass1", "srcmass2", "comoving_volume"}
 _ISOTROPIC = {"spin1_polar": np.sin, "spin2_polar": np.sin, "inclination": np.sin, "dec": np.cos}
+_PRIOR_SPREAD = 0.01  # pooled runs differ by 0.003, as each normalised its own prior numerically
 
 
 def is_its_file(file: h5py.File) -> bool:
@@ -51,4 +52,4 @@ def _is_flat(samples: Arrays) -> bool:
         return False
     with np.errstate(all="ignore"):
         angles = sum(np.log(weight(samples[name])) for name, weight in _ISOTROPIC.items())
-    return bool(np.ptp(samples["logprior"] - samples.get("logjacobian", 0) - angles) < 1e-3)
+    return bool(np.ptp(samples["logprior"] - samples.get("logjacobian", 0) - angles) < _PRIOR_SPREAD)
