@@ -31,23 +31,23 @@ CAUCHY = ("local", "overall")
 """The horseshoe's scales are compared as logarithms: their own means need not exist."""
 
 
-def _case(model, make, *given):
+def case_of(model, make, *given):
     return lambda: (model, *make(np.random.default_rng(101), *given))
 
 
 CASES = {
     "radon": lambda: (m.radon, *m.radon_data(data_folder())),
     "radon_slopes": lambda: (m.radon_slopes, *m.radon_data(data_folder())),
-    "horseshoe": _case(m.horseshoe, m.horseshoe_data),
-    "item_response": _case(m.item_response, m.item_response_data),
-    "logistic_1m": _case(m.logistic, m.logistic_data, 10**6),
-    "logistic_10m": _case(m.logistic, m.logistic_data, 10**7),
-    "groups_10k": _case(m.group_effects, m.group_effects_data, 10**4),
-    "groups_100k": _case(m.group_effects, m.group_effects_data, 10**5),
-    "nested_counts": _case(held.nested_counts, held.nested_counts_data),
-    "crossed_ratings": _case(held.crossed_ratings, held.crossed_ratings_data),
-    "daily_walk": _case(held.daily_walk, held.daily_walk_data),
-    "rates": _case(held.rates, held.rates_data),
+    "horseshoe": case_of(m.horseshoe, m.horseshoe_data),
+    "item_response": case_of(m.item_response, m.item_response_data),
+    "logistic_1m": case_of(m.logistic, m.logistic_data, 10**6),
+    "logistic_10m": case_of(m.logistic, m.logistic_data, 10**7),
+    "groups_10k": case_of(m.group_effects, m.group_effects_data, 10**4),
+    "groups_100k": case_of(m.group_effects, m.group_effects_data, 10**5),
+    "nested_counts": case_of(held.nested_counts, held.nested_counts_data),
+    "crossed_ratings": case_of(held.crossed_ratings, held.crossed_ratings_data),
+    "daily_walk": case_of(held.daily_walk, held.daily_walk_data),
+    "rates": case_of(held.rates, held.rates_data),
 }
 
 
@@ -77,8 +77,12 @@ def differences(posterior, reference):
     ]
 
 
-def write(case, folder):
-    model, columns, constants = CASES[case]()
+def write(name, folder):
+    return write_case(CASES[name], folder)
+
+
+def write_case(case, folder):
+    model, columns, constants = case()
     arguments = {name: {"value": value} for name, value in constants.items()}
     if "X" in columns:
         columns |= {f"X{at}": one for at, one in enumerate(columns.pop("X").T)}

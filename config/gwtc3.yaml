@@ -8,4 +8,7 @@ gw:
   spin: default
   redshift: power_law
   z_max: 2.3
-  max_variance: 2  # these files are thinned, so the usual cut at 1 would remove most of the posterior
+  # These injections are nearly the whole released set, and alone give a median variance of 0.96 on
+  # the published posterior. So the usual cut at 1 would remove over half of it, even with 5,000
+  # samples of each event in place of these 1,000.
+  max_variance: 2

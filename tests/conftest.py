@@ -16,30 +16,15 @@ settings.load_profile("seeded")
 
 # The commands that tests start share this process's compiled programs, and each other's.
 harness.ENVIRONMENT["JAX_COMPILATION_CACHE_DIR"] = os.environ["JAX_COMPILATION_CACHE_DIR"]
-LONGEST_FIRST = [
-    "slurm",
-    "workflow",
-    "htcondor",
-    "structure",
-    "tutorial",
-    "models",
-    "gw_models",
-    "audit",
-]
-LONGEST_FIRST += [
-    "large",
-    "flow_sampler",
-    "gw_products",
-    "gw_populations",
-    "gw",
-    "staging",
-    "accuracy",
-]
+LONGEST_FIRST = (
+    "slurm workflow htcondor structure tutorial models gw_models audit large flow_sampler "
+    "gw_products after_fit gw_populations gw staging accuracy"
+)
 
 
 def pytest_collection_modifyitems(items):
     """Each file goes to one worker, so a long one that started last would run alone."""
-    rank = {f"test_{name}": index for index, name in enumerate(LONGEST_FIRST)}
+    rank = {f"test_{name}": index for index, name in enumerate(LONGEST_FIRST.split())}
     items.sort(key=lambda item: rank.get(item.path.stem, len(rank)))
 
 

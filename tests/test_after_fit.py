@@ -1,5 +1,6 @@
 """Leave-one-out, predictions, names and comparisons of NumPyro models."""
 
+import shutil
 import warnings
 
 import arviz as az
@@ -83,6 +84,16 @@ def test_leave_one_out_matches_the_closed_form(reference):
     theirs = az.loo(az.from_netcdf(reference / "out/posterior.nc"))
     assert (theirs.n_data_points, theirs.elpd) == (601, pytest.approx(exact.sum(), abs=0.3))
     assert theirs.se == pytest.approx(result.summary["loo"]["error"], rel=1e-3)
+
+
+def test_arviz_finds_every_observation_of_the_reported_case(real_data, tmp_path):
+    if not (case := real_data.parent / "cases/leave_one_out").is_dir():
+        pytest.skip("there is no folder `cases` beside SHARDWISE_DATA")
+    result = shardwise.run(shutil.copytree(case, tmp_path / "case") / "config.yaml", progress=False)
+    found = az.loo(az.from_netcdf(result.folder / "posterior.nc"))
+    # Its 500 draws leave the effective number of parameters, 1, uncertain by a tenth.
+    assert (found.n_data_points, found.elpd) == (100, pytest.approx(-142.175, abs=0.2))
+    assert result.summary["loo"]["elpd"] == pytest.approx(found.elpd, abs=1e-3)
 
 
 def test_a_hierarchical_model_has_arvizs_values_on_the_whole_table(fitted):

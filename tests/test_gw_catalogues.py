@@ -65,6 +65,16 @@ def test_events_that_only_the_table_or_only_the_files_have_are_named(listed, tmp
         read(tmp_path, event_table="table.csv")
 
 
+def test_an_event_that_the_table_leaves_out_need_not_have_the_labels(listed, tmp_path):
+    files.write_event_table(tmp_path / "table.csv", listed, 2)
+    (tmp_path / f"{THIRD}.csv").unlink()
+    files.write_release(tmp_path / f"{THIRD}.h5", EVENTS[THIRD], {"C01:Mixed:HighSpin": None})
+    given = {"event_table": "table.csv", "labels": "C01:Mixed"}
+    assert names_in(read(tmp_path, min_mass=3, **given)) == [FIRST, FOURTH]
+    with pytest.raises(InputError, match="none of `gw.labels`"):
+        read(tmp_path, **given)
+
+
 def test_two_analyses_are_mixed_in_equal_numbers(tmp_path):
     recorded = "bilby.gw.prior.UniformSourceFrame(minimum=1, maximum=1e5, cosmology='Planck15')"
     labels, path = ["C00:Mixed+XO4a", "C00:SEOBNRv5PHM"], tmp_path / f"{FIRST}.hdf5"

@@ -11,15 +11,29 @@ import shardwise
 from benchmarks import harness
 from benchmarks.common import ROOT
 
+STALE = "PowerLaw(alpha=2, minimum=1, maximum=100000.0)"
+COMOVING = "bilby.gw.prior.UniformSourceFrame(minimum=1, maximum=1e5, cosmology='Planck15')"
+O3, O4 = ("GW2001", "_PEDataRelease_mixed_cosmo.h5"), ("GW2406", "-combined_PEDataRelease.hdf5")
+WAVEFORMS = dict.fromkeys(["C00:IMRPhenomXPHM-SpinTaylor", "C00:SEOBNRv5PHM"], COMOVING)
+KINDS = [
+    *[(*O3, {"C01:Mixed": None, "C01:IMRPhenomXPHM": STALE}, 0.01, 20)] * 4,
+    *[(*O4, {"C00:Mixed": None} | WAVEFORMS, 0.01, 20)] * 3,
+    (*O4, WAVEFORMS, 0.01, 20),
+    (*O3, {"C01:Mixed": None}, 1.5, 20),  # marginal
+    (*O3, {"C01:Mixed:NSBH:HighSpin": None}, 0.01, 1.5),
+]
+
 
 def follow(page, tmp_path):
-    events, found, generated = files.simulated(events=8, samples=3000, injections=10_000)
-    rng = np.random.default_rng(0)
+    events, found, generated = files.simulated(events=10, samples=3000, injections=10_000)
+    rng, listed = np.random.default_rng(0), []
     (tmp_path / "events").mkdir()
-    for name, event in events.items():
-        path = tmp_path / f"events/IGWN-GWTC3p0-v2-{name}_PEDataRelease_mixed_cosmo.h5"
-        files.write_pesummary(path, files.redrawn(rng, event, "comoving", 400), "euclidean")
-    files.write_injections(tmp_path / "injections.hdf5", found, generated, "o3_mixture")
+    for (name, event), (day, ending, labels, far, mass) in zip(events.items(), KINDS, strict=True):
+        name, samples = day + name[6:], files.redrawn(rng, event, "comoving", 400)
+        files.write_release(tmp_path / f"events/IGWN-v2-{name}{ending}", samples, labels)
+        listed.append((name, name, 1, "GWTC", far, mass))
+    files.write_event_table(tmp_path / "events.csv", listed, 2)
+    files.write_injections(tmp_path / "injections.hdf", found, generated, "o4_polar_mixture")
 
     script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S))
     done = subprocess.run(
@@ -36,10 +50,12 @@ def follow(page, tmp_path):
 
 def test_the_tutorial_goes_from_release_files_to_figures(tmp_path):
     done = follow("tutorial.md", tmp_path)
-    assert "C01:Mixed for 8 event(s)" in done.stdout
+    assert "keeps 8 of 10 events" in done.stdout
+    for read in ("C01:Mixed for 4", "C00:Mixed for 3", " + C00:SEOBNRv5PHM for 1"):
+        assert read in done.stdout
     assert re.search(r"ms per point .* Projected: [1-9] CPU-minute", done.stdout)
     assert "Log Bayes factor of truncated against peak" in done.stdout
-    assert (tmp_path / "masses.pdf").stat().st_size > 5000
+    assert min((tmp_path / name).stat().st_size for name in ("both.pdf", "masses.pdf")) > 5000
 
     batch = shardwise.load(tmp_path / "results")
     evidence = {name: one["log_evidence"] for name, one in batch.summary["analyses"].items()}
@@ -53,7 +69,7 @@ def test_the_tutorial_goes_from_release_files_to_figures(tmp_path):
         "mmax",
         "lamb",
     }
-    assert len(list((tmp_path / "results").glob("**/input/*"))) == 8 + 1  # each file was read once
+    assert len(list((tmp_path / "results").glob("**/input/*"))) == 9 + 1  # each file was read once
     assert 'href="peak/report.html"' in (tmp_path / "results/report.html").read_text()
     status, output = harness.command("status", "analysis.yaml", cwd=tmp_path)
     assert (status, output.count("Trusted")) == (0, 2)

@@ -80,7 +80,9 @@ def _run(arguments: argparse.Namespace) -> int:
         code, text = status.closing(Batch.load(Path(config.output)))
         print(text)
         return code
-    command = [sys.executable, "-m", "snakemake", "--snakefile", bundle.snakefile()]
+    # Snakemake imports every plugin, and HTCondor's then warns wherever there is no pool.
+    quiet = ["-Wignore:The environment variable CONDOR_CONFIG"] * (arguments.profile != "htcondor")
+    command = [sys.executable, *quiet, "-m", "snakemake", "--snakefile", bundle.snakefile()]
     command += ["--workflow-profile", str(bundle.root() / "profiles" / "default")]
     command += ["--profile", _profile(arguments.profile or "local")]
     command += [*_working_folder(arguments.snakemake_flags), *arguments.snakemake_flags]

@@ -86,9 +86,10 @@ def _add_events(catalogue: Catalogue, settings: GravitationalWaves, store: Store
         try:
             index = store.entry(Path(file), options, partial(_event_items, Path(file), settings))
         except InputError as error:
-            # An excluded event's file need not be readable.
+            # An event that is left out need not be readable: a neutron star's has other labels.
             name = events.name_from_path(Path(file))
-            if not _matches(name, settings.exclude):
+            may_be_listed = settings.event_table and runs.event_time(name, {})
+            if not (may_be_listed or _matches(name, settings.exclude)):
                 raise
             index = {"items": [{"name": name, "problem": str(error)}]}
         else:
