@@ -22,15 +22,15 @@ CASES = "population", "table"
 POINTS = 256
 
 
-def config_for(case, folder):
+def config_for(case, folder, events):
     from benchmarks import large, scaling
 
     if case == "population":
-        return scaling.config_for(100, samples=1000)
+        return scaling.config_for(events, samples=1000)
     return large.write("logistic_1m", folder)
 
 
-def measure(case, folder, points):
+def measure(case, folder, points, events):
     import jax
 
     from shardwise import runtime
@@ -39,9 +39,8 @@ def measure(case, folder, points):
     from shardwise.pools.worker import LocalPool, Worker
     from shardwise.runs.check import make_plan
 
-    plan = make_plan(
-        parse_config(config_for(case, folder) | {"output": "out", "shards": 1}, folder, "")
-    )
+    config = config_for(case, folder, events) | {"output": "out", "shards": 1}
+    plan = make_plan(parse_config(config, folder, ""))
     with runtime.double_precision():
         model = model_of(plan)
         model.split()
@@ -64,13 +63,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--platform", default="cuda")
     parser.add_argument("--points", type=int, default=POINTS)
+    parser.add_argument("--events", type=int, default=100)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
     parser.add_argument("--into", type=Path, help=argparse.SUPPRESS)
     arguments, agrees = parser.parse_args(), True
     if arguments.into:
-        np.savez(
-            arguments.into, **measure(arguments.cases[0], arguments.into.parent, arguments.points)
-        )
+        sizes = arguments.points, arguments.events
+        np.savez(arguments.into, **measure(arguments.cases[0], arguments.into.parent, *sizes))
         return 0
     times = [f"{kind}, ms: CPU, device" for kind in ("value", "gradient")]
     print_header("case", "device", "worst value", "worst gradient", *times)
@@ -80,7 +79,7 @@ def main():
             with tempfile.TemporaryDirectory() as scratch:
                 file = Path(scratch, "found.npz")
                 words = ["-m", "benchmarks.gpu", "--cases", case, "--into", file]
-                words += ["--points", str(arguments.points)]
+                words += ["--points", str(arguments.points), "--events", str(arguments.events)]
                 variables = os.environ | {"JAX_PLATFORMS": platform}
                 subprocess.run([sys.executable, *words], cwd=ROOT, env=variables, check=True)
                 found.append(dict(np.load(file)))

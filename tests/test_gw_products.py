@@ -326,10 +326,11 @@ def test_popsummary_is_read_as_the_lvks_scripts_read_theirs(folder, whole, tmp_p
 def test_the_secondary_mass_and_the_derived_quantities_are_those_of_the_model(whole):
     found = whole.draws["distributions"].isel(catalogue=7)
     point = {n: whole.posterior[n].values[0, found["catalogue"].item()] for n in FREE}
-    first, second = np.meshgrid(np.linspace(5, 100, 1500), found["mass_2"].values)
-    grid = {"mass_1": first, "mass_ratio": second / first, "redshift": 0.2, "prior": first}
-    joint = weights(SimpleNamespace(**grid), point) * (second < first)
-    expected = joint.sum(axis=1) / np.trapezoid(joint.sum(axis=1), found["mass_2"])
+    first = np.geomspace(found["mass_2"].values, 100, 1500, axis=1)
+    ratio = first[:, :1] / first
+    grid = {"mass_1": first, "mass_ratio": ratio, "redshift": 0.2, "prior": first}
+    marginal = np.trapezoid(weights(SimpleNamespace(**grid), point), first)
+    expected = marginal / np.trapezoid(marginal, found["mass_2"])
     np.testing.assert_allclose(found["p_mass_2"], expected, rtol=0.03, atol=0.01 * expected.max())
 
     table = pd.read_csv(whole.folder / "parameters.csv", index_col=0)
@@ -346,7 +347,7 @@ def test_the_secondary_mass_and_the_derived_quantities_are_those_of_the_model(wh
     light = (
         below.interp(mass_1=20) * whole.draws["rates"]["reference_rate"][0, density["catalogue"]]
     )
-    assert table.loc["rate_mass_1_5_to_20", "mean"] == pytest.approx(light.mean(), rel=0.01)
+    assert table.loc["rate_mass_1_5_to_20", "mean"] == pytest.approx(light.mean().item(), rel=0.01)
     assert r"$\alpha$ & {uniform(-4, 12)} & $" in (whole.folder / "parameters.tex").read_text()
 
 

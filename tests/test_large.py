@@ -113,7 +113,8 @@ def test_a_centred_funnel_names_the_site_to_rewrite(groups):
         sample("y", dist.Normal(effect[group], 3), obs=y)
 
     data = {"group": np.arange(groups), "y": np.random.default_rng(0).normal(0, 3, groups)}
-    result = fit(model, data, shards=1, max_rounds=2, refinement={"method": "hmc", "chains": 16})
+    settings = {"max_rounds": 2, "draws_per_round": 8000, "loo": False}
+    result = fit(model, data, shards=1, refinement={"method": "hmc", "chains": 16}, **settings)
     assert not result.trusted
     assert any("'tau'" in one and "spread of 'effect'" in one for one in result.reasons)
 

@@ -72,7 +72,8 @@ def test_products_keep_all_their_digits_in_every_thread(monkeypatch):
 
 
 def test_the_gpu_benchmark_runs_and_would_notice_a_difference():
-    words = ["-m", "benchmarks.gpu", "--platform", "cpu", "--cases", "population", "--points", "32"]
+    words = ["-m", "benchmarks.gpu", "--platform", "cpu", "--cases", "population"]
+    words += ["--points", "32", "--events", "5"]
     shown = subprocess.check_output([sys.executable, *words], cwd=ROOT, text=True)
     assert "| population | cpu | 0.0e+00 | 0.0e+00 |" in shown
     cpu = {"values": np.arange(4.0), "gradients": np.ones((4, 1))}

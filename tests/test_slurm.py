@@ -171,7 +171,7 @@ def test_a_job_that_slurm_will_never_start_ends_the_run(tmp_path, reference):
     """
     status, output = harness.on_slurm(tmp_path, script)
     assert status == 1, output
-    assert "Slurm will never start it (PartitionTimeLimit)" in output
+    assert "Slurm will never start it (Partition" in output  # it has two names for this reason
     assert [job[0] for job in jobs_in(tmp_path)] == ["CANCELLED"]
     assert (tmp_path / "refused.txt").read_text().count("invalid partition specified") == 1
 

@@ -73,7 +73,7 @@ def test_the_results_have_the_promised_form(reference):
     assert max(reported["beta"].max(), reported["variance"]) <= summary["ess"]
     report = (reference / "out/report.html").read_text()
     assert "This result can be trusted" in report
-    assert report.count("data:image/png") == 2
+    assert report.count("data:image/png") == 4
     assert "://" not in report
 
 
@@ -147,7 +147,8 @@ def test_shards_that_do_not_fit_are_read_again_and_give_the_same_draws(
     monkeypatch.setattr(resources, "shards_kept", lambda _: 1)
     harness.copy_samples(reference, tmp_path)
     rounds = shardwise.run(tmp_path / "config.yaml", progress=False).summary["rounds"]
-    assert (reads.count("shard-0.npz"), reads.count("shard-1.npz")) == (1, rounds)
+    after = 2  # readings for the checks of the finished fit
+    assert (reads.count("shard-0.npz"), reads.count("shard-1.npz")) == (1 + after, rounds + after)
     assert harness.same_result(tmp_path / "out", reference / "out")
 
 

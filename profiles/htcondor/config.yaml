@@ -9,6 +9,8 @@ seconds-between-status-checks: 30  # one query for all jobs; a finished job is n
 htcondor-held-timeout: 0  # a job that HTCondor holds is replaced at once
 default-resources:
   # By name, because many pools refuse `getenv = True`. Add whatever else your model reads.
-  getenv: "'PATH, HOME, USER, PYTHON*, LD_LIBRARY_PATH, CONDA_*, JAX_*, XLA_*, SHARDWISE_*'"
+  getenv: >-
+    'PATH, HOME, USER, PYTHON*, LD_LIBRARY_PATH, CONDA_*, SHARDWISE_*,
+    JAX_*, XLA_*, OPENBLAS_*, MKL_*, NPY_*'
   requirements: "'TARGET.FileSystemDomain == MY.FileSystemDomain'"
   request_disk: "'1GB'"

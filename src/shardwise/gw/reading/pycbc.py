@@ -52,4 +52,6 @@ def _is_flat(samples: Arrays) -> bool:
         return False
     with np.errstate(all="ignore"):
         angles = sum(np.log(weight(samples[name])) for name, weight in _ISOTROPIC.items())
-    return bool(np.ptp(samples["logprior"] - samples.get("logjacobian", 0) - angles) < _PRIOR_SPREAD)
+    return bool(
+        np.ptp(samples["logprior"] - samples.get("logjacobian", 0) - angles) < _PRIOR_SPREAD
+    )

@@ -15,7 +15,8 @@ _STOPPED = r"BOOT_FAIL|CANCELLED|DEADLINE|FAILED|NODE_FAIL|OUT_OF_MEMORY|PREEMPT
 # Reasons for waiting that time does not cure, and what does.
 _STUCK = {
     r"PartitionTimeLimit|MaxWallDurationPerJob": "Lower `cluster.minutes`: jobs save checkpoints",
-    r"PartitionConfig|BadConstraints|Max\w+Per(Job|Node)|QOSMin": (
+    r"PartitionConfig": "Lower `cluster.minutes`, `cores`, `memory_mb` or `tasks`",  # any of them
+    r"BadConstraints|Max\w+Per(Job|Node)|QOSMin": (
         "Change `cluster.cores`, `memory_mb`, `tasks` or `partition`"
     ),
     r"Invalid(Account|QOS)|(Account|QOS)NotAllowed": "Change `cluster.account` or `partition`",
