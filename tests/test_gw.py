@@ -64,6 +64,7 @@ def test_the_posterior_and_evidence_are_those_of_the_reference(by_shards, tmp_pa
     assert width < 0.1
     evidence = by_shards[4].log_likelihood[0] + gwtc3.REFERENCE_LOG_EVIDENCE
     assert result.summary["log_evidence"] == pytest.approx(evidence, abs=0.1)
+    assert r"$\sigma^2_\chi$ & {uniform(0.005" in (result.folder / "parameters.tex").read_text()
 
 
 def test_loglike_agrees_with_the_installed_gwpopulation(by_shards, real_data):
@@ -72,7 +73,7 @@ def test_loglike_agrees_with_the_installed_gwpopulation(by_shards, real_data):
 import jax, pandas
 from benchmarks import peer_gwpopulation, common
 jax.config.update("jax_enable_x64", True)
-peer = jax.jit(peer_gwpopulation.likelihood(common.data_folder(), grid=(4000, 2000)))
+peer = jax.jit(peer_gwpopulation.likelihood(common.data_folder(), grid=(2000, 1000)))
 points = pandas.read_csv(common.data_folder() / {PUBLISHED!r}).iloc[::5, :13]
 print([float(peer(point)[0]) for point in points.to_dict("records")])
 """
@@ -92,7 +93,7 @@ def test_loglike_with_a_free_hubble_constant_agrees_with_gwpopulations_cosmo_mod
 import jax, pandas
 from benchmarks import peer_gwpopulation, common
 jax.config.update("jax_enable_x64", True)
-peer = jax.jit(peer_gwpopulation.likelihood(common.data_folder(), (4000, 2000), sirens=True))
+peer = jax.jit(peer_gwpopulation.likelihood(common.data_folder(), (2000, 1000), sirens=True))
 points = pandas.read_csv({str(tmp_path / "in.csv")!r})
 print([float(peer(point)[0]) for point in points.to_dict("records")])
 """

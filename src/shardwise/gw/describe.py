@@ -109,9 +109,7 @@ def describe(config: Config, stores: Sequence[Path]) -> Description:
         loglike=["log_likelihood", "variance", "selection"],
         cut_advice="Loosen a cut on the likelihood, such as `gw.max_variance`.",
         groups=_groups(population),
-        symbols={
-            n: symbols.PARAMETERS[n] for n in _conventional(population) if n in symbols.PARAMETERS
-        },
+        symbols=_symbols(population),
         notes=catalogue.notes + notes,
         warnings=findings.warnings,
         summary=prior.scalars.to_json()
@@ -160,6 +158,12 @@ def _groups(population: Population) -> dict[str, list[str]]:
     cosmic = [name for name in universe.LIMITS if name in population.prior.shapes]
     groups.setdefault("redshift", []).extend(cosmic * population.universe.is_fitted)
     return {title: names for title, names in groups.items() if names}
+
+
+def _symbols(population: Population) -> dict[str, str]:
+    is_beta = any("alpha_chi" in one for part in population.parts for one in part.constraints)
+    known = symbols.PARAMETERS | (symbols.OF_BETA_MAGNITUDES if is_beta else {})
+    return {name: known[name] for name in _conventional(population) if name in known}
 
 
 def _conventional(population: Population) -> list[str]:

@@ -59,3 +59,4 @@ PARAMETERS = {
     "w0": "w_0",
     "Xi0": r"\Xi_0",
 } | {name.replace("#", n): one.replace("#", n) for name, one in _NUMBERED.items() for n in "012"}
+OF_BETA_MAGNITUDES = {"sigma_chi": r"\sigma^2_\chi"}  # where that name stands for a variance

@@ -30,9 +30,9 @@ def outcome(unit: str, labels: Any, each: Arrays, draws: int) -> Outcome:
         "unreliable": unreliable,
     }
     text = (
-        "The expected log predictive density (elpd) of a {unit} that the fit has not seen, summed "
+        "The expected log predictive density (elpd) of each {unit} given the others, summed "
         "over {observations:,}, is {elpd:,.1f} ± {error:,.1f}. The effective number of parameters "
-        "is {p_loo:,.1f}. Where Pareto k is above {pareto_k_limit:.2f}, a {unit} has too much "
+        "is {p_loo:,.1f}. Where Pareto k is above {pareto_k_limit:.2f}, one {unit} has too much "
         "influence for this estimate: that is so for {unreliable:,}."
     ).format(**summary)
     worst = np.argsort(-shapes, kind="stable")[:_SHOWN]
