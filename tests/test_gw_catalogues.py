@@ -71,7 +71,7 @@ def test_an_event_that_the_table_leaves_out_need_not_have_the_labels(listed, tmp
     files.write_release(tmp_path / f"{THIRD}.h5", EVENTS[THIRD], {"C01:Mixed:HighSpin": None})
     given = {"event_table": "table.csv", "labels": "C01:Mixed"}
     assert names_in(read(tmp_path, min_mass=3, **given)) == [FIRST, FOURTH]
-    with pytest.raises(InputError, match="none of `gw.labels`"):
+    with pytest.raises(InputError, match=r"none of `gw.labels`"):
         read(tmp_path, **given)
 
 
@@ -152,7 +152,7 @@ def test_a_pycbc_file_that_does_not_show_its_prior_needs_the_config(tmp_path):
     with h5py.File(tmp_path / f"{FIRST}-PYCBC-POSTERIOR-XPHM.hdf", "w") as file:
         file.attrs["filetype"] = "posterior_file"
         file.create_group("samples").update(columns)
-    with pytest.raises(InputError, match="records no sampling prior.*`source_frame`"):
+    with pytest.raises(InputError, match=r"records no sampling prior.*`source_frame`"):
         read(tmp_path)
     samples = load(read(tmp_path, sampling_prior="source_frame").events[0]["path"])
     for name in ("mass_1", "mass_ratio", "a_1", "cos_tilt_2"):
