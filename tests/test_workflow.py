@@ -162,9 +162,9 @@ def test_check_shows_one_node_or_as_many_tasks_as_the_data_and_their_cost_need(r
 
     assert 1e-10 < plan.description.cost.seconds / 300 < 1e-4
     assert "1 job on one node, asking for 2 core(s)" in shown(4, 1e6, 1e-4)
-    assert "1 job on one node, asking for 8 core(s)" in shown(4, 1e6, 1e-2)
+    assert "1 job on one node, asking for 8 core(s)" in shown(4, 1e6, 0.1)
     assert "1 job of 3 tasks" in shown(200, 1e8, 1e-4)
-    assert "1 job of 14 tasks" in shown(200, 1e6, 0.1)
+    assert "1 job of 14 tasks" in shown(200, 1e6, 0.5)
 
 
 def test_a_finished_run_repeats_nothing_and_a_higher_target_adds_rounds(finished):

@@ -54,6 +54,8 @@ class Cost:
     """For its likelihood at one point. It is measured, so it must never change a draw."""
     points: int = 32
     """How many are evaluated at once on a CPU, and so the number of chains that wastes nothing."""
+    is_subsampled: bool = False
+    """Whether its chains warm up on some of its rows."""
 
 
 @dataclass(frozen=True)

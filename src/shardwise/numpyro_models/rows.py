@@ -66,11 +66,15 @@ class RowDensity(Density):
 
     def subsample(self, arrays: Arrays, meta: Json, rng: np.random.Generator) -> tuple[Any, float]:
         rows = arrays["rows"]
-        size = max(_SUBSAMPLE_ROWS, _SUBSAMPLE_PER_AXIS * self.program.layout.dimension)
-        if self.style not in ("padded", "anchored") or len(rows) < 4 * size:
+        if not (size := self.subsample_rows(len(rows))):
             return None, 1.0
         some = rows[rng.choice(len(rows), size, replace=False)]
         return self.load({"rows": some}, {"most_rows": size}), size / len(rows)
+
+    def subsample_rows(self, rows: int) -> int:
+        """Of a shard of so many, or 0 if it is too small to gain by one."""
+        size = max(_SUBSAMPLE_ROWS, _SUBSAMPLE_PER_AXIS * self.program.layout.dimension)
+        return size if self.style in ("padded", "anchored") and rows >= 4 * size else 0
 
     def constrain(self, x: jax.Array) -> Parameters:
         return self.program.values(x, self.template_arguments, self.program.layout.free)

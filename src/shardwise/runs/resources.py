@@ -6,14 +6,32 @@ from dataclasses import dataclass
 
 from shardwise.model.plan import Plan
 from shardwise.stages import chain_settings
+from shardwise.storage import Json
 
 _BASE_MB, _IDLE_MB, _NODE_MB = 1500, 900, 16_000
 _HELD_PER_BYTE = 2  # of a shard file, once it is loaded
 _MOST_CORES, _MOST_TASKS = 8, 64
 _SECONDS_PER_CORE, _SECONDS_PER_TASK = 30, 3600  # of work, before another is added
-_SERIAL_SECONDS = 40  # checking, compiling, fitting proposals and writing the results
 _SLOWER = 10  # than projected, which the time asked for allows
 _GRADIENT = 3  # in values
+_SECONDS_PER_PARAMETER = 4.5e-6  # and effective draw: the chains' own steps, checks and files
+_PARAMETERS_FOR_CHAINS = 50  # above which importance sampling is likely to give way
+
+
+@dataclass(frozen=True)
+class _Effort:
+    """What runs of one kind take, fitted to `benchmarks.projection`."""
+
+    serial_seconds: float
+    """Checking, compiling, fitting proposals and writing the results."""
+    importance: float
+    """Values of the likelihood for each effective draw, as is `chains`."""
+    chains: float
+    most_seconds: float = math.inf
+    """For a draw by chains, until that is `importance` values: many rows make for short paths."""
+
+
+_OF_TABLES, _OF_CATALOGUES = _Effort(20, 2, 125, 0.1), _Effort(45, 6.5, 950)
 
 
 @dataclass(frozen=True)
@@ -63,25 +81,29 @@ def likelihood_seconds(plan: Plan, stage: str) -> float:
     points = config.draws_per_round or 0
     if stage == "sample" and plan.sampler == "smc":
         return 5000 * seconds
+    if stage == "sample" and plan.sampler == "hmc":
+        chains = chain_settings.of_shards(plan, after_subsample=plan.description.cost.is_subsampled)
+        return _steps(chains) / 2 * seconds
     if stage in ("fit", "sample"):
         chains = (chain_settings.of_fits if stage == "fit" else chain_settings.of_shards)(plan)
-        steps = chains["chains"] * (chains["warmup"] + chains["draws"])
-        return steps * 2 ** min(chains["max_tree_depth"], 4) * _GRADIENT * seconds
+        return _steps(chains) * _GRADIENT * seconds
+    effort, each = _effort(plan), seconds * plan.shards
     if stage == "evaluate":
         return max(points, 10 * config.target_ess) * seconds
     if stage == "propose" or not plan.has_rounds:
         return 0.0
-    if plan.refines_by_chains:
-        leapfrogs = 1 + 2 * plan.description.space.dimension**0.25
-        steps = (config.refinement.chains or 16) * (config.refinement.warmup or 200)
-        return (steps + 3 * config.target_ess) * leapfrogs * seconds * plan.shards
-    return (12_000 + max(4 * points, 4 * config.target_ess)) * seconds * plan.shards
+    dimension = plan.description.space.dimension
+    may_switch = config.refinement.method == "auto" and dimension > _PARAMETERS_FOR_CHAINS
+    if plan.refines_by_chains or may_switch:
+        of_draw = max(min(effort.chains * each, effort.most_seconds), effort.importance * each)
+        return config.target_ess * (of_draw + _SECONDS_PER_PARAMETER * dimension)
+    return max(4 * points, effort.importance * config.target_ess) * each
 
 
 def projected_seconds(plan: Plan) -> float:
     stages = ["fit"] * plan.has_fits + ["sample"] * plan.has_samples
     seconds = plan.shards * sum(likelihood_seconds(plan, stage) for stage in stages)
-    return seconds + _SERIAL_SECONDS + likelihood_seconds(plan, "refine")
+    return seconds + _effort(plan).serial_seconds + likelihood_seconds(plan, "refine")
 
 
 def projection(plan: Plan) -> str:
@@ -93,6 +115,15 @@ def projection(plan: Plan) -> str:
         f"The likelihood takes {1000 * each:,.3g} ms per point on one core of this machine. "
         f"Projected: {math.ceil(seconds / 60):,} CPU-minute(s), and under {memory:,} MB a job."
     )
+
+
+def _effort(plan: Plan) -> _Effort:
+    return _OF_CATALOGUES if plan.config.gw else _OF_TABLES
+
+
+def _steps(chains: Json) -> int:
+    paths = chains["chains"] * (chains["warmup"] + chains["draws"])
+    return int(paths * 2 ** min(chains["max_tree_depth"], 4))
 
 
 def _room(plan: Plan, default_mb: float) -> int:
