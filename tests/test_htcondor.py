@@ -34,7 +34,7 @@ def test_a_job_held_for_memory_gets_more_and_the_draws_are_the_local_ones(tmp_pa
         await '[ -n "$(condor_q -hold -af ClusterId; condor_history -af ClusterId)" ]'
         told "HTCondor job held for memory" "holds it: Job has gone over its memory limit"
         finish
-        while [ -n "$(condor_q -af ClusterId)" ]; do sleep 0.2; done
+        timeout 30 sh -c 'while condor_q -af ClusterId | grep -q .; do sleep 0.2; done'
         condor_history -af AccountingGroup > groups.txt
         exit $status
     """
@@ -44,6 +44,23 @@ def test_a_job_held_for_memory_gets_more_and_the_draws_are_the_local_ones(tmp_pa
     assert set((folder / "groups.txt").read_text().split()) == {"ligo.dev.test.astronomer"}
     for job in ("sample-0", "sample-1", "refine"):  # the pool would rather use node2
         assert " on node1," in (folder / f"out/logs/{job}.log").read_text()
+
+
+@needs_pool
+def test_a_job_held_after_its_last_file_leaves_the_queue(tmp_path, reference):
+    harness.copy_samples(reference, tmp_path)
+    harness.write_regression(tmp_path, cluster=ACCOUNT)
+    script = """
+        start --profile htcondor --precommand "trap 'sleep 600' EXIT"
+        finish
+        condor_q -af JobStatus > left.txt
+        condor_hold -all
+        timeout 30 sh -c 'while condor_q -af ClusterId | grep -q .; do sleep 0.2; done'
+        exit $status
+    """
+    status, output = harness.on_htcondor(tmp_path, script)
+    assert status == 0, output
+    assert (tmp_path / "left.txt").read_text() == "2\n"  # it was still running
 
 
 @needs_pool

@@ -28,9 +28,7 @@ class Executor(Supervisor, plugin.Executor):
 
     def look(self, ids: list[str]) -> dict[str, Seen]:
         try:
-            ads = htcondor2.Schedd().query(
-                f"member(ClusterId, {{{','.join(ids)}}})", _ASKED.split()
-            )
+            ads = htcondor2.Schedd().query(_among(ids), _ASKED.split())
         except (htcondor2.HTCondorException, RuntimeError) as error:
             raise NoAnswerError(str(error)) from None
         present = (ad for ad in ads if ad["JobStatus"] not in (_REMOVED, _COMPLETED))
@@ -40,6 +38,12 @@ class Executor(Supervisor, plugin.Executor):
         with suppress(htcondor2.HTCondorException, RuntimeError):
             ids = [f"{one.external_jobid}.0" for one in jobs]
             htcondor2.Schedd().act(htcondor2.JobAction.Remove, ids)
+
+    def let_go(self, jobs: list[Any]) -> None:
+        """One that is held in its last moment would stay in the queue for ever."""
+        chosen = _among([str(one.external_jobid) for one in jobs])
+        with suppress(htcondor2.HTCondorException, RuntimeError):
+            htcondor2.Schedd().edit(chosen, "PeriodicRemove", f"JobStatus == {_HELD}")
 
     def _seen(self, ad: Any) -> Seen:
         status = ad["JobStatus"]
@@ -63,3 +67,7 @@ class Executor(Supervisor, plugin.Executor):
         script = self.get_jobscript(job)
         self.write_jobscript(job, script)
         return job.resources.get("job_wrapper") or "/bin/bash", os.path.relpath(script)
+
+
+def _among(ids: list[str]) -> str:
+    return f"member(ClusterId, {{{','.join(ids)}}})"

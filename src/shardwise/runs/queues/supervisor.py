@@ -78,6 +78,9 @@ class Supervisor(RemoteExecutor):
     def remove(self, jobs: list[Any]) -> None:
         raise NotImplementedError
 
+    def let_go(self, jobs: list[Any]) -> None:
+        """These have written their last file, and will not be looked at again."""
+
     def owns(self, job: Any) -> bool:
         return not job.is_group() and any(Path(one).parent in self.runs for one in job.output)
 
@@ -140,6 +143,8 @@ class Supervisor(RemoteExecutor):
     def _unfinished(self, own: list[Any]) -> list[Any]:
         done = {one.job: one for one in own if Path(one.job.output[0]).exists()}
         self._post(dict.fromkeys(done, Seen("completed")))
+        if done:
+            self.let_go(list(done.values()))
         for one in done.values():
             self.report_job_success(one)
         return [one for one in own if one.job not in done]
