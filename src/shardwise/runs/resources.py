@@ -15,6 +15,7 @@ _SECONDS_PER_CORE, _SECONDS_PER_TASK = 30, 3600  # of work, before another is ad
 _SLOWER = 10  # than projected, which the time asked for allows
 _GRADIENT = 3  # in values
 _SECONDS_PER_PARAMETER = 4.5e-6  # and effective draw: the chains' own steps, checks and files
+_LEAVE_ONE_OUT = 16_000  # in values, which count once the rows are so many that it is asked for
 _PARAMETERS_FOR_CHAINS = 50  # above which importance sampling is likely to give way
 
 
@@ -92,12 +93,13 @@ def likelihood_seconds(plan: Plan, stage: str) -> float:
         return max(points, 10 * config.target_ess) * seconds
     if stage == "propose" or not plan.has_rounds:
         return 0.0
-    dimension = plan.description.space.dimension
+    dimension, afterwards = plan.description.space.dimension, _LEAVE_ONE_OUT * bool(config.loo)
     may_switch = config.refinement.method == "auto" and dimension > _PARAMETERS_FOR_CHAINS
     if plan.refines_by_chains or may_switch:
         of_draw = max(min(effort.chains * each, effort.most_seconds), effort.importance * each)
-        return config.target_ess * (of_draw + _SECONDS_PER_PARAMETER * dimension)
-    return max(4 * points, effort.importance * config.target_ess) * each
+        of_draw += _SECONDS_PER_PARAMETER * dimension
+        return config.target_ess * of_draw + afterwards * each
+    return (max(4 * points, effort.importance * config.target_ess) + afterwards) * each
 
 
 def projected_seconds(plan: Plan) -> float:
