@@ -114,7 +114,7 @@ class Study:
 
     def schedulers(self):
         base = self.scratch / "tests"
-        words = [sys.executable, "-m", "pytest", "-qn3", *SCHEDULER_TESTS, "-k", CHOSEN]
+        words = [sys.executable, "-m", "pytest", "-n3", *SCHEDULER_TESTS, "-k", CHOSEN]
         variables = harness.ENVIRONMENT | {"SHARDWISE_REQUIRE_SLURM": "1", "CHECK_SECONDS": "30"}
         ended = subprocess.run([*words, "--basetemp", base], cwd=ROOT, env=variables)
         self.outcomes["the tests of schedulers", "FAILED" if ended.returncode else PASSED] += 1

@@ -94,8 +94,7 @@ def likelihood_seconds(plan: Plan, stage: str) -> float:
     if stage == "propose" or not plan.has_rounds:
         return 0.0
     dimension, afterwards = plan.description.space.dimension, _LEAVE_ONE_OUT * bool(config.loo)
-    may_switch = config.refinement.method == "auto" and dimension > _PARAMETERS_FOR_CHAINS
-    if plan.refines_by_chains or may_switch:
+    if _expects_chains(plan):
         of_draw = max(min(effort.chains * each, effort.most_seconds), effort.importance * each)
         of_draw += _SECONDS_PER_PARAMETER * dimension
         return config.target_ess * of_draw + afterwards * each
@@ -116,7 +115,15 @@ def projection(plan: Plan) -> str:
     return (
         f"The likelihood takes {1000 * each:,.3g} ms per point on one core of this machine. "
         f"Projected: {math.ceil(seconds / 60):,} CPU-minute(s), and under {memory:,} MB a job."
+        + " With chains, that time can be off by a factor of three or so."
+        * _expects_chains(plan)
     )
+
+
+def _expects_chains(plan: Plan) -> bool:
+    is_wide = plan.description.space.dimension > _PARAMETERS_FOR_CHAINS
+    may_switch = plan.config.refinement.method == "auto" and is_wide
+    return plan.has_rounds and (plan.refines_by_chains or may_switch)
 
 
 def _effort(plan: Plan) -> _Effort:
