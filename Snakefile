@@ -13,6 +13,7 @@ rule all:
     localrule: True
     input:
         [work.folder.path(file) for file in work.batch.result_files],
+        [file for stage in work.rules for file in stage.stand_ins],
     shell:
         "true"
 

@@ -24,7 +24,7 @@ def on_pbs(folder, script):
 def test_a_job_that_pbs_has_forgotten_is_tried_again(tmp_path, reference):
     harness.write_regression(tmp_path, cluster={"account": "a1", "memory_mb": 1000})
     script = """
-        touch server/fate-1
+        touch server/fate-1 server/late-2
         start --profile pbs
         await '[ -e server/calls ]'
         told "PBS job killed, without job history (mock)" "(it left the queue without finishing)"

@@ -225,6 +225,18 @@ def test_a_dry_run_plans_every_stage(profile, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+def test_a_dry_run_of_a_finished_analysis_plans_what_a_change_needs(finished):
+    def planned():
+        status, output = harness.command("run", "config.yaml", "--dry-run", cwd=finished)
+        assert status == 0, output
+        return set(re.findall(r"rule (\w+):", output))
+
+    assert planned() == {"all"}
+    harness.write_regression(finished, target_ess=5000)
+    assert planned() == {"refine", "results", "all"}
+    assert (finished / "out/posterior.nc").exists()
+
+
 def test_another_workflow_can_import_ours_as_a_module_and_repair_a_run(finished):
     for path in finished.glob("out/**/posterior.nc"):
         path.unlink()

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Stands in for qsub, qstat and qdel of a PBS server without job history, by the name it is called.
 # In the folder $PBS_MOCK, `fate-N` says what becomes of job N, and `down` silences the server.
+# With `late-N`, job N starts only once it has been asked about.
 cd "$PBS_MOCK"
 echo "${0##*/} $*" >>calls
 case ${0##*/} in
@@ -8,7 +9,11 @@ qsub)
   job=$(grep -c ^qsub calls)
   if [ ! -e "fate-$job" ]; then
     touch "running-$job"
-    (bash "${@: -1}"; rm "running-$job") &>/dev/null &
+    (
+      while [ -e "late-$job" ] && ! grep -q "^qstat.* $job.server" calls; do sleep 0.1; done
+      bash "${@: -1}"
+      rm "running-$job"
+    ) &>/dev/null &
   fi
   echo "$job.server"
   ;;

@@ -13,7 +13,7 @@ from shardwise import gpus, storage
 from shardwise.config import Cluster
 from shardwise.model.plan import Plan
 from shardwise.runs import graph, resources
-from shardwise.stages import chain_settings
+from shardwise.stages import chain_settings, receipts
 
 _MOST_THREADS = 16
 _WORTH_APART = 10  # seconds
@@ -56,9 +56,22 @@ class Rule:
         return self.stage in graph.LOCAL
 
     @property
+    def stand_ins(self) -> list[str]:
+        """A dry run leaves superseded results in place, so it asks for a file of the new ones."""
+        plan = self.plan
+        if self.stage != "results" or not self.workflow.output_settings.dryrun:
+            return []
+        if receipts.holds(plan.receipt_file, plan.keys["results"], plan.result_files):
+            return []
+        return [self.folder.path(plan.done_file(self._job))]
+
+    @property
     def outputs(self) -> list[str]:
         if self.stage == "results":
-            return [self.folder.path(path) for path in graph.Job("results").outputs(self.plan)]
+            return [
+                *map(self.folder.path, graph.Job("results").outputs(self.plan)),
+                *self.stand_ins,
+            ]
         return [self.folder.path(self.plan.done_file(self._job))]
 
     @property
