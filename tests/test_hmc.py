@@ -1,5 +1,7 @@
 """The parts of the gradient sampler, against closed forms, `jax.vmap` and ArviZ."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -88,6 +90,27 @@ def gaussian(mean, sd, dtype=float):
 def sampled(target, start, **options):
     given = target, Settings(1, 150, 32, **options), sampler.start(target, start)
     return sampler.run(*given, 200, Checkpoint(None), Progress(None))
+
+
+def test_chains_that_are_trapped_beyond_a_cut_are_brought_back():
+    def with_wall(stiffness):
+        def height(x):  # a Monte Carlo likelihood can soar where its variance is large
+            spike = 1e4 * jnp.exp(-((x[0] - 6) ** 2) / 0.1)
+            return spike - x @ x / 2 - stiffness * jnp.maximum(x[0] - 1, 0) ** 2
+
+        heights, slopes = (jax.jit(jax.vmap(one)) for one in (height, jax.grad(height)))
+        return Target(
+            lambda x: {"log_density": np.array(heights(x)), "excess": x[:, 0] - 1},
+            lambda x: np.array(slopes(x)),
+            with_wall=walled,
+        )
+
+    walled, start = functools.cache(with_wall), np.random.default_rng(0).normal(size=(16, 2))
+    start[:3, 0] = 6
+    _, chains = sampled(walled(50.0), start)
+    inside = chains.values["excess"] <= 0
+    assert inside.mean(axis=1).min() > 0.5
+    assert chains.draws[inside, 0].mean() == pytest.approx(stats.truncnorm(-9, 1).mean(), abs=0.1)
 
 
 @pytest.mark.parametrize(("mean", "is_quick"), [(1.0, True), (1e7, False)])

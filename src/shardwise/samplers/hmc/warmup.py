@@ -20,6 +20,7 @@ _MIXTURE_POINTS, _COMPONENTS = 2500, 16
 _MOST_NUMBERS = 30_000_000  # of the positions that a metric is fitted to
 _LARGEST_STEP, _REACH = 2.0, 3.0
 _INSIDE = 0.5  # the share of the steps that a wall should keep within its cut
+_FAR_BEYOND = 1.0  # an excess that costs a chain at least 18 in log-density
 _QUICK_ERROR = 0.03  # of a gradient in the metric's units, where its own size is 1
 
 
@@ -46,6 +47,8 @@ def adapt(
         own = np.where(sound, np.arange(len(sound)), rng.choice(np.flatnonzero(sound), len(sound)))
         here, path = jax.tree.map(lambda leaf: leaf[own], (state.here, path))
         state = replace(state, here=here, step_size=0 * own + np.median(state.step_size[own]))
+    if target.with_wall and state.block >= gathered:
+        state = _brought_back(rng, state, path)
     if settings.jumps and state.block >= gathered:
         state = _with_jumps(rng, settings, state, path.position, gathered)
     return replace(state, recent=[], visited=[]) if state.block == settings.blocks else state
@@ -104,6 +107,16 @@ def _with_stiffness(target: Target, state: State, path: Points) -> State:
     own = target.with_wall(stiffness)
     here = Points(position, own.values(position), finite(own.gradients(position)))
     return replace(state, stiffness=stiffness, here=here)
+
+
+def _brought_back(rng: np.random.Generator, state: State, path: Points) -> State:
+    """Far beyond its cut, a Monte Carlo likelihood can soar above any wall and hold a chain."""
+    nearest = path.values["excess"].min(axis=1)
+    is_trapped, inside = nearest > _FAR_BEYOND, np.flatnonzero(nearest <= 0)
+    if not (is_trapped.any() and inside.size):
+        return state
+    own = np.where(is_trapped, rng.choice(inside, len(nearest)), np.arange(len(nearest)))
+    return replace(state, here=jax.tree.map(lambda leaf: leaf[own], state.here))
 
 
 def _restarted(
