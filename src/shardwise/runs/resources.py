@@ -115,7 +115,7 @@ def projection(plan: Plan) -> str:
     return (
         f"The likelihood takes {1000 * each:,.3g} ms per point on one core of this machine. "
         f"Projected: {math.ceil(seconds / 60):,} CPU-minute(s), and under {memory:,} MB a job."
-        + " With chains, that time can be off by a factor of three or so."
+        + " Chains may take several times more or less."
         * _expects_chains(plan)
     )
 
