@@ -16,6 +16,9 @@ from shardwise.numerics.batching import points_last
 from shardwise.numerics.combiners import merge_by_axis
 from shardwise.numerics.combiners.prior import PriorSummary
 from shardwise.numerics.metric import Metric
+from shardwise.refine.chains import ChainRefiner
+from shardwise.refine.state import ChainRound
+from shardwise.refine.verdict import Criteria
 from shardwise.samplers.chain_checks import Chains, diagnose
 from shardwise.samplers.checkpoint import Checkpoint
 from shardwise.samplers.hmc import sampler
@@ -111,6 +114,15 @@ def test_chains_that_are_trapped_beyond_a_cut_are_brought_back():
     inside = chains.values["excess"] <= 0
     assert inside.mean(axis=1).min() > 0.5
     assert chains.draws[inside, 0].mean() == pytest.approx(stats.truncnorm(-9, 1).mean(), abs=0.1)
+
+
+@pytest.mark.parametrize("inside", [1.0, 0.6, 0.3])
+def test_thinning_leaves_enough_draws_within_a_cut(inside):
+    excess = np.random.default_rng(0).uniform(size=(32, 400)) - inside
+    kept = Chains(np.zeros((32, 400, 1)), excess > 2, {"excess": excess})
+    refiner = ChainRefiner(None, None, Criteria(2000, ["x"]), None)
+    thin = refiner._thin([ChainRound(None, None, 400, 1, kept, None)], 32, 5000)
+    assert 3 <= 32 * 5000 / thin * (excess <= 0).mean(axis=1).min() / 2000 < 6
 
 
 @pytest.mark.parametrize(("mean", "is_quick"), [(1.0, True), (1e7, False)])

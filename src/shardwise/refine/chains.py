@@ -62,8 +62,7 @@ class ChainRefiner(Refiner):
         target = self._target(pool.at_hand, has_cuts and not settings.jumps)
         state = earlier[-1].state if earlier else self._start(rng, target, history)
         steps = self._steps(earlier, len(state.step_size), settings)
-        surplus = steps * len(state.step_size) / (tuning.DRAWS_PER_ESS * self.criteria.target_ess)
-        thin = 2 ** int(np.log2(np.clip(surplus, 1, max(steps / tuning.FEWEST_STEPS, 1))))
+        thin = self._thin(earlier, len(state.step_size), steps)
         checkpoint, display = self.watch(len(history))
         with display as progress:
             state, kept = sampler.run(target, settings, state, steps, checkpoint, progress, thin)
@@ -186,6 +185,15 @@ class ChainRefiner(Refiner):
             more = done * (tuning.MARGIN * target / least - 1) if least < target else done / 2
             more = min(max(more, done / 8), 3 * done, tuning.LONGEST_ROUND * earlier[0].steps)
         return done + math.ceil(more / BLOCK) * BLOCK
+
+    def _thin(self, earlier: list[ChainRound], count: int, steps: int) -> int:
+        """Only draws within the cuts count as kept. No round is thinned less than the last."""
+        least, share = 1, 1.0
+        if earlier:
+            least = earlier[-1].thin
+            share = _within_cuts(Chains.joined(_thinned(earlier, least)))[0].mean()
+        surplus = share * steps * count / (tuning.DRAWS_PER_ESS * self.criteria.target_ess)
+        return 2 ** int(np.log2(max(min(surplus, steps / tuning.FEWEST_STEPS), least)))
 
 
 def _wall(excess: Any, stiffness: float) -> Any:
