@@ -95,11 +95,15 @@ def sampled(target, start, **options):
     return sampler.run(*given, 200, Checkpoint(None), Progress(None))
 
 
-def test_chains_that_are_trapped_beyond_a_cut_are_brought_back():
+@pytest.mark.parametrize(
+    "soaring",
+    [lambda x: 1e4 * jnp.exp(-((x - 6) ** 2) / 0.1), lambda x: 53 * jnp.clip(x - 1, 0, 3) ** 2],
+    ids=["where some start", "within reach of all"],
+)
+def test_no_chain_is_lost_where_a_likelihood_soars_beyond_its_cut(soaring):
     def with_wall(stiffness):
-        def height(x):  # a Monte Carlo likelihood can soar where its variance is large
-            spike = 1e4 * jnp.exp(-((x[0] - 6) ** 2) / 0.1)
-            return spike - x @ x / 2 - stiffness * jnp.maximum(x[0] - 1, 0) ** 2
+        def height(x):
+            return soaring(x[0]) - x @ x / 2 - stiffness * jnp.maximum(x[0] - 1, 0) ** 2
 
         heights, slopes = (jax.jit(jax.vmap(one)) for one in (height, jax.grad(height)))
         return Target(

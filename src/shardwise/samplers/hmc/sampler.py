@@ -10,9 +10,10 @@ from shardwise.numerics.metric import Metric
 from shardwise.samplers.chain_checks import Chains
 from shardwise.samplers.checkpoint import Checkpoint
 from shardwise.samplers.hmc import warmup
-from shardwise.samplers.hmc.state import BLOCK, Settings, State
+from shardwise.samplers.hmc.state import BLOCK, FAR_BEYOND, Settings, State
 from shardwise.samplers.hmc.steps import Points, Target, finite, hamiltonian, jump
 from shardwise.samplers.progress import Progress
+from shardwise.storage import Arrays
 
 _ACCEPTANCE, _MALA_ACCEPTANCE = 0.8, 0.57
 _DIVERGENCE = 50.0
@@ -108,7 +109,8 @@ def _local_steps(
             1 - _JITTER, 1 + _JITTER
         )
         leapfrogs = min(math.ceil(leapfrogs), most)
-        here, chance, diverging = hamiltonian(rng, target, here, state.metric, step_size, leapfrogs)
+        own = _fenced(target, here) if is_shared and target.with_wall else target
+        here, chance, diverging = hamiltonian(rng, own, here, state.metric, step_size, leapfrogs)
         surplus = chance - wanted
         if is_shared:
             surplus = max(np.mean(surplus - _DIVERGENCE * diverging * (not state.jumps)), -1)
@@ -124,6 +126,18 @@ def _local_steps(
         evaluations=state.evaluations + evaluations,
     )
     return state, steps, np.transpose(diverged)
+
+
+def _fenced(target: Target, here: Points) -> Target:
+    """No step leads from near a cut to far beyond it. That changes nothing within the cut."""
+    is_near = here.values["excess"] <= FAR_BEYOND
+
+    def values(points: np.ndarray) -> Arrays:
+        found = target.values(points)
+        leaves = is_near & (found["excess"] > FAR_BEYOND)
+        return found | {"log_density": np.where(leaves, -np.inf, found["log_density"])}
+
+    return replace(target, values=values)
 
 
 def _done(settings: Settings, state: State) -> int:

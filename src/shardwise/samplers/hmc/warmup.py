@@ -10,7 +10,7 @@ from shardwise.numerics.flow import Flow, frame_for
 from shardwise.numerics.metric import Metric
 from shardwise.numerics.mixture import fit_mixture
 from shardwise.samplers.hmc import exploration
-from shardwise.samplers.hmc.state import SOFTEST, Settings, State
+from shardwise.samplers.hmc.state import FAR_BEYOND, SOFTEST, Settings, State
 from shardwise.samplers.hmc.steps import Jumps, Points, Target, finite
 
 EXPLORING, GATHERED, FITTING_METRIC = 0.3, 0.4, 0.8
@@ -20,7 +20,6 @@ _MIXTURE_POINTS, _COMPONENTS = 2500, 16
 _MOST_NUMBERS = 30_000_000  # of the positions that a metric is fitted to
 _LARGEST_STEP, _REACH = 2.0, 3.0
 _INSIDE = 0.5  # the share of the steps that a wall should keep within its cut
-_FAR_BEYOND = 1.0  # an excess that costs a chain at least 18 in log-density
 _QUICK_ERROR = 0.03  # of a gradient in the metric's units, where its own size is 1
 
 
@@ -110,9 +109,9 @@ def _with_stiffness(target: Target, state: State, path: Points) -> State:
 
 
 def _brought_back(rng: np.random.Generator, state: State, path: Points) -> State:
-    """Far beyond its cut, a Monte Carlo likelihood can soar above any wall and hold a chain."""
+    """A chain that spent the whole block far beyond a cut takes the place of one that did not."""
     nearest = path.values["excess"].min(axis=1)
-    is_trapped, inside = nearest > _FAR_BEYOND, np.flatnonzero(nearest <= 0)
+    is_trapped, inside = nearest > FAR_BEYOND, np.flatnonzero(nearest <= 0)
     if not (is_trapped.any() and inside.size):
         return state
     own = np.where(is_trapped, rng.choice(inside, len(nearest)), np.arange(len(nearest)))
