@@ -12,7 +12,7 @@ BLOCK = 10
 """Steps of one kind. The warm-up adapts between blocks."""
 SOFTEST = 50.0
 """Of a wall: the log-density that it takes away, for each squared unit of excess over a cut."""
-FAR_BEYOND = 0.5
+FAR_BEYOND = 0.3
 """The excess past which a Monte Carlo likelihood can soar above any wall, and hold a chain."""
 
 
