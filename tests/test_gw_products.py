@@ -226,6 +226,15 @@ def test_starved_injections_are_not_trusted_and_it_says_how_many_are_needed(whol
     )
 
 
+def test_an_event_with_one_sample_in_the_population_is_untrusted_in_plain_words(tmp_path):
+    name, samples = next(iter(EVENTS.items()))
+    lone = samples.assign(mass_1=np.where(np.arange(len(samples)), 500.0, 30.0), mass_ratio=0.9)
+    files.write_catalogue(tmp_path / "events.nc", EVENTS | {name: lone})
+    (reason,) = [one for one in run(tmp_path, "lone").reasons if "too few event samples" in one]
+    assert "with half of them, no draw has a finite log-likelihood." in reason
+    assert f"above all for {name}" in reason.replace("'", "")
+
+
 def test_the_files_open_with_the_fields_own_tools(whole):
     assert set(az.from_netcdf(whole.folder / "posterior.nc")["posterior"].data_vars) == set(FREE)
     result = PopulationResult(str(whole.folder / "popsummary.h5"), verbose=False)

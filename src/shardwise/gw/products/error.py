@@ -54,9 +54,14 @@ def assess(
             # Aim at half the bound, so that the next run is not a toss-up.
             factor = math.ceil(min(2 * shift / MAX_SHIFT, 10) ** 2)
             each = f" per event, above all for {listing(noisiest)}" * (what == "event samples")
+            effect = (
+                f"'{name}' moves by {shift:.2f} standard deviations (limit {MAX_SHIFT})"
+                if math.isfinite(shift)
+                else "no draw has a finite log-likelihood"
+            )
             outcome.reasons.append(
-                f"There are too few {what}: with half of them, '{name}' moves by {shift:.2f} "
-                f"standard deviations (limit {MAX_SHIFT}). Use about {factor} times as many, "
+                f"There are too few {what}: with half of them, {effect}. "
+                f"Use about {factor} times as many, "
                 f"{factor * amounts[what]:,}{each}, or a model with fewer narrow features."
             )
 
