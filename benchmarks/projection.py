@@ -1,4 +1,6 @@
-"""The CPU time that `check` projects, beside that of the run. They must be within a factor of two.
+"""The CPU time and memory that `check` projects, beside those of the run.
+
+The times must be within a factor of two, and the run within the memory that it asks for.
 
 python -m benchmarks.projection [CASE ...] [--seed N]
 """
@@ -34,7 +36,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
     parser.add_argument("--seed", type=int, default=111)
-    arguments, ratios = parser.parse_args(), []
+    arguments, passed = parser.parse_args(), True
     print_header("case", "trusted", "projected CPU s", "CPU s", "ratio", "asked MB", "peak MB")
     for case in arguments.cases:
         with tempfile.TemporaryDirectory() as scratch:
@@ -42,11 +44,12 @@ def main():
             found = speed.timed(CASES[case](folder), folder, arguments.seed, ROOT, 1)
             plan = Plan.load(folder / "out")
         projected = resources.projected_seconds(plan)
-        ratios.append(projected / found["cpu"])
-        cells = f"{projected:,.0f}", f"{found['cpu']:,.0f}", f"{ratios[-1]:.2f}"
-        memory = resources.request(plan, "refine").memory_mb, round(found["peak_memory_mb"])
-        print_row(case, found["trusted"], *cells, *memory)
-    return int(not all(0.5 <= ratio <= 2 for ratio in ratios))
+        ratio = projected / found["cpu"]
+        cells = f"{projected:,.0f}", f"{found['cpu']:,.0f}", f"{ratio:.2f}"
+        asked, peak = resources.request(plan, "refine").memory_mb, round(found["peak_memory_mb"])
+        print_row(case, found["trusted"], *cells, asked, peak)
+        passed &= 0.5 <= ratio <= 2 and peak <= asked
+    return int(not passed)
 
 
 if __name__ == "__main__":

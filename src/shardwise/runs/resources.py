@@ -28,11 +28,13 @@ class _Effort:
     importance: float
     """Values of the likelihood for each effective draw, as is `chains`."""
     chains: float
+    held_bytes: float
+    """For each of many parameters, and effective draw. Chains hold the draws beyond a cut too."""
     most_seconds: float = math.inf
     """For a draw by chains, until that is `importance` values: many rows make for short paths."""
 
 
-_OF_TABLES, _OF_CATALOGUES = _Effort(20, 2, 125, 0.1), _Effort(45, 6.5, 950)
+_OF_TABLES, _OF_CATALOGUES = _Effort(20, 2, 125, 96, 0.1), _Effort(45, 6.5, 950, 480)
 
 
 @dataclass(frozen=True)
@@ -154,6 +156,6 @@ def _draws_bytes(plan: Plan, stage: str) -> float:
     if stage in ("fit", "sample", "evaluate"):
         return fits / plan.shards + 32 * min(10_000 * described.space.dimension, 2e7)
     if described.space.is_large:
-        return 3 * 8 * 4 * config.target_ess * described.space.dimension
+        return _effort(plan).held_bytes * config.target_ess * described.space.dimension
     draws = max(200_000, 10 * config.target_ess, 2000 * (config.refinement.chains or 0))
     return fits + 32 * draws * described.space.dimension * plan.has_rounds
