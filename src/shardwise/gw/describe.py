@@ -19,13 +19,14 @@ from shardwise.gw.population import Population, sites_of, traced
 from shardwise.gw.reading.catalogue import Catalogue, read_catalogue
 from shardwise.gw.reading.store import Store
 from shardwise.model import loading
-from shardwise.model.description import Cost, Dependence, Description, Space, resolve_shards
+from shardwise.model.description import Cost, Dependence, Description, Effort, Space, resolve_shards
 
 _MODEL_KEYS = {"mass", "spin", "redshift", "z_max", "cosmology", "spline_nodes", "precision"}
 _MODEL_KEYS |= {"arguments", "mass_density", "population"}
 _CUT_KEYS = {"max_variance", "min_event_ess", "min_injection_ess"}
 _USUAL_WORK = 100  # operations for a sample at a point, under a built-in model
 _UNFUSED = 30  # what one costs that is for a point alone
+_EFFORT = Effort(serial_seconds=45, importance=6.5, chains=950, held_bytes=480, most_seconds=None)
 _CHAINS = {"chains": 2, "warmup": 50, "draws": 40, "max_tree_depth": 4, "dense_mass": False}
 _IN_STEP = {"chains": 32, "warmup": 40, "draws": 10, "max_tree_depth": 3}
 _SIMULATED_MODEL = {"power_law_peak", "default", "none", "power_law"}
@@ -92,6 +93,7 @@ def describe(config: Config, stores: Sequence[Path]) -> Description:
         ),
         parameters=prior.shapes,
         cost=Cost(values * dearness, size / shards, findings.seconds * values),
+        effort=_EFFORT,
         sampler="hmc" if by_chains else "smc",
         sampling=_IN_STEP if by_chains else _CHAINS,
         files=catalogue.hashes | dict.fromkeys([*code, *filter(None, [settings.prior_file])]),

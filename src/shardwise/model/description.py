@@ -59,6 +59,21 @@ class Cost:
 
 
 @dataclass(frozen=True)
+class Effort:
+    """What runs of one kind take, fitted to `benchmarks.projection`. The defaults are a table's."""
+
+    serial_seconds: float = 20
+    """Checking, compiling, fitting proposals and writing the results."""
+    importance: float = 2
+    """Values of the likelihood for each effective draw, as is `chains`."""
+    chains: float = 125
+    held_bytes: float = 96
+    """For each of many parameters, and effective draw. Chains hold the draws beyond a cut too."""
+    most_seconds: float | None = 0.1
+    """For a draw by chains, until that is `importance` values: many rows make for short paths."""
+
+
+@dataclass(frozen=True)
 class Fits:
     """The independent fits of `mode: each`."""
 
@@ -100,6 +115,7 @@ class Description:
     """Other values that are stored with the draws."""
     improper: list[str] = field(default_factory=list)
     fits: Fits | None = None
+    effort: Effort = Effort()
     has_gradients: bool = False
     """Whether the density `is_sum`."""
     refiner: Literal["importance", "either", "chains"] = "importance"

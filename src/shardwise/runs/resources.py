@@ -20,24 +20,6 @@ _PARAMETERS_FOR_CHAINS = 50  # above which importance sampling is likely to give
 
 
 @dataclass(frozen=True)
-class _Effort:
-    """What runs of one kind take, fitted to `benchmarks.projection`."""
-
-    serial_seconds: float
-    """Checking, compiling, fitting proposals and writing the results."""
-    importance: float
-    """Values of the likelihood for each effective draw, as is `chains`."""
-    chains: float
-    held_bytes: float
-    """For each of many parameters, and effective draw. Chains hold the draws beyond a cut too."""
-    most_seconds: float = math.inf
-    """For a draw by chains, until that is `importance` values: many rows make for short paths."""
-
-
-_OF_TABLES, _OF_CATALOGUES = _Effort(20, 2, 125, 96, 0.1), _Effort(45, 6.5, 950, 480)
-
-
-@dataclass(frozen=True)
 class Request:
     cores: int
     memory_mb: int
@@ -90,14 +72,15 @@ def likelihood_seconds(plan: Plan, stage: str) -> float:
     if stage in ("fit", "sample"):
         chains = (chain_settings.of_fits if stage == "fit" else chain_settings.of_shards)(plan)
         return _steps(chains) * _GRADIENT * seconds
-    effort, each = _effort(plan), seconds * plan.shards
+    effort, each = plan.description.effort, seconds * plan.shards
     if stage == "evaluate":
         return max(points, 10 * config.target_ess) * seconds
     if stage == "propose" or not plan.has_rounds:
         return 0.0
     dimension, afterwards = plan.description.space.dimension, _LEAVE_ONE_OUT * bool(config.loo)
     if _expects_chains(plan):
-        of_draw = max(min(effort.chains * each, effort.most_seconds), effort.importance * each)
+        of_draw = min(effort.chains * each, effort.most_seconds or math.inf)
+        of_draw = max(of_draw, effort.importance * each)
         of_draw += _SECONDS_PER_PARAMETER * dimension
         return config.target_ess * of_draw + afterwards * each
     return (max(4 * points, effort.importance * config.target_ess) + afterwards) * each
@@ -106,7 +89,7 @@ def likelihood_seconds(plan: Plan, stage: str) -> float:
 def projected_seconds(plan: Plan) -> float:
     stages = ["fit"] * plan.has_fits + ["sample"] * plan.has_samples
     seconds = plan.shards * sum(likelihood_seconds(plan, stage) for stage in stages)
-    return seconds + _effort(plan).serial_seconds + likelihood_seconds(plan, "refine")
+    return seconds + plan.description.effort.serial_seconds + likelihood_seconds(plan, "refine")
 
 
 def projection(plan: Plan) -> str:
@@ -126,10 +109,6 @@ def _expects_chains(plan: Plan) -> bool:
     is_wide = plan.description.space.dimension > _PARAMETERS_FOR_CHAINS
     may_switch = plan.config.refinement.method == "auto" and is_wide
     return plan.has_rounds and (plan.refines_by_chains or may_switch)
-
-
-def _effort(plan: Plan) -> _Effort:
-    return _OF_CATALOGUES if plan.config.gw else _OF_TABLES
 
 
 def _steps(chains: Json) -> int:
@@ -156,6 +135,6 @@ def _draws_bytes(plan: Plan, stage: str) -> float:
     if stage in ("fit", "sample", "evaluate"):
         return fits / plan.shards + 32 * min(10_000 * described.space.dimension, 2e7)
     if described.space.is_large:
-        return _effort(plan).held_bytes * config.target_ess * described.space.dimension
+        return described.effort.held_bytes * config.target_ess * described.space.dimension
     draws = max(200_000, 10 * config.target_ess, 2000 * (config.refinement.chains or 0))
     return fits + 32 * draws * described.space.dimension * plan.has_rounds
