@@ -188,9 +188,8 @@ class ChainRefiner(Refiner):
 
     def _thin(self, earlier: list[ChainRound], count: int, steps: int) -> int:
         """Only draws within the cuts count as kept. No round is thinned less than the last."""
-        least, share = 1, 1.0
-        if earlier:
-            least = earlier[-1].thin
+        least, share = earlier[-1].thin if earlier else 1, 1.0
+        if earlier and "excess" in earlier[-1].kept.values:
             share = _within_cuts(Chains.joined(_thinned(earlier, least)))[0].mean()
         surplus = share * steps * count / (tuning.DRAWS_PER_ESS * self.criteria.target_ess)
         return 2 ** int(np.log2(max(min(surplus, steps / tuning.FEWEST_STEPS), least)))
