@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from shardwise.runs.snakemake import Run
+from shardwise.workflow.drivers.snakemake import Run
 
 # Checks the config, data and model before any job. Without a config, it runs the example.
 work = Run(workflow, config, example=Path(workflow.basedir, "config/example.yaml"))

@@ -2,7 +2,7 @@
 
 python -m benchmarks.ablation [--models NAME ...] [--variants NAME ...] [--seeds N ...]
 
-A variant is a name below, or settings of `shardwise.refine.tuning` such as `FLATTENING=1,DEPTH=5`.
+A variant is a name below, or settings of `inference.tuning` such as `FLATTENING=1,DEPTH=5`.
 Shards are sampled once for each model and seed, and only the rounds are timed.
 """
 
@@ -18,15 +18,16 @@ import yaml
 
 from benchmarks import accuracy, gwtc3
 from benchmarks.common import ROOT, print_header, print_row
-from shardwise import api, runtime
-from shardwise.kinds import model_of
+from shardwise import runtime
+from shardwise.api import fits as api
+from shardwise.inference import tuning
+from shardwise.inference.importance import fits, sizing
+from shardwise.models.kinds import model_of
 from shardwise.numerics.copula import Copula
 from shardwise.numerics.mixture import fit_components
 from shardwise.pools.worker import LocalPool, Worker
-from shardwise.refine import tuning
-from shardwise.refine.importance import fits, sizing
-from shardwise.runs import check, execute, graph
-from shardwise.stages import refine
+from shardwise.workflow import check, execute, graph
+from shardwise.workflow.stages import refine
 
 FOLDER = ROOT / "results/ablation"
 VARIANTS = {

@@ -16,7 +16,7 @@ from scipy import special
 import shardwise
 from benchmarks import models, truths
 from benchmarks.common import data_folder, moment_errors, print_header, print_row
-from shardwise.model.outcome import scalar_columns
+from shardwise.models.outcome import scalar_columns
 
 
 @dataclass

@@ -20,7 +20,7 @@ from scipy import special, stats
 import shardwise
 from benchmarks import models, truths
 from benchmarks.common import print_header, print_row
-from shardwise.model.outcome import scalar_columns
+from shardwise.models.outcome import scalar_columns
 
 GROUPS = 20
 

@@ -20,11 +20,12 @@ from numpyro.infer.util import log_density
 
 from benchmarks import composed_models as parts
 from benchmarks.common import print_header, print_row
-from shardwise import InputError, runtime, storage
-from shardwise.config.loading import IN_MEMORY, parse_config
-from shardwise.kinds import model_of
-from shardwise.numpyro_models.prediction import Predictor
-from shardwise.runs.check import make_plan
+from shardwise import InputError, runtime
+from shardwise.io import storage
+from shardwise.io.config.loading import IN_MEMORY, parse_config
+from shardwise.models.kinds import model_of
+from shardwise.models.table.predictions.predictor import Predictor
+from shardwise.workflow.check import make_plan
 
 LABELS = ["low", "medium", "high", "extreme"]
 TABLES_PER_MODEL = 4

@@ -88,12 +88,12 @@ def throughput(rows, bars):
     """Kept steps per second on a logistic regression, by the same calls that `sample` makes."""
     import jax
 
-    from shardwise.numerics.devices import Devices
-    from shardwise.samplers.checkpoint import Checkpoint
-    from shardwise.samplers.hmc import sampler
-    from shardwise.samplers.hmc.state import Settings
-    from shardwise.samplers.progress import Progress
-    from shardwise.sampling import whole_target
+    from shardwise.api.sampling import whole_target
+    from shardwise.inference.hmc import sampler
+    from shardwise.inference.hmc.state import Settings
+    from shardwise.program.devices import Devices
+    from shardwise.workflow.checkpoint import Checkpoint
+    from shardwise.workflow.progress import Progress
 
     signed = np.random.default_rng(0).normal(0.1, 1, size=(int(rows), 10))
     target = whole_target(lambda x: jax.nn.log_sigmoid(signed @ x).sum() - x @ x / 2)

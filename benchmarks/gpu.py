@@ -34,10 +34,10 @@ def measure(case, folder, points, events):
     import jax
 
     from shardwise import runtime
-    from shardwise.config.loading import parse_config
-    from shardwise.kinds import model_of
+    from shardwise.io.config.loading import parse_config
+    from shardwise.models.kinds import model_of
     from shardwise.pools.worker import LocalPool, Worker
-    from shardwise.runs.check import make_plan
+    from shardwise.workflow.check import make_plan
 
     config = config_for(case, folder, events) | {"output": "out", "shards": 1}
     plan = make_plan(parse_config(config, folder, ""))

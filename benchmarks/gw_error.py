@@ -22,17 +22,17 @@ import xarray as xr
 
 import shardwise
 from benchmarks.common import ROOT, print_header, print_row
-from shardwise import storage
-from shardwise.config import Config
-from shardwise.config.loading import load_config
-from shardwise.gw import layout
-from shardwise.gw.products import error, inspection
-from shardwise.kinds import model_of
-from shardwise.model.draws import Draws
+from shardwise.core.draws import Draws
+from shardwise.core.pool import Request
+from shardwise.io import storage
+from shardwise.io.config import Config
+from shardwise.io.config.loading import load_config
+from shardwise.models.gw.likelihood import layout
+from shardwise.models.gw.review import error, inspection
+from shardwise.models.kinds import model_of
 from shardwise.numerics import weights
-from shardwise.pools.base import Request
 from shardwise.pools.worker import LocalPool, Worker
-from shardwise.runs.check import make_plan
+from shardwise.workflow.check import make_plan
 
 NO_PEAK = {"lam": 0.0, "mpp": 34.0, "sigpp": 4.0}
 SOFT, HARD = NO_PEAK | {"mmin": 5.0, "mmax": 80.0, "delta_m": 4.0}, NO_PEAK | {"delta_m": 0.0}

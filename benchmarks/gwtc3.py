@@ -15,7 +15,7 @@ import yaml
 import shardwise
 from benchmarks import USER_ENVIRONMENT
 from benchmarks.common import ROOT, data_folder, print_header, print_row
-from shardwise.model.outcome import scalar_columns
+from shardwise.models.outcome import scalar_columns
 
 # The reference log-evidence, relative to the log-likelihood at the first published draw.
 REFERENCE_LOG_EVIDENCE = -19.65

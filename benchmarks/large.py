@@ -23,7 +23,7 @@ from benchmarks import held_out_models as held
 from benchmarks import large_models as m
 from benchmarks import speed
 from benchmarks.common import ROOT, data_folder, print_header, print_row
-from shardwise.samplers.chain_checks import effective_sizes
+from shardwise.inference.diagnostics import effective_sizes
 
 TARGET = 2000
 FOLDER = ROOT / "results/large"

@@ -47,10 +47,10 @@ def unsharded(**changes):
     """The GWTC-3 density, and all the data as one shard."""
     import jax
 
-    from shardwise import storage
-    from shardwise.config.loading import load_config
-    from shardwise.kinds import model_of
-    from shardwise.runs.check import make_plan
+    from shardwise.io import storage
+    from shardwise.io.config.loading import load_config
+    from shardwise.models.kinds import model_of
+    from shardwise.workflow.check import make_plan
 
     config = load_config(ROOT / "config/gwtc3.yaml")
     settings = config.gw.model_copy(update=changes)
@@ -100,7 +100,7 @@ def machine_limits():
     import jax.numpy as jnp
     import numpy as np
 
-    from shardwise.numerics.fastmath import exp
+    from shardwise.program.fastmath import exp
 
     found = []
     for function in (jnp.exp, exp):

@@ -14,8 +14,8 @@ import yaml
 
 from benchmarks import harness
 from benchmarks.common import ROOT, print_header, print_row
-from shardwise import storage
-from shardwise.model.plan import Plan
+from shardwise.io import storage
+from shardwise.workflow.plan import Plan
 
 CHECKED_MODELS = """
 import numpy as np
@@ -47,7 +47,7 @@ def sharding(scratch):
         with (folder / "rows.csv").open("w") as file:
             file.writelines(["y,X1,X2\n", *[text] * (rows // len(block))])
         checking = timed("run", "config.yaml", "--list-rules", cwd=folder)  # makes the plan only
-        words = [sys.executable, "-m", "shardwise.job", folder / "out", "shard"]
+        words = [sys.executable, "-m", "shardwise.workflow.job", folder / "out", "shard"]
         subprocess.run(words, check=True, capture_output=True)
         used = storage.load_meta(Plan.load(folder / "out").shard_file(3))
         print_row(

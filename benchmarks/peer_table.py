@@ -15,7 +15,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from benchmarks.large import CASES, TARGET, moments
-from shardwise.samplers.chain_checks import Chains, diagnose
+from shardwise.inference.diagnostics import Chains, diagnose
 
 FREE = []
 """The CPU seconds that do not count."""

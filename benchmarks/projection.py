@@ -13,8 +13,8 @@ from pathlib import Path
 
 from benchmarks import large, populations, speed
 from benchmarks.common import ROOT, data_folder, print_header, print_row
-from shardwise.model.plan import Plan
-from shardwise.runs import resources
+from shardwise.workflow import resources
+from shardwise.workflow.plan import Plan
 
 
 def posteriordb(name, folder):

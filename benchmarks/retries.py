@@ -11,15 +11,15 @@ from types import SimpleNamespace
 import numpy as np
 
 from benchmarks.common import print_header, print_row
+from shardwise.core.pool import Pool
+from shardwise.inference import loop
+from shardwise.inference.importance.refiner import Importance
+from shardwise.inference.importance.sizing import Budget
+from shardwise.inference.proposal import Proposal
+from shardwise.inference.state import Merged, Outline
+from shardwise.inference.verdict import Criteria
 from shardwise.numerics.gaussian import Gaussian
 from shardwise.numerics.mixture import Mixture
-from shardwise.pools.base import Pool
-from shardwise.refine import loop
-from shardwise.refine.importance.refiner import Importance
-from shardwise.refine.importance.sizing import Budget
-from shardwise.refine.proposal import Proposal
-from shardwise.refine.state import Merged, Outline
-from shardwise.refine.verdict import Criteria
 
 
 class Formula(Pool):

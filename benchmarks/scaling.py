@@ -12,7 +12,7 @@ import yaml
 import shardwise
 from benchmarks import harness
 from benchmarks.common import moment_errors, print_header, print_row
-from shardwise.model.outcome import scalar_columns
+from shardwise.models.outcome import scalar_columns
 
 SAMPLES, INJECTIONS_PER_EVENT = 2000, 400
 # With 400, the verdict on 1,000 events asks for eight times as many.

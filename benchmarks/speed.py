@@ -19,7 +19,7 @@ import yaml
 
 from benchmarks import USER_ENVIRONMENT, scaling
 from benchmarks.common import ROOT, print_header, print_row
-from shardwise.starter import write_starter
+from shardwise.workflow.starter import write_starter
 
 CASES = {
     "starter": lambda folder: yaml.safe_load(write_starter(folder).read_text()),

@@ -23,14 +23,16 @@ import shardwise
 from benchmarks.common import print_header, print_row
 from benchmarks.retries import Forgetful
 from benchmarks.tail_targets import HELD_OUT, LEVELS, TUNING
-from shardwise import api, runtime
-from shardwise.kinds import model_of
-from shardwise.numerics.chunks import in_chunks
+from shardwise import runtime
+from shardwise.api import fits
+from shardwise.inference import verdict
+from shardwise.inference.checks import reach
+from shardwise.models.kinds import model_of
 from shardwise.pools.worker import LocalPool, Worker
-from shardwise.refine import reach, verdict
-from shardwise.runs import check
-from shardwise.stages import refine, sample, shard
-from shardwise.stages.reuse import reused
+from shardwise.program.chunks import in_chunks
+from shardwise.workflow import check
+from shardwise.workflow.stages import refine, sample, shard
+from shardwise.workflow.stages.reuse import reused
 
 TARGETS = TUNING | HELD_OUT
 ALLOWED = 3.5
@@ -46,7 +48,7 @@ def sharded(target, folder):
     def stop(config, functions, *_):
         raise Planned(check.make_plan(config, functions))
 
-    with patch.object(api, "_execute", stop):
+    with patch.object(fits, "_execute", stop):
         try:
             shardwise.fit(target.model, target.data, output=folder)
         except Planned as planned:

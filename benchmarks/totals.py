@@ -16,7 +16,7 @@ import pandas as pd
 
 from benchmarks.common import print_header, print_row
 from shardwise import InputError
-from shardwise.tables.table import Field, Table
+from shardwise.io.tables.table import Field, Table
 
 SIZES = [(4, 9), (10, 29), (30, 3000)]
 NUMBERS = {

@@ -101,7 +101,7 @@ def full_data_nuts(model, data, draws=20_000, sites=None):
     import jax
     from numpyro.infer import MCMC, NUTS
 
-    from shardwise.model.outcome import as_chains, scalar_columns
+    from shardwise.models.outcome import as_chains, scalar_columns
 
     with jax.enable_x64(True):
         mcmc = MCMC(NUTS(model), num_warmup=1000, num_samples=draws, progress_bar=False)

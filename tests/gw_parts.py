@@ -3,8 +3,8 @@
 import jax
 import numpy as np
 
-from shardwise.gw import components, describe
-from shardwise.numerics.staging.stages import Staged, narrowed
+from shardwise.models.gw import components, describe
+from shardwise.program.staging.stages import Staged, narrowed
 
 
 def population_of(config):

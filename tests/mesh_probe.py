@@ -18,12 +18,12 @@ import jax.numpy as jnp  # noqa: E402
 import numpy as np  # noqa: E402
 
 import shardwise  # noqa: E402
-from shardwise.numerics.devices import SHARED, SPLIT, Devices  # noqa: E402
-from shardwise.numerics.flow import Flow  # noqa: E402
+from shardwise.api.sampling import split_target, whole_target  # noqa: E402
+from shardwise.inference.flows.flow import Flow  # noqa: E402
+from shardwise.inference.hmc import sampler  # noqa: E402
+from shardwise.inference.hmc.state import Settings  # noqa: E402
 from shardwise.numerics.gaussian import Gaussian  # noqa: E402
-from shardwise.samplers.hmc import sampler  # noqa: E402
-from shardwise.samplers.hmc.state import Settings  # noqa: E402
-from shardwise.sampling import split_target, whole_target  # noqa: E402
+from shardwise.program.devices import SHARED, SPLIT, Devices  # noqa: E402
 
 jax.config.update("jax_enable_compilation_cache", False)
 ROWS = np.random.default_rng(0).normal(size=(1001, 3))

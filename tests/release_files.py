@@ -15,8 +15,8 @@ import xarray as xr
 from astropy.cosmology import Planck15
 from astropy.time import Time
 
-from shardwise.config import GravitationalWaves
-from shardwise.gw import simulate
+from shardwise.io.config import GravitationalWaves
+from shardwise.models.gw.simulation import simulate
 
 YEAR = 365.25 * 86400
 logging.getLogger("bilby").setLevel(logging.ERROR)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardwise.config.loading import parse_config
-from shardwise.tables import deal
-from shardwise.tables.binding import Binding, bind, expected_names
-from shardwise.tables.scan import Scan, scan
-from shardwise.tables.table import Table
-from shardwise.tables.whole import whole_columns
+from shardwise.io.config.loading import parse_config
+from shardwise.io.tables import deal
+from shardwise.io.tables.binding import Binding, bind, expected_names
+from shardwise.io.tables.scan import Scan, scan
+from shardwise.io.tables.table import Table
+from shardwise.io.tables.whole import whole_columns
 
 
 @dataclass

@@ -8,8 +8,8 @@ import numpyro.distributions as dist
 import pytest
 
 from benchmarks import accuracy, truths
-from shardwise.refine import merging
-from shardwise.refine.proposal import Proposal
+from shardwise.inference import merging
+from shardwise.inference.proposal import Proposal
 
 
 def check(row):

@@ -20,10 +20,10 @@ from scipy import stats
 import shardwise
 from benchmarks import harness, truths
 from shardwise import cli, runtime
-from shardwise.config.loading import parse_config
+from shardwise.io.config.loading import parse_config
+from shardwise.models.table.predictions import pointwise
 from shardwise.numerics.loo import psis_loo
-from shardwise.numpyro_models import pointwise
-from shardwise.runs.check import make_plan
+from shardwise.workflow.check import make_plan
 
 COUNTIES = ["Anoka", "Hennepin", "Ramsey", "St Louis $1$"]
 QUICK = {"shards": 2, "target_ess": 1000, "progress": False}
@@ -137,7 +137,7 @@ def test_rows_that_the_fit_cannot_predict_get_a_message(fitted, change, told):
 
 
 def test_the_command_predicts_in_pieces(reference, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("shardwise.numpyro_models.prediction._VALUES_AT_ONCE", 1)
+    monkeypatch.setattr("shardwise.models.table.predictions.predictor._VALUES_AT_ONCE", 1)
     monkeypatch.setattr(runtime, "claim", lambda cores: None)
     words = ["predict", str(reference / "config.yaml"), str(reference / "rows.csv")]
     for name in ("new.csv", "new.nc", "new.csv", "new.nc"):

@@ -11,13 +11,13 @@ from numpyro import handlers, sample
 from test_models import plan_of
 
 import shardwise
-from shardwise.kinds import model_of
-from shardwise.loglike import log_likelihood
-from shardwise.model.draws import Draws
-from shardwise.model.plan import Plan
-from shardwise.numpyro_models import probes, roles, sizes
-from shardwise.tables import deal
-from shardwise.tables.label_arrays import Levels
+from shardwise.core.draws import Draws
+from shardwise.io.tables import deal
+from shardwise.io.tables.label_arrays import Levels
+from shardwise.models.kinds import model_of
+from shardwise.models.table.checks import probes, roles, sizes
+from shardwise.workflow.loglike import log_likelihood
+from shardwise.workflow.plan import Plan
 
 RNG = np.random.default_rng(0)
 SORTED = pd.DataFrame({"instrument": np.repeat(list("ABC"), 500), "y": RNG.normal(1, 0.1, 1500)})

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 from benchmarks.common import ROOT
-from shardwise import InputError, ShardwiseError, storage
-from shardwise.config.loading import load_config
-from shardwise.config.reference import reference_tables
+from shardwise import InputError, ShardwiseError
+from shardwise.io import storage
+from shardwise.io.config.loading import load_config
+from shardwise.io.config.reference import reference_tables
 
 GOOD = "output: out\nmodel: m.py:model\ndata: rows.csv\n"
 

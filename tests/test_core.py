@@ -9,14 +9,15 @@ from numpyro.distributions import constraints
 from scipy import stats
 
 import shardwise
+from shardwise.inference import regions, tuning
+from shardwise.inference.checks import neck
+from shardwise.inference.combiners import COMBINERS, merge
+from shardwise.inference.combiners.prior import PriorSummary
+from shardwise.inference.flows.flow import Flow
 from shardwise.numerics import weights
-from shardwise.numerics.combiners import COMBINERS, merge
-from shardwise.numerics.combiners.prior import PriorSummary
-from shardwise.numerics.devices import Devices
-from shardwise.numerics.flow import Flow
 from shardwise.numerics.gaussian import Gaussian
 from shardwise.numerics.mixture import Mixture, fit_mixture
-from shardwise.refine import neck, regions, tuning
+from shardwise.program.devices import Devices
 
 log_weight_lists = st.lists(st.floats(-700, 700) | st.just(-np.inf), min_size=1).filter(
     lambda values: max(values) > -np.inf

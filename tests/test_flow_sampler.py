@@ -13,7 +13,7 @@ from scipy import stats
 import shardwise
 from benchmarks import densities, harness, truths
 from benchmarks.common import moment_errors
-from shardwise.model.outcome import scalar_columns
+from shardwise.models.outcome import scalar_columns
 
 
 def test_mode_weights_from_a_scattered_start_where_nuts_fails():

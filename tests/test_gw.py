@@ -14,15 +14,16 @@ import yaml
 
 from benchmarks import gwtc3
 from benchmarks.common import ROOT
-from shardwise import cli, storage
-from shardwise.config import Config
-from shardwise.config.loading import load_config
-from shardwise.gw.simulate import TRUTH
-from shardwise.kinds import model_of
-from shardwise.loglike import log_likelihood
-from shardwise.numerics.chunks import in_chunks
+from shardwise import cli
+from shardwise.io import storage
+from shardwise.io.config import Config
+from shardwise.io.config.loading import load_config
+from shardwise.models.gw.simulation.simulate import TRUTH
+from shardwise.models.kinds import model_of
 from shardwise.numerics.statistics import merge
-from shardwise.runs.check import make_plan
+from shardwise.program.chunks import in_chunks
+from shardwise.workflow.check import make_plan
+from shardwise.workflow.loglike import log_likelihood
 
 PUBLISHED = "gw/gwpopulation_at_100_draws.csv"
 

@@ -7,8 +7,8 @@ import pytest
 
 import shardwise
 from shardwise import cli
-from shardwise.config.loading import load_config
-from shardwise.runs.check import make_plan
+from shardwise.io.config.loading import load_config
+from shardwise.workflow.check import make_plan
 
 
 @pytest.fixture

@@ -10,9 +10,9 @@ from astropy.cosmology import Planck15
 from astropy.time import Time
 
 from shardwise import InputError
-from shardwise.config.loading import parse_config
-from shardwise.gw.reading.catalogue import read_catalogue
-from shardwise.gw.reading.store import Store, load
+from shardwise.io.config.loading import parse_config
+from shardwise.models.gw.reading.catalogue import read_catalogue
+from shardwise.models.gw.reading.store import Store, load
 
 EVENTS, FOUND, GENERATED = files.simulated(events=4, samples=200, injections=2000)
 FIRST, SECOND, THIRD, FOURTH = EVENTS

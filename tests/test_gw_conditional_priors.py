@@ -7,9 +7,10 @@ import pytest
 from scipy import stats
 
 from shardwise import InputError, runtime
-from shardwise.config.loading import parse_config
-from shardwise.gw import components, prior_choice
-from shardwise.gw.priors import Priors
+from shardwise.io.config.loading import parse_config
+from shardwise.models.gw import components
+from shardwise.models.gw.prior import prior_choice
+from shardwise.models.gw.prior.priors import Priors
 
 CONDITIONS = '''
 import numpy as np

@@ -7,14 +7,14 @@ from scipy.special import ndtri
 
 import shardwise
 from shardwise import InputError, runtime
-from shardwise.config.loading import parse_config
-from shardwise.gw import trial
-from shardwise.gw.coverage import effect
-from shardwise.gw.model import GWModel
-from shardwise.kinds import model_of
-from shardwise.model.draws import Draws
-from shardwise.runs.check import make_plan
-from shardwise.stages.compare import bayes_factor
+from shardwise.core.draws import Draws
+from shardwise.io.config.loading import parse_config
+from shardwise.models.gw.coverage import effect
+from shardwise.models.gw.likelihood import trial
+from shardwise.models.gw.model import GWModel
+from shardwise.models.kinds import model_of
+from shardwise.workflow.check import make_plan
+from shardwise.workflow.stages.compare import bayes_factor
 
 SIZE, EVENTS = 100_000, 50
 MODEL = {"spin": "none", "z_max": 1, "mass": "truncated_power_law"}

@@ -11,11 +11,11 @@ import release_files as files
 from astropy.cosmology import Planck15
 
 import shardwise
-from shardwise.gw.model import GWModel
-from shardwise.gw.products import cuts, influence
-from shardwise.model.draws import Draws
-from shardwise.runs.status import verdict_lines
-from shardwise.stages.compare import bayes_factor
+from shardwise.core.draws import Draws
+from shardwise.models.gw.model import GWModel
+from shardwise.models.gw.review import cuts, influence
+from shardwise.workflow.stages.compare import bayes_factor
+from shardwise.workflow.status import verdict_lines
 
 pytestmark = pytest.mark.filterwarnings("ignore:Keeping empty pdf files")
 TRUTH = {"alpha": 2.0, "mmin": 5.0, "mmax": 40.0, "lam": 0.0, "delta_m": 0.0, "lamb": 0.0}
@@ -238,7 +238,7 @@ def test_the_bias_is_the_mean_offset_from_a_closed_form():
         total = influence.sums(shares, np.arange(events), labels, events + 1, basis)
         total |= {name: total[name][None, :events] for name in influence.BY_EVENT}
         errors = influence.Errors.of(total, basis, facts)
-        parts = errors.of_means(influence.scores(draws), np.zeros(len(at)))
+        parts = errors.of_means(influence.scores(draws), np.zeros(len(at)), np.ones(len(at)))
         stated.append([one["events"][0] * widths[at].std() / spread for one in parts])
         real.append((own - exact) @ widths / spread)
     assert np.mean(real) > 5 * np.std(real) / len(real) ** 0.5

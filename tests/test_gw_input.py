@@ -14,16 +14,18 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from shardwise import InputError, runtime
-from shardwise.config import Prior
-from shardwise.config.loading import parse_config
-from shardwise.gw import components, prior_choice, priors, trial
-from shardwise.gw.cosmology import cosmology
-from shardwise.gw.joint_prior import JointPrior
-from shardwise.gw.reading import event_formats
-from shardwise.gw.reading.events import name_from_path
-from shardwise.gw.simulate import TRUTH
-from shardwise.loglike import log_likelihood
-from shardwise.runs.check import make_plan
+from shardwise.io.config import Prior
+from shardwise.io.config.loading import parse_config
+from shardwise.models.gw import components
+from shardwise.models.gw.cosmology import cosmology
+from shardwise.models.gw.likelihood import trial
+from shardwise.models.gw.prior import prior_choice, priors
+from shardwise.models.gw.prior.joint_prior import JointPrior
+from shardwise.models.gw.reading import event_formats
+from shardwise.models.gw.reading.events import name_from_path
+from shardwise.models.gw.simulation.simulate import TRUTH
+from shardwise.workflow.check import make_plan
+from shardwise.workflow.loglike import log_likelihood
 
 EVENTS, FOUND, GENERATED = files.simulated(events=3, samples=200, injections=2000)
 FIRST, SECOND, THIRD = EVENTS

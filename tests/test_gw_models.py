@@ -14,13 +14,13 @@ from scipy import integrate, stats
 from scipy.stats import qmc
 
 from shardwise import InputError, populations, runtime
-from shardwise.config import Config
-from shardwise.config.loading import parse_config
-from shardwise.gw import components, induced_prior
-from shardwise.gw.simulate import TRUTH
-from shardwise.loglike import log_likelihood
-from shardwise.numerics import fastmath
-from shardwise.runs.check import make_plan
+from shardwise.io.config import Config
+from shardwise.io.config.loading import parse_config
+from shardwise.models.gw import components, induced_prior
+from shardwise.models.gw.simulation.simulate import TRUTH
+from shardwise.program import fastmath
+from shardwise.workflow.check import make_plan
+from shardwise.workflow.loglike import log_likelihood
 
 BOXES = {"redshift": (0, 2.3), "a_1": (0, 1), "a_2": (0, 1), "chi_p": (0, 1)}
 BOXES |= dict.fromkeys(["cos_tilt_1", "cos_tilt_2", "chi_eff"], (-1, 1))

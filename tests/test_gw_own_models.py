@@ -12,13 +12,13 @@ from gwpopulation.models import mass, redshift, spin
 from scipy import stats
 
 from shardwise import InputError, runtime
-from shardwise.config.loading import parse_config
-from shardwise.gw import components
-from shardwise.gw.density import GWDensity
-from shardwise.gw.products.distributions import Distributions
-from shardwise.loglike import log_likelihood
-from shardwise.model.evaluation import Evaluation
-from shardwise.runs.check import make_plan
+from shardwise.io.config.loading import parse_config
+from shardwise.models.gw import components
+from shardwise.models.gw.likelihood.detections import GWDensity
+from shardwise.models.gw.review.distributions import Distributions
+from shardwise.pools.evaluation import Evaluation
+from shardwise.workflow.check import make_plan
+from shardwise.workflow.loglike import log_likelihood
 
 COARSE = {"normalization_shape": [200, 60]}
 TAPER = {"beta": 1.2, "mmin": (1.5, 6), "mmax": (110, 180), "delta_m": 4}

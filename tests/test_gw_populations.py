@@ -13,14 +13,14 @@ import shardwise
 from benchmarks import gwtc3
 from benchmarks.common import moment_errors
 from shardwise import InputError, runtime
-from shardwise.config.loading import parse_config
-from shardwise.gw import trial
-from shardwise.gw.model import GWModel
-from shardwise.gw.simulate import TRUTH
-from shardwise.loglike import log_likelihood
-from shardwise.model.outcome import scalar_columns
-from shardwise.numerics.staging import rewrites
-from shardwise.runs.check import make_plan
+from shardwise.io.config.loading import parse_config
+from shardwise.models.gw.likelihood import trial
+from shardwise.models.gw.model import GWModel
+from shardwise.models.gw.simulation.simulate import TRUTH
+from shardwise.models.outcome import scalar_columns
+from shardwise.program.staging import rewrites
+from shardwise.workflow.check import make_plan
+from shardwise.workflow.loglike import log_likelihood
 
 EVENTS, FOUND, GENERATED = files.simulated(events=12, samples=200, injections=6000)
 rng = np.random.default_rng(0)

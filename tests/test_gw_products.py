@@ -19,15 +19,15 @@ from scipy import stats
 import shardwise
 from benchmarks.common import moment_errors
 from shardwise import cli
-from shardwise.gw.model import GWModel
-from shardwise.gw.products import inspection
-from shardwise.gw.simulate import TRUTH
-from shardwise.model.outcome import scalar_columns
-from shardwise.model.tables import as_latex, interval
+from shardwise.inference.importance.surrogate import Surrogate
+from shardwise.models.gw.model import GWModel
+from shardwise.models.gw.review import inspection
+from shardwise.models.gw.simulation.simulate import TRUTH
+from shardwise.models.outcome import scalar_columns
 from shardwise.numerics import predictive
-from shardwise.refine.importance.surrogate import Surrogate
-from shardwise.runs.status import verdict_lines
-from shardwise.stages.compare import bayes_factor
+from shardwise.products.latex import as_latex, interval
+from shardwise.workflow.stages.compare import bayes_factor
+from shardwise.workflow.status import verdict_lines
 
 EVENTS, FOUND, GENERATED = files.simulated(events=20, samples=300, injections=8000)
 EVENTS["a<b>'$(x)"] = EVENTS.pop("GW200120_120000")

@@ -12,10 +12,10 @@ import pytest
 import release_files as files
 
 from shardwise import InputError
-from shardwise.config import GravitationalWaves
-from shardwise.config.loading import load_config
-from shardwise.gw.reading import event_formats, runs, store
-from shardwise.gw.reading.catalogue import read_catalogue
+from shardwise.io.config import GravitationalWaves
+from shardwise.io.config.loading import load_config
+from shardwise.models.gw.reading import event_formats, runs, store
+from shardwise.models.gw.reading.catalogue import read_catalogue
 
 EVENTS, FOUND, GENERATED = files.simulated(events=3, samples=200, injections=2000)
 NAME, EVENT = next(iter(EVENTS.items()))

@@ -10,13 +10,13 @@ import xarray as xr
 from scipy import stats
 
 from shardwise import InputError
-from shardwise.config.loading import parse_config
-from shardwise.gw import trial
-from shardwise.gw.conversion import Conversion
-from shardwise.gw.reading import store
-from shardwise.gw.reading.catalogue import read_catalogue
-from shardwise.loglike import log_likelihood
-from shardwise.runs.check import make_plan
+from shardwise.io.config.loading import parse_config
+from shardwise.models.gw.conversion import Conversion
+from shardwise.models.gw.likelihood import trial
+from shardwise.models.gw.reading import store
+from shardwise.models.gw.reading.catalogue import read_catalogue
+from shardwise.workflow.check import make_plan
+from shardwise.workflow.loglike import log_likelihood
 
 SIZE = 20_000
 EVERY = toy.injections(np.random.default_rng(0), SIZE).assign(total_generated=SIZE, analysis_time=1)

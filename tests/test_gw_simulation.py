@@ -9,12 +9,14 @@ import toy_survey as toy
 from scipy import stats
 
 from shardwise import InputError
-from shardwise.config.loading import parse_config
-from shardwise.gw import components, prior_choice, trial
-from shardwise.gw.reading import store
-from shardwise.kinds import model_of
-from shardwise.loglike import log_likelihood
-from shardwise.runs.check import make_plan
+from shardwise.io.config.loading import parse_config
+from shardwise.models.gw import components
+from shardwise.models.gw.likelihood import trial
+from shardwise.models.gw.prior import prior_choice
+from shardwise.models.gw.reading import store
+from shardwise.models.kinds import model_of
+from shardwise.workflow.check import make_plan
+from shardwise.workflow.loglike import log_likelihood
 
 OWN = """
 import json, pathlib

@@ -12,19 +12,19 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from shardwise import runtime
-from shardwise.numerics.batching import points_last
-from shardwise.numerics.combiners import merge_by_axis
-from shardwise.numerics.combiners.prior import PriorSummary
-from shardwise.numerics.metric import Metric
-from shardwise.refine.chains import ChainRefiner
-from shardwise.refine.state import ChainRound
-from shardwise.refine.verdict import Criteria
-from shardwise.samplers.chain_checks import Chains, diagnose
-from shardwise.samplers.checkpoint import Checkpoint
-from shardwise.samplers.hmc import sampler
-from shardwise.samplers.hmc.state import Settings
-from shardwise.samplers.hmc.steps import Target
-from shardwise.samplers.progress import Progress
+from shardwise.inference.chains import ChainRefiner
+from shardwise.inference.combiners import merge_by_axis
+from shardwise.inference.combiners.prior import PriorSummary
+from shardwise.inference.diagnostics import Chains, diagnose
+from shardwise.inference.hmc import sampler
+from shardwise.inference.hmc.metric import Metric
+from shardwise.inference.hmc.state import Settings
+from shardwise.inference.hmc.steps import Target
+from shardwise.inference.state import ChainRound
+from shardwise.inference.verdict import Criteria
+from shardwise.program.batching import points_last
+from shardwise.workflow.checkpoint import Checkpoint
+from shardwise.workflow.progress import Progress
 
 INDEX = np.array([3, 0, 5, 5, -1, 2])
 OPERATIONS = [

@@ -11,7 +11,7 @@ from scipy import stats
 from test_models import plan_of
 
 import shardwise
-from shardwise.loglike import log_likelihood
+from shardwise.workflow.loglike import log_likelihood
 
 RNG = np.random.default_rng(5)
 SIZE = 90

@@ -10,7 +10,7 @@ from scipy import stats
 import shardwise
 from benchmarks import harness, large_models, models, truths
 from benchmarks.common import moment_errors
-from shardwise.model.outcome import scalar_columns
+from shardwise.models.outcome import scalar_columns
 
 
 def fit(model, data, **settings):
@@ -141,7 +141,7 @@ def test_a_narrow_distant_mode_that_a_shards_chain_saw_is_kept_or_reported(metho
         return points, log_density(points)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("shardwise.stages.sample.find_starts", starts)
+        patch.setattr("shardwise.workflow.stages.sample.find_starts", starts)
         settings = {"shards": 2, "refinement": {"method": method}}
         result = fit(model, {"y": np.zeros(20)}, max_rounds=rounds, **settings)
     masses = stats.norm.pdf([0, 9], 0, np.hypot(10, [1, 0.05])) ** 4 * [1, np.exp(1.6)]

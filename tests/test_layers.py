@@ -1,10 +1,9 @@
-"""Imports point one way, and the engine knows no kind of model."""
+"""Imports point one way, and inference knows no kind of model, no config and no file."""
 
 import ast
-import re
 import subprocess
 import sys
-from importlib.util import resolve_name
+from graphlib import TopologicalSorter
 
 import pytest
 
@@ -12,68 +11,110 @@ import shardwise
 from benchmarks.common import ROOT
 
 PACKAGE = ROOT / "src/shardwise"
-# Each may import only from the lines above its own.
+# Each may import only from those before it.
 LAYERS = [
-    "errors limits",
-    "bundle gpus text runtime storage",
-    "config numerics populations records",
-    "tables",
-    "model",
-    "gw numpyro_models samplers pools kinds",
-    "refine",
-    "report",
-    "stages",
-    "runs",
-    "given_data predict",
-    "api job loglike sampling starter",
+    "errors",
+    "limits",
+    "types",
+    "runtime",
+    "numerics",
+    "program",
+    "core",
+    "inference",
+    "io",
+    "populations",
+    "models",
+    "pools",
+    "products",
+    "workflow",
+    "api",
     "cli",
-    "__init__ __main__",
+    "__init__",
+    "__main__",
 ]
-RANK = {name: rank for rank, names in enumerate(LAYERS) for name in names.split()}
-ENGINE = ["numerics", "model", "samplers", "pools", "refine", "report", "stages", "runs"]
 
 
 def imports(path):
-    """The parts of the package that a file imports anywhere: in functions and for typing too."""
-    package = ".".join(path.relative_to(PACKAGE.parent).parts[:-1])
+    """All that a file imports: in functions, and for typing too."""
     for node in ast.walk(ast.parse(path.read_text())):
-        names = []
         if isinstance(node, ast.Import):
-            names = [one.name for one in node.names]
+            yield from (one.name for one in node.names)
         elif isinstance(node, ast.ImportFrom):
-            module = resolve_name("." * node.level + (node.module or ""), package)
-            names = [f"{module}.{one.name}" for one in node.names]
-        yield from (name.split(".")[1] for name in names if name.startswith("shardwise."))
+            yield from (f"{node.module}.{one.name}" for one in node.names)
 
 
-def test_imports_point_one_way():
-    wrong = []
-    for path in PACKAGE.rglob("*.py"):
-        own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        for other in set(imports(path)) - {own}:
-            if RANK[other] >= RANK[own] or other == "gw":
-                wrong.append(f"{path.relative_to(PACKAGE)} imports {other}")
-    assert wrong == []
+@pytest.fixture(scope="module")
+def graph():
+    """Each module, with those of ours that it imports."""
+    paths = {
+        ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in PACKAGE.rglob("*.py")
+    }
+
+    def module_of(name):
+        return name if name in paths or not name else module_of(name.rpartition(".")[0])
+
+    return {
+        name: {
+            module_of(one.removeprefix("shardwise."))
+            for one in imports(path)
+            if one.startswith("shardwise.")
+        }
+        - {name, ""}
+        for name, path in paths.items()
+    }
+
+
+def test_imports_point_one_way(graph):
+    def rank(module):
+        return LAYERS.index(module.partition(".")[0])
+
+    upward = [(name, one) for name, used in graph.items() for one in used if rank(one) > rank(name)]
+    assert upward == []
+
+
+def test_there_is_no_import_cycle(graph):
+    assert len(list(TopologicalSorter(graph).static_order())) == len(graph)
+
+
+def test_only_the_gw_packages_import_gw(graph):
+    strays = [
+        (name, one)
+        for name, used in graph.items()
+        for one in used
+        if one.startswith("models.gw") and "gw" not in name.split(".")
+    ]
+    assert strays == []
 
 
 def test_no_module_takes_the_place_of_a_public_name():
-    assert not set(shardwise.__all__) & set(RANK)
+    assert not set(shardwise.__all__) & {path.stem for path in PACKAGE.iterdir()}
 
 
-@pytest.mark.parametrize("part", ENGINE)
-def test_the_engine_holds_no_knowledge_of_gravitational_waves(part):
-    pattern = r"\bgw\b|injection|max_variance|\bmmax\b|\.facts\b"
-    found = [
-        path.name for path in (PACKAGE / part).rglob("*.py") if re.search(pattern, path.read_text())
-    ]
-    assert found == []
+def test_every_package_that_we_import_is_declared():
+    from importlib.metadata import packages_distributions
+    from tomllib import loads
+
+    from packaging.requirements import Requirement
+    from packaging.utils import canonicalize_name
+
+    project = loads((ROOT / "pyproject.toml").read_text())["project"]
+    listed = [project["dependencies"], *project["optional-dependencies"].values()]
+    declared = {canonicalize_name(Requirement(one).name) for own in listed for one in own}
+    used = {name.partition(".")[0] for path in PACKAGE.rglob("*.py") for name in imports(path)}
+    providers = packages_distributions()
+    assert [
+        name
+        for name in sorted(used - sys.stdlib_module_names - {"shardwise"})
+        if declared.isdisjoint(map(canonicalize_name, providers.get(name, [])))
+    ] == []
 
 
 @pytest.mark.parametrize(
     ("modules", "unwanted"),
     [
-        ("runs.snakemake runs.execute stages.shard", {"jax", "pandas", "shardwise.gw"}),
-        ("gw.model gw.sharding numpyro_models.table tables.deal", {"jax"}),
+        ("workflow.drivers.snakemake workflow.execute", {"jax", "pandas", "shardwise.models.gw"}),
+        ("models.gw.model models.gw.likelihood.sharding models.table.model", {"jax"}),
     ],
 )
 def test_the_snakefile_and_the_jobs_that_move_data_import_nothing_heavy(modules, unwanted):

@@ -16,12 +16,12 @@ import shardwise
 from benchmarks import gpu, harness
 from benchmarks.common import ROOT
 from shardwise import runtime
-from shardwise.numerics.chunks import in_threads
-from shardwise.runs import folder
+from shardwise.program.chunks import in_threads
+from shardwise.workflow import folder
 
 HOLDER = """
 import os, sys
-from shardwise import gpus
+from shardwise.workflow import gpus
 with gpus.taken(int(sys.argv[1])):
     print("sees", os.environ["CUDA_VISIBLE_DEVICES"], flush=True)
     sys.stdin.read()

@@ -17,14 +17,14 @@ import shardwise
 from benchmarks import harness
 from benchmarks.common import ROOT
 from shardwise import InputError
-from shardwise.config import Config, unused
-from shardwise.config.loading import load_config
 from shardwise.errors import exit_refused
-from shardwise.model import names
-from shardwise.model.outcome import dataset
-from shardwise.model.plan import Plan
-from shardwise.runs.check import make_plans, make_plans_apart
-from shardwise.runs.status import stages_so_far
+from shardwise.io.config import Config, unused
+from shardwise.io.config.loading import load_config
+from shardwise.models import names
+from shardwise.models.outcome import dataset
+from shardwise.workflow.check import make_plans, make_plans_apart
+from shardwise.workflow.plan import Plan
+from shardwise.workflow.status import stages_so_far
 
 TABLE = {"output": "out", "model": "model.py:model", "data": "rows.csv"}
 EACH = {"mode": "each", "group_by": "g"}

@@ -12,11 +12,11 @@ from numpyro.infer.util import log_density, potential_energy
 from scipy import stats
 
 import shardwise
-from shardwise import storage
-from shardwise.config.loading import IN_MEMORY, parse_config
-from shardwise.kinds import model_of
-from shardwise.loglike import log_likelihood, write_log_likelihood
-from shardwise.runs.check import make_plan
+from shardwise.io import storage
+from shardwise.io.config.loading import IN_MEMORY, parse_config
+from shardwise.models.kinds import model_of
+from shardwise.workflow.check import make_plan
+from shardwise.workflow.loglike import log_likelihood, write_log_likelihood
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(

@@ -7,19 +7,20 @@ from pathlib import Path
 import pytest
 from matplotlib.figure import Figure
 
-from shardwise import InputError, cli, storage
-from shardwise.config.loading import parse_config
-from shardwise.gw.products import export
-from shardwise.kinds import PRODUCTS
-from shardwise.model.figures import save_pdf
-from shardwise.model.outcome import write_table
-from shardwise.model.plan import receipt_file
-from shardwise.model.tables import write_latex
-from shardwise.report import report
-from shardwise.runs import folder, ownership
-from shardwise.runs.batch import Batch
-from shardwise.runs.check import make_plans
-from shardwise.stages import receipts
+from shardwise import InputError, cli
+from shardwise.io import storage
+from shardwise.io.config.loading import parse_config
+from shardwise.models.kinds import PRODUCTS
+from shardwise.models.outcome import write_table
+from shardwise.products import report
+from shardwise.products.gw import popsummary
+from shardwise.products.latex import write_latex
+from shardwise.products.style import save_pdf
+from shardwise.workflow import folder, ownership
+from shardwise.workflow.batch import Batch
+from shardwise.workflow.check import make_plans
+from shardwise.workflow.plan import receipt_file
+from shardwise.workflow.stages import receipts
 
 STORED = Path(__file__).parent / "stored/0.2.0"
 MODEL = """
@@ -125,7 +126,7 @@ def test_released_results_are_known_without_their_work_folder(kind, place):
 
 def test_every_gw_product_is_known_by_its_content(tmp_path):
     shutil.copy(STORED / "gw/result/events.csv", tmp_path)
-    export.write_popsummary(tmp_path / "popsummary.h5", {}, {"alpha": []}, None, None)
+    popsummary.write_popsummary(tmp_path / "popsummary.h5", {}, {"alpha": []}, None, None)
     for name in ("distributions.pdf", "joint.pdf", "predictive.pdf", "corner.pdf"):
         save_pdf([Figure()], tmp_path / name)
     write_table(tmp_path / "parameters.csv", [["parameter"]])

@@ -13,9 +13,9 @@ from test_models import plan_of
 import shardwise
 from shardwise import cli, runtime
 from shardwise.errors import ShardwiseError
-from shardwise.numpyro_models.prediction import Predictor
-from shardwise.stages import refine
-from shardwise.tables.new_rows import NewRows
+from shardwise.io.tables.new_rows import NewRows
+from shardwise.models.table.predictions.predictor import Predictor
+from shardwise.workflow.stages import refine
 
 RNG = np.random.default_rng(3)
 ROWS = pd.DataFrame(

@@ -9,7 +9,7 @@ from snakemake.logging import logger
 from snakemake.modules import WorkflowModifier
 from snakemake.scheduling.job_scheduler import JobScheduler
 
-from shardwise.runs.queues import htcondor, pbs, slurm
+from shardwise.workflow.queues import htcondor, pbs, slurm
 
 
 def test_jax_makes_gloo_by_the_factory_that_we_keep_on_loopback():

@@ -17,7 +17,7 @@ SCRIPT = """
 from shardwise import runtime
 runtime.claim(2, gpus=0)
 import json, jax.numpy as jnp, numpy as np, shardwise
-from shardwise.samplers import progress
+from shardwise.workflow import progress
 progress._SECONDS.update(terminal=0, log=0.5)
 
 def log_density(x):

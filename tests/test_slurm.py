@@ -10,7 +10,7 @@ import pytest
 import shardwise
 from benchmarks import harness
 from benchmarks.common import ROOT, moment_errors
-from shardwise.model.outcome import scalar_columns
+from shardwise.models.outcome import scalar_columns
 
 needs_slurm = pytest.mark.skipif(
     not harness.slurm_is_available() and "SHARDWISE_REQUIRE_SLURM" not in os.environ,
@@ -216,7 +216,7 @@ def test_chains_run_on_two_nodes(tmp_path, reference):
 def test_an_allocation_that_cannot_hold_the_tasks_is_an_error(tmp_path, reference):
     harness.copy_samples(reference, tmp_path)
     harness.write_regression(tmp_path, cluster=TWO_NODES)
-    job = f"'{sys.executable}' -m shardwise.job out refine --on slurm"
+    job = f"'{sys.executable}' -m shardwise.workflow.job out refine --on slurm"
     script = f"""
         shardwise run config.yaml --until shard
         sbatch -n 1 --mem 100 -o few.txt --wrap "{job}"

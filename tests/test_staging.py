@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from jax.scipy.special import erf, logsumexp
 
 from shardwise import runtime
-from shardwise.numerics import tiles
-from shardwise.numerics.staging.stages import Staged, narrowed
+from shardwise.program.kernels import tiles
+from shardwise.program.staging.stages import Staged, narrowed
 
 SHAPES = {"a": (), "b": (), "c": (), "v": (5,), "grid": (3, 4)}
 KNOTS = np.linspace(0.2, 1.8, 5)

@@ -18,9 +18,10 @@ import yaml
 import shardwise
 from benchmarks import harness, truths
 from benchmarks.common import moment_errors
-from shardwise import cli, storage
-from shardwise import config as sections
-from shardwise.model.outcome import scalar_columns
+from shardwise import cli
+from shardwise.io import config as sections
+from shardwise.io import storage
+from shardwise.models.outcome import scalar_columns
 
 STORED = Path(__file__).parent / "stored"
 RELEASES = ["0.2.0", "0.6.0"]

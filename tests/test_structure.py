@@ -15,9 +15,9 @@ from test_models import TABLE, plan_of
 
 import shardwise
 from benchmarks import composed, harness
-from shardwise.config.loading import load_config
-from shardwise.loglike import log_likelihood
-from shardwise.runs.check import make_plan
+from shardwise.io.config.loading import load_config
+from shardwise.workflow.check import make_plan
+from shardwise.workflow.loglike import log_likelihood
 
 NOISE = np.array([1.0, 0.3, 2.0])
 TYPED = TABLE.assign(

@@ -8,15 +8,15 @@ from scipy import integrate, stats
 
 from benchmarks.retries import Formula, refined
 from benchmarks.retries import standard_normal as normal
+from shardwise.inference import smc
+from shardwise.inference.importance.regression import fit_network
+from shardwise.inference.importance.rejection import reject
+from shardwise.inference.state import counted, log_weights_of
 from shardwise.numerics import weights
 from shardwise.numerics.copula import Copula
 from shardwise.numerics.gaussian import Gaussian
 from shardwise.numerics.lattice import even_quantiles
 from shardwise.numerics.mixture import Mixture
-from shardwise.numerics.regression import fit_network
-from shardwise.numerics.rejection import reject
-from shardwise.refine.state import counted, log_weights_of
-from shardwise.samplers import smc
 
 
 def student(dimension, scale=1.0, centre=0.0):

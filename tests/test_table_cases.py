@@ -10,9 +10,9 @@ from scipy import stats
 from table_reading import receive
 
 from shardwise import InputError
-from shardwise.config.loading import load_config
-from shardwise.loglike import log_likelihood
-from shardwise.runs.check import make_plan
+from shardwise.io.config.loading import load_config
+from shardwise.workflow.check import make_plan
+from shardwise.workflow.loglike import log_likelihood
 
 THREE_ROWS = {"x": [1.5, 2.5, 3.5], "y": [0.1, 0.2, 0.3]}
 

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from table_reading import receive, written
 
 from shardwise import InputError
-from shardwise.tables import cells, convert, delimited, levels, records
-from shardwise.tables.table import Table
-from shardwise.tables.whole import whole_columns, whole_pieces
+from shardwise.io.tables import cells, convert, delimited, levels, records
+from shardwise.io.tables.table import Table
+from shardwise.io.tables.whole import whole_columns, whole_pieces
 
 DAYS = {"x": {"column": "x", "since": "2024-07-01", "unit": "days"}}
 

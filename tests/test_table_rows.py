@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from table_reading import receive, written
 
 from shardwise import InputError, limits
-from shardwise.tables import delimited, excel
-from shardwise.text import read_text
+from shardwise.io.tables import delimited, excel
+from shardwise.io.text import read_text
 
 ROWS = {"x": [1.5, 2.5, 7.0], "y": [1, 2, 4]}
 READ = {

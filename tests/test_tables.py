@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardwise import InputError
+from shardwise.io.tables import deal
+from shardwise.io.tables.table import Field, Table
 from shardwise.numerics.balance import balance
-from shardwise.tables import deal
-from shardwise.tables.table import Field, Table
 
 CLEAN = "dose,body mass,town\n1.5,1234.5,Zürich\n-0.25,70,Bern\n2e-3,81.25,Zürich\n"
 EXPECTED = [[1.5, 1234.5, 0], [-0.25, 70, 1], [0.002, 81.25, 0]]

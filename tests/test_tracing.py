@@ -10,10 +10,11 @@ from jax import lax
 from jax.scipy.special import logsumexp, xlogy
 
 from shardwise import runtime
-from shardwise.numpyro_models.fingerprint import Fingerprint
-from shardwise.numpyro_models.structure import discover
-from shardwise.numpyro_models.tracing import digests, flow
-from shardwise.numpyro_models.tracing import marks as m
+from shardwise.models.table.structure import discover
+from shardwise.program import digests
+from shardwise.program.dependence import marks as m
+from shardwise.program.dependence import propagation
+from shardwise.program.fingerprint import Fingerprint
 
 N = m.ROWS
 GRID = np.linspace(-3, 3, 50)
@@ -25,7 +26,7 @@ def marks_of(function, label=0):
         values = np.ones(3), np.ones(N), np.zeros(N, int)
         jaxpr = jax.make_jaxpr(lambda *given: jnp.sum(function(*given)))(*values)
         rows = m.VARIES | 1 << np.arange(N)
-        return flow.follow(jaxpr, [np.array(m.VARIES), rows, rows | label])[0]
+        return propagation.follow(jaxpr, [np.array(m.VARIES), rows, rows | label])[0]
 
 
 def verdict(function):

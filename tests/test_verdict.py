@@ -15,16 +15,17 @@ from scipy import stats
 import shardwise
 from benchmarks import tail_targets
 from benchmarks.retries import Fixed, Formula, refined, standard_normal, trusted_share
-from shardwise.model.draws import Draws
+from shardwise.core.draws import Draws
+from shardwise.inference import bounds, merging, verdict
+from shardwise.inference.checks import neck, reach
+from shardwise.inference.importance.pooling import first_to_count
+from shardwise.inference.importance.refiner import Importance
+from shardwise.inference.proposal import Proposal
+from shardwise.inference.regions import Region
+from shardwise.inference.state import Round, counted, log_weights_of
 from shardwise.numerics import weights
 from shardwise.numerics.gaussian import Gaussian
 from shardwise.numerics.mixture import Mixture
-from shardwise.refine import bounds, merging, neck, reach, verdict
-from shardwise.refine.importance.pooling import first_to_count
-from shardwise.refine.importance.refiner import Importance
-from shardwise.refine.proposal import Proposal
-from shardwise.refine.regions import Region
-from shardwise.refine.state import Round, counted, log_weights_of
 
 CHAINS = {"refinement": {"method": "flow", "chains": 8, "warmup": 100}, "target_ess": 400}
 

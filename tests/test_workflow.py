@@ -17,14 +17,14 @@ import yaml
 import shardwise
 from benchmarks import harness, truths
 from benchmarks.common import ROOT, moment_errors
-from shardwise import storage
-from shardwise.model.description import Cost
-from shardwise.model.outcome import scalar_columns
-from shardwise.model.plan import Plan
+from shardwise.io import storage
+from shardwise.models.description import Cost
+from shardwise.models.outcome import scalar_columns
 from shardwise.pools.worker import LocalPool
-from shardwise.runs import resources
-from shardwise.runs.batch import Batch
-from shardwise.runs.status import outline
+from shardwise.workflow import resources
+from shardwise.workflow.batch import Batch
+from shardwise.workflow.plan import Plan
+from shardwise.workflow.status import outline
 
 
 def work_times(folder):

@@ -7,7 +7,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from shardwise import bundle, runtime
+from shardwise import runtime
 from shardwise.errors import (
     EXIT_TRUSTED,
     EXIT_UNTRUSTED,
@@ -19,6 +19,7 @@ from shardwise.errors import (
     explain,
     suggest,
 )
+from shardwise.workflow import bundle
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -68,16 +69,16 @@ def _parser() -> argparse.ArgumentParser:
 
 def _run(arguments: argparse.Namespace) -> int:
     """Run or resume an analysis. Other flags go to Snakemake."""
-    from shardwise import api
-    from shardwise.config.loading import load_config
-    from shardwise.runs import status
-    from shardwise.runs.batch import Batch
+    from shardwise.api import fits
+    from shardwise.io.config.loading import load_config
+    from shardwise.workflow import status
+    from shardwise.workflow.batch import Batch
 
     config = load_config(arguments.config)
     if config.cluster.dask_scheduler and not arguments.profile:
         if arguments.snakemake_flags:
             raise InputError("Snakemake's flags do not apply with `cluster.dask_scheduler`.")
-        api.run(arguments.config)
+        fits.run(arguments.config)
         code, text = status.closing(Batch.load(Path(config.output)))
         print(text)
         return code
@@ -87,7 +88,7 @@ def _run(arguments: argparse.Namespace) -> int:
         sys.executable,
         *quiet,
         "-m",
-        "shardwise.runs.launch",
+        "shardwise.workflow.drivers.launch",
         "--snakefile",
         bundle.snakefile(),
     ]
@@ -101,7 +102,7 @@ def _run(arguments: argparse.Namespace) -> int:
 
 def _working_folder(flags: list[str]) -> list[str]:
     """Flags that move Snakemake's own records to the cache, if it cannot keep them here."""
-    from shardwise import storage
+    from shardwise.io import storage
 
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     advice = "Snakemake keeps records there. Set XDG_CACHE_HOME to another folder."
@@ -116,10 +117,10 @@ def _working_folder(flags: list[str]) -> list[str]:
 
 def _check(arguments: argparse.Namespace) -> int:
     """Read and validate the config, data and model. Run nothing."""
-    from shardwise.config.loading import load_config
-    from shardwise.runs import status
-    from shardwise.runs.batch import Batch
-    from shardwise.runs.check import make_plans_apart
+    from shardwise.io.config.loading import load_config
+    from shardwise.workflow import status
+    from shardwise.workflow.batch import Batch
+    from shardwise.workflow.check import make_plans_apart
 
     config = load_config(arguments.config)
     batch = Batch(Path(config.output), make_plans_apart(config, keep=False))
@@ -132,12 +133,12 @@ def _check(arguments: argparse.Namespace) -> int:
 def _loglike(arguments: argparse.Namespace) -> int:
     """Add the full log-likelihood to a table of parameter values."""
     runtime.claim(cores=1)
-    from shardwise.config.loading import load_config
-    from shardwise.loglike import write_log_likelihood
-    from shardwise.model import names
-    from shardwise.model.plan import store_folder
-    from shardwise.runs import ownership
-    from shardwise.runs.check import make_plan
+    from shardwise.io.config.loading import load_config
+    from shardwise.models import names
+    from shardwise.workflow import ownership
+    from shardwise.workflow.check import make_plan
+    from shardwise.workflow.loglike import write_log_likelihood
+    from shardwise.workflow.plan import store_folder
 
     config = load_config(arguments.config)
     if config.analyses:
@@ -158,11 +159,12 @@ def _loglike(arguments: argparse.Namespace) -> int:
 def _predict(arguments: argparse.Namespace) -> int:
     """Predict for new rows from a finished fit. CONFIG may be the output folder."""
     runtime.claim(cores=1)
-    from shardwise import api, predict, storage
-    from shardwise.config.loading import resolve_files
-    from shardwise.runs import ownership, stale
+    from shardwise.api import fits, predict
+    from shardwise.io import storage
+    from shardwise.io.config.loading import resolve_files
+    from shardwise.workflow import ownership, stale
 
-    result, out = api.load(_output_of(arguments.config)), arguments.out
+    result, out = fits.load(_output_of(arguments.config)), arguments.out
     if not arguments.config.is_dir():
         stale.require_same_question(arguments.config, result.summary)
     files = resolve_files("ROWS", [arguments.rows], "shardwise predict")
@@ -180,10 +182,10 @@ def _predict(arguments: argparse.Namespace) -> int:
 
 def _plot(arguments: argparse.Namespace) -> int:
     """Overlay the distributions of GW results: output folders, or popsummary files."""
-    from shardwise import storage
-    from shardwise.kinds import model_class
-    from shardwise.model.figures import save_pdf
-    from shardwise.runs import ownership
+    from shardwise.io import storage
+    from shardwise.models.kinds import model_class
+    from shardwise.products.style import save_pdf
+    from shardwise.workflow import ownership
 
     results: dict[str, Path] = {}
     for word in arguments.results:
@@ -202,8 +204,8 @@ def _plot(arguments: argparse.Namespace) -> int:
 
 
 def _output_of(given: Path) -> Path:
-    from shardwise.config.loading import output_folder
-    from shardwise.config.yaml_file import read_yaml
+    from shardwise.io.config.loading import output_folder
+    from shardwise.io.config.yaml_file import read_yaml
 
     if given.is_dir():
         return given
@@ -212,9 +214,9 @@ def _output_of(given: Path) -> Path:
 
 def _status(arguments: argparse.Namespace) -> int:
     """Show how far a run has come, and why any job failed. CONFIG may be the output folder."""
-    from shardwise.model.plan import work_folder
-    from shardwise.runs import stale, status
-    from shardwise.runs.batch import Batch
+    from shardwise.models.analysis import work_folder
+    from shardwise.workflow import stale, status
+    from shardwise.workflow.batch import Batch
 
     output = _output_of(arguments.config)
 
@@ -239,7 +241,7 @@ def _status(arguments: argparse.Namespace) -> int:
 
 def _init(arguments: argparse.Namespace) -> int:
     """Write a commented starter config, model and table."""
-    from shardwise.starter import write_starter
+    from shardwise.workflow.starter import write_starter
 
     print(f"Wrote a starter analysis. Try: shardwise run {write_starter(arguments.folder)}")
     return 0

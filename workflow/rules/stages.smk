@@ -1,5 +1,5 @@
-# A rule for each stage that shardwise.runs.graph lists. Folders are named by a hash of what they
-# depend on, so inputs are marked `ancient`: file times never decide what runs.
+# A rule for each stage that shardwise.workflow.graph lists. Folders are named by a hash of what
+# they depend on, so inputs are marked `ancient`: file times never decide what runs.
 
 
 wildcard_constraints:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from shardwise.numerics.weights import log_sum_exp
-from shardwise.storage import Arrays
+from shardwise.types import Arrays
 
 _FEWEST_IN_TAIL = 5
 

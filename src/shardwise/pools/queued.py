@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from shardwise import storage
+from shardwise.core.pool import Answer, Pool, Request
 from shardwise.errors import DamagedFileError
-from shardwise.pools.base import Answer, Pool, Request
+from shardwise.io import storage
 from shardwise.pools.worker import LocalPool, Worker
 
 
@@ -16,7 +16,7 @@ class QueuedPool(Pool):
     def __init__(self, worker: Worker, wave: int) -> None:
         """It has the answers of the wave before, and writes the request of `wave`."""
         super().__init__(worker.density)
-        self._worker, self._plan, self._wave = worker, worker.model.plan, wave
+        self._worker, self._plan, self._wave = worker, worker.model.analysis, wave
 
     @property
     def at_hand(self) -> Pool:

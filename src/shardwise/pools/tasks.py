@@ -7,15 +7,16 @@ import jax
 import numpy as np
 from jax.experimental.multihost_utils import broadcast_one_to_all, process_allgather
 
-from shardwise import runtime, storage
-from shardwise.pools.base import Answer, Pool, Request
+from shardwise import runtime
+from shardwise.core.pool import Answer, Pool, Request
+from shardwise.io import storage
 from shardwise.pools.worker import Worker
 
 
 class TaskPool(Pool):
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker.density)
-        self.worker, self._shards = worker, worker.model.plan.shards
+        self.worker, self._shards = worker, worker.model.analysis.shards
 
     def map(self, request: Request) -> Iterator[Answer]:
         _send(request)

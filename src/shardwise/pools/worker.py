@@ -8,11 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from shardwise import storage
-from shardwise.model.base import Inspector, Model
-from shardwise.model.density import describe_point
-from shardwise.pools.base import Answer, Pool, Request
-from shardwise.storage import Arrays, Json
+from shardwise.core.density import describe_point
+from shardwise.core.pool import Answer, Pool, Request
+from shardwise.io import storage
+from shardwise.models.base import Inspector, Model
+from shardwise.types import Arrays, Json
 
 _MOST_AT_ONCE = 32
 
@@ -43,7 +43,7 @@ class Worker:
     def _load(self, shard: int) -> Any:
         if shard in self._kept:
             return self._kept[shard]
-        data = self.density.load(*storage.load(self.model.plan.likelihood_file(shard)))
+        data = self.density.load(*storage.load(self.model.analysis.likelihood_file(shard)))
         devices = jax.local_devices()
         if jax.default_backend() != "cpu" and len(devices) > 1:
             data = jax.device_put(data, devices[len(self._kept) % len(devices)])
@@ -95,4 +95,4 @@ class LocalPool(Pool):
         self.worker = worker
 
     def map(self, request: Request) -> Iterator[Answer]:
-        return self.worker.answer(request, range(self.worker.model.plan.shards))
+        return self.worker.answer(request, range(self.worker.model.analysis.shards))

@@ -1,0 +1,1 @@
+"""The public functions, which `shardwise` itself names."""

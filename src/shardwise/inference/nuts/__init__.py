@@ -1,0 +1,1 @@
+"""NumPyro's NUTS, over devices and in segments that can be saved."""

@@ -1,0 +1,1 @@
+"""Reading and writing: the config, tables, and our own files."""

@@ -1,0 +1,101 @@
+"""A kind of model: how it reads its input, splits it, and judges a posterior."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from shardwise.core.density import Density
+from shardwise.core.draws import Draws
+from shardwise.io.config import Config
+from shardwise.models.analysis import Analysis, Functions
+from shardwise.models.description import Description
+from shardwise.models.outcome import Outcome
+from shardwise.types import Arrays, Json
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from shardwise.pools.evaluation import Evaluation
+
+type Inspector = Callable[[int, Any, Arrays], tuple[Arrays, Json]]
+"""From a shard's index, the shard as `Density.load` gives it, and the question."""
+
+
+class Model(ABC):
+    def __init__(self, analysis: Analysis) -> None:
+        self.analysis = analysis
+
+    @classmethod
+    @abstractmethod
+    def describe(cls, config: Config, functions: Functions, stores: Sequence[Path]) -> Description:
+        """Read and check all input, raising `InputError`.
+
+        Converted input may be kept in the first of `stores`, and looked for in any.
+        """
+
+    @abstractmethod
+    def split(self) -> None:
+        """Write every shard's file."""
+
+    @abstractmethod
+    def density(self, *, exact: bool = False) -> Density:
+        """`exact` forbids lower precision for the sake of speed."""
+
+    @cached_property
+    def evaluation(self) -> "Evaluation":
+        from shardwise.pools.evaluation import Evaluation  # which needs JAX
+
+        return Evaluation(self.density())
+
+    def question(self, draws: Draws) -> Arrays:
+        """What every shard is asked once the posterior is known. If empty, none is inspected."""
+        return {}
+
+    def inspector(self) -> Inspector:
+        raise NotImplementedError
+
+    def audit(self, draws: Draws | None) -> Outcome:
+        """Reasons to doubt that the density which was sampled is that of the user's model."""
+        return Outcome()
+
+    def audit_log_likelihood(self, parameters: Arrays, summed: np.ndarray) -> None:
+        """Raise `InputError` if these sums over the shards are not the user's log-likelihood."""
+        return
+
+    def is_as_checked(self, *, thoroughly: bool = False) -> bool:
+        """Whether all that the user's code reads is as it was when the plan was made.
+
+        Every call is about the code as the first one loaded it. `thoroughly` may read the input.
+        """
+        return True
+
+    def review(self, draws: Draws, columns: Arrays, answers: list[tuple[Arrays, Json]]) -> Outcome:
+        """The model's own reasons for distrust, warnings and products.
+
+        `columns` hold the parameters at `draws.chosen`, and `answers` come from the inspection.
+        """
+        return Outcome()
+
+    @classmethod
+    def other_data(cls, one: Json, other: Json) -> str:
+        """From two summaries' `data_identity`: why the analyses cannot be compared, if so."""
+        return "their data differ" * (one != other)
+
+    @classmethod
+    def cancelling_fault(cls, summaries: list[Json]) -> str:
+        """A note, if all that makes two analyses untrusted leaves their Bayes factor right."""
+        return ""
+
+    @classmethod
+    def evidence_error(cls, summaries: dict[str, Json]) -> Json:
+        """Of the log Bayes factor of two analyses, besides that of sampling; and any `note`."""
+        return {}
+
+    @classmethod
+    def overlay(cls, results: dict[str, Path]) -> "tuple[Figure, list[str]] | None":
+        """The distributions of several results in one figure, with notes on it."""
+        return None

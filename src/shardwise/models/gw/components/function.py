@@ -1,0 +1,27 @@
+"""`gw.population`: the whole population as a user's NumPyro function."""
+
+from typing import Any
+
+from shardwise.core.density import Parameters
+from shardwise.io.config import GravitationalWaves
+from shardwise.models import loading
+from shardwise.models.gw.components.base import Component
+from shardwise.models.gw.components.custom import load
+from shardwise.populations.shapes import Dataset
+
+
+class Function(Component):
+    has_sites = True
+
+    def __init__(self, settings: GravitationalWaves, key: str, name: str) -> None:
+        super().__init__(settings, key, name)
+        self.source = name.rpartition(":")[0]
+        with loading.users_code(self.source):
+            self.function = load(key, name)
+
+    @property
+    def labels(self) -> list[str]:
+        return [self.key]
+
+    def log_rate(self, point: Parameters, dataset: Dataset) -> Any:
+        return self.function(dataset, **self.arguments)

@@ -1,0 +1,1 @@
+"""The likelihood of a catalogue, with selection effects."""

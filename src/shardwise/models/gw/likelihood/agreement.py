@@ -1,0 +1,49 @@
+"""Compare the kernel's sums with those of the population's function, run as it was written."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from scipy.special import logsumexp
+
+from shardwise.models.gw.likelihood.population import Population
+from shardwise.program.chunks import in_chunks, repeat_last
+from shardwise.types import Arrays
+
+POINTS = 16
+_SAMPLES_AT_ONCE = 4096
+
+
+def plain_sums(population: Population) -> Callable[[np.ndarray, Arrays], np.ndarray]:
+    """From up to `POINTS` points and a shard file, to log Σw and log Σw² by (point, set)."""
+
+    @jax.jit
+    def log_weights(points: jax.Array, samples: dict[str, Any]) -> jax.Array:
+        from_normal = population.prior.from_normal
+        return jax.lax.map(lambda x: population.log_weight(from_normal(x), samples), points).T
+
+    @np.errstate(all="ignore")
+    def sums(points: np.ndarray, arrays: Arrays) -> np.ndarray:
+        (samples, rest), padded = population.stored(arrays), repeat_last(points, POINTS)
+        found = []
+        for own in np.split(np.arange(len(rest)), np.cumsum(arrays["sizes"])[:-1]):
+            own = own[np.isfinite(rest[own])] if np.isfinite(rest[own]).any() else own[:1]
+            some = {name: values[own] for name, values in samples.items()}
+            logs = in_chunks(lambda s: log_weights(padded, s), some, _SAMPLES_AT_ONCE)
+            logs = np.where(rest[own, None] > -np.inf, logs + rest[own, None], -np.inf)
+            found.append([logsumexp(power * logs[:, : len(points)], axis=0) for power in (1, 2)])
+        return np.transpose(found, (1, 2, 0))
+
+    return sums
+
+
+@np.errstate(all="ignore")
+def largest_difference(plain: np.ndarray, found: np.ndarray) -> float:
+    """Of two such results. A set counts where its weight is not negligible beside its best."""
+    relative = np.fmax(plain[0], found[0]) - np.fmax(plain[0], found[0])[:, -1:]
+    best = np.max(np.where(np.isfinite(relative), relative, -np.inf), axis=0)
+    counts = (relative > best - 20) & (np.isfinite(plain[0]) | np.isfinite(found[0]))
+    apart = np.where(counts & ~np.isnan(plain), np.abs(plain - found), 0)
+    is_same = np.array_equal(plain[0] < np.inf, found[0] < np.inf)
+    return float(np.nan_to_num(apart, nan=np.inf).max()) if is_same else np.inf

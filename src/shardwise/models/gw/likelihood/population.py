@@ -1,0 +1,201 @@
+"""A whole population model: its components and priors, and each sample's weight under it."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from shardwise.core.density import Parameters
+from shardwise.errors import InputError
+from shardwise.io.config import GravitationalWaves
+from shardwise.models.gw.columns import SPINS
+from shardwise.models.gw.components import Component, Domain
+from shardwise.models.gw.conversion import Conversion
+from shardwise.models.gw.cosmology import Volume, volume_slope
+from shardwise.models.gw.dataset import Reading
+from shardwise.models.gw.prior.joint_prior import JointPrior
+from shardwise.models.gw.universe import Universe
+from shardwise.populations.mixtures import selecting
+from shardwise.program.staging.stages import Staged
+from shardwise.types import Arrays
+
+if TYPE_CHECKING:
+    from shardwise.models.sites import Model, Sites
+
+CHOICE = "sub-population"
+"""A column that holds the index of the only one to count, or −1 for all."""
+
+
+@dataclass(frozen=True)
+class Population:
+    settings: GravitationalWaves
+    parts: list[Component]
+    prior: JointPrior
+    universe: Universe
+    modelled: list[str]
+    """The columns that it reads."""
+    subpopulations: list[str]
+    as_written: bool = False
+    """Whether its operations are only sorted into stages, and none is rewritten."""
+    log_offset: float = 0.0
+    """Taken from the log of the rate, to keep the sums within the range of numbers."""
+
+    @cached_property
+    def conversion(self) -> Conversion:
+        return Conversion(self.modelled, self.settings.columns)
+
+    @property
+    def source(self) -> str:
+        """The file of the user's own code, if there is any."""
+        return next((part.source for part in self.parts if part.source), "")
+
+    def log_rate(self, point: Parameters, samples: dict[str, Any]) -> Any:
+        """Per comoving volume and source-frame time, at one point of the free parameters."""
+        dataset = Reading(samples | {"mass_2": samples["mass_1"] * samples["mass_ratio"]})
+        return _log_rate(self.parts, point | self.prior.scalars.fixed, dataset) - self.log_offset
+
+    def log_weight(self, point: Parameters, samples: dict[str, Any]) -> Any:
+        """All that a parameter can change of the weights of samples as `stored` gives them."""
+        if not self.universe.is_fitted:
+            return self.log_rate(point, samples)
+        sources, log_measure = self.universe.sources(point | self.prior.scalars.fixed, samples)
+        found = self.log_rate(point, sources) + log_measure
+        return jnp.where(sources["redshift"] <= self.settings.z_max, found, -jnp.inf)
+
+    @property
+    def observed(self) -> list[str]:
+        """The sites of its code that are further data."""
+        return self.prior.sites.observed if self.prior.sites else []
+
+    def log_observed(self, point: Parameters) -> Any:
+        """Their part of the log-likelihood."""
+        if not (self.prior.sites and self.observed):
+            return 0.0
+        return sum(self.prior.sites.given(point | self.prior.scalars.fixed).observed.values())
+
+    def stored(self, arrays: Arrays) -> tuple[Arrays, np.ndarray]:
+        """A shard's samples for `log_weight`, and the rest of their weights' logarithms."""
+        samples, z = (
+            {name: arrays[name] for name in self.conversion.columns[:-1]},
+            arrays["redshift"],
+        )
+        if self.universe.is_fitted:
+            samples, rest = self.universe.detected(samples)
+        else:
+            volume = np.log(volume_slope(self.universe.volume, z) / (1 + z))
+            rest = np.where(z <= self.settings.z_max, volume, -np.inf)
+        if least := self.settings.min_mass:
+            # The events were selected by their mass, so samples and injections are too.
+            rest = np.where(arrays["mass_1"] * arrays["mass_ratio"] >= least, rest, -np.inf)
+        return samples, rest - np.log(arrays["prior"])
+
+    @cached_property
+    def staged(self) -> Staged:
+        """Of `log_weight`."""
+        return self._staged(self.log_weight)
+
+    @cached_property
+    def staged_rate(self) -> Staged:
+        """Of `log_rate`. If there are sub-populations, it reads the column `CHOICE` too."""
+        if not self.subpopulations:
+            return self._staged(self.log_rate) if self.universe.is_fitted else self.staged
+
+        def log_rate(point: Parameters, samples: dict[str, Any]) -> Any:
+            def select(parts: dict[str, Any]) -> dict[str, Any]:
+                own = {name: samples[CHOICE] == self.subpopulations.index(name) for name in parts}
+                is_free = sum(own.values()) == 0
+                return {n: jnp.where(own[n] | is_free, one, -jnp.inf) for n, one in parts.items()}
+
+            with selecting(select):
+                return self.log_rate(point, samples)
+
+        return self._staged(log_rate, [CHOICE])
+
+    def _staged(self, function: Callable[..., Any], more: Collection[str] = ()) -> Staged:
+        columns = [*self.conversion.columns[:-1], *more]
+        return Staged(function, self.prior.shapes, columns, as_written=self.as_written)
+
+
+def sites_of(
+    settings: GravitationalWaves, parts: list[Component], given: Collection[str]
+) -> "Sites | None":
+    """Those that are not among the `given` parameters."""
+    if not (own := [part for part in parts if part.has_sites]):
+        return None
+    from shardwise.models.sites import Sites  # NumPyro is slow to import
+
+    names = [*given, *(name for part in own for name in part.priors)]
+    return Sites.of(_summed(own), names, Reading.typical(settings), own[0].source)
+
+
+def configured(
+    settings: GravitationalWaves, parts: list[Component], prior: JointPrior, volume: Volume
+) -> Universe:
+    universe = Universe.of(settings.cosmology, volume, prior, parts)
+    for part in parts:
+        part.configure(Domain(prior.scalars.bounds, universe, parts))
+    return universe
+
+
+def traced(
+    settings: GravitationalWaves, parts: list[Component], prior: JointPrior, volume: Volume
+) -> Population:
+    """Finds out what the components read."""
+    universe, typical = configured(settings, parts, prior, volume), Reading.typical(settings)
+    read: set[str] = set()
+    names: list[str] = []
+
+    def noted(own: dict[str, Any]) -> dict[str, Any]:
+        names.extend(own)
+        return own
+
+    def log_rate(point: Parameters, *columns: Any) -> Any:
+        dataset = Reading(dict(zip(typical, columns, strict=True)))
+        with selecting(noted):
+            found = _log_rate(parts, point | prior.scalars.fixed, dataset)
+        read.update(dataset.read)
+        return found
+
+    point = {name: np.ones(shape) for name, shape in prior.shapes.items()}
+    program = jax.make_jaxpr(log_rate)(point, *typical.values()).jaxpr
+    used = {id(var) for eqn in program.eqns for var in eqn.invars}  # through a copy of the dataset
+    read |= {
+        n for n, var in zip(typical, program.invars[len(point) :], strict=True) if id(var) in used
+    }
+    _check_columns(settings, read)
+    return Population(settings, parts, prior, universe, sorted(read), list(dict.fromkeys(names)))
+
+
+def _summed(parts: list[Component]) -> "Model":
+    def model(point: Parameters, dataset: Any) -> Any:
+        first, *others = (part.log_rate(point, dataset) for part in parts)
+        return sum(others, first)
+
+    return model
+
+
+def _log_rate(parts: list[Component], point: Parameters, dataset: Reading) -> Any:
+    if not any(part.has_sites for part in parts):
+        return _summed(parts)(point, dataset)
+    from shardwise.models.sites import with_values
+
+    return with_values(_summed(parts), point, dataset)
+
+
+def _check_columns(settings: GravitationalWaves, read: set[str]) -> None:
+    if read & {"chi_eff", "chi_p"} and read & set(SPINS):
+        raise InputError(
+            f"`gw.{'population' if settings.population else 'spin'}`: describe either the "
+            "magnitudes and tilts, or `chi_eff` and `chi_p`. Remove the other."
+        )
+    if not (
+        settings.population or (read & {"mass_ratio", "mass_2"} and read >= {"mass_1", "redshift"})
+    ):
+        raise InputError(
+            "`gw`: the components must read `mass_1`, `redshift`, and `mass_ratio` or `mass_2` "
+            "from the dataset. Give each a density."
+        )

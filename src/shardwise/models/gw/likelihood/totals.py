@@ -1,0 +1,63 @@
+"""The likelihood from statistics that have been merged over shards."""
+
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, Self
+
+from shardwise.io.config import GravitationalWaves
+
+
+def totals(summed: dict[str, Any]) -> dict[str, Any]:
+    """log L = Σ log L̂ᵢ − N log ξ̂, its variance (Talbot & Golomb 2023), ξ̂, and sample sizes."""
+    xp = summed["events"].__array_namespace__()  # NumPy, or `jax.numpy` inside a sampler
+    found = summed["injection_sum"] > 0
+    total = xp.where(found, summed["injection_sum"], 1.0)
+    events, generated = summed["events"], summed["generated"]
+    log_likelihood = summed["log_events"] - events * xp.log(total / generated)
+    inverse_size = xp.where(found, summed["injection_squares"] / total**2, 1.0)
+    variance = summed["event_variance"] + events**2 * (inverse_size - 1 / generated)
+    return {
+        "log_likelihood": xp.where(summed["injection_sum"] == 0, -xp.inf, log_likelihood),
+        "variance": xp.where(found, variance, xp.inf),
+        "selection": summed["injection_sum"] / generated,
+        "least_event_ess": summed["least_event_ess"],
+        "injection_ess": xp.where(found, 1 / inverse_size, 0.0),
+    }
+
+
+@dataclass(frozen=True)
+class Cuts:
+    """Where the likelihood is zero. A least sample size of 0 is no cut."""
+
+    max_variance: float
+    min_event_ess: float
+    min_injection_ess: float
+    is_stated: bool
+    """Whether `max_variance` is the user's."""
+
+    @classmethod
+    def of(cls, settings: GravitationalWaves, events: int) -> Self:
+        """Our own cut is where the injections have four effective samples an event (Farr 2019).
+
+        A mean's Monte Carlo error is about half a standard deviation there, which is the verdict's
+        limit, so a higher cut would let in false peaks and little that could be trusted. A small
+        catalogue gets more room for its wider tails.
+        """
+        stated, sizes = settings.max_variance, (settings.min_event_ess, settings.min_injection_ess)
+        return cls(stated or max(events / 4, 10.0), *sizes, stated is not None)
+
+    def ratios(self, values: dict[str, Any]) -> dict[str, Any]:
+        """By the config key of each cut in force: a point fails it where this is above 1."""
+        found = {"max_variance": values["variance"] / self.max_variance}
+        for key, name in (
+            ("min_event_ess", "least_event_ess"),
+            ("min_injection_ess", "injection_ess"),
+        ):
+            if least := getattr(self, key):
+                found[key] = least / values[name].clip(min=1e-300)
+        return found
+
+    def excess(self, values: dict[str, Any]) -> Any:
+        """The log of the factor by which each point fails the worst of the cuts."""
+        xp = values["variance"].__array_namespace__()
+        return xp.log(reduce(xp.maximum, self.ratios(values).values(), 1e-3))

@@ -1,0 +1,131 @@
+"""The GW population model as the engine sees it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from shardwise.core.draws import Draws
+from shardwise.io.config import Config, GravitationalWaves
+from shardwise.models.analysis import Functions
+from shardwise.models.base import Inspector, Model
+from shardwise.models.description import Description
+from shardwise.models.gw.facts import Facts
+from shardwise.models.outcome import Outcome
+from shardwise.types import Arrays, Json
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from shardwise.models.gw.likelihood.detections import GWDensity
+
+# Imports inside methods keep JAX and the file readers out of the jobs that do not need them.
+
+
+class GWModel(Model):
+    @classmethod
+    def describe(cls, config: Config, functions: Functions, stores: Sequence[Path]) -> Description:
+        from shardwise.models.gw.describe import describe
+
+        return describe(config, stores)
+
+    @property
+    def settings(self) -> GravitationalWaves:
+        assert self.analysis.config.gw is not None
+        return self.analysis.config.gw
+
+    @property
+    def facts(self) -> Facts:
+        return self.analysis.description.facts
+
+    def split(self) -> None:
+        from shardwise.models.gw.likelihood.sharding import split
+
+        split(self.analysis, self.facts)
+
+    def density(self, *, exact: bool = False) -> "GWDensity":
+        from shardwise.models.gw import components
+        from shardwise.models.gw.likelihood import population
+        from shardwise.models.gw.likelihood.detections import GWDensity
+        from shardwise.models.gw.prior.joint_prior import JointPrior
+        from shardwise.models.gw.prior.priors import Priors
+
+        settings, facts = self.settings, self.facts
+        parts, scalars = components.chosen(settings), Priors.from_json(facts["prior"])
+        if sites := population.sites_of(settings, parts, scalars.each):
+            sites = replace(
+                sites, centre=np.array(facts["centre"]), spread=np.array(facts["spread"])
+            )
+        prior, (z, volume) = JointPrior(scalars, sites, facts["log_kept_fraction"]), facts["volume"]
+        whole = population.Population(
+            settings,
+            parts,
+            prior,
+            population.configured(settings, parts, prior, (np.array(z), np.array(volume))),
+            facts["modelled"],
+            facts["subpopulations"],
+            facts["as_written"],
+            facts["log_offset"],
+        )
+        dtype = np.dtype("float64" if exact else facts["precision"])
+        return GWDensity(whole, dtype, len(facts["events"]))
+
+    def is_as_checked(self, *, thoroughly: bool = False) -> bool:
+        if not (checked := self.facts["fingerprint"]):
+            return True
+        from shardwise import runtime
+        from shardwise.models.gw import fingerprint
+
+        with runtime.double_precision():
+            return fingerprint.matches(fingerprint.of(self._as_loaded.population), checked)
+
+    @cached_property
+    def _as_loaded(self) -> "GWDensity":
+        return self.density()
+
+    def question(self, draws: Draws) -> Arrays:
+        from shardwise.models.gw.review.inspection import question
+
+        return question(self.facts, draws, self.evaluation)
+
+    def inspector(self) -> Inspector:
+        from shardwise.models.gw.review.inspection import ShardInspector
+
+        return ShardInspector(self.analysis, self.evaluation)
+
+    def review(self, draws: Draws, columns: Arrays, answers: list[tuple[Arrays, Json]]) -> Outcome:
+        from shardwise.models.gw.review.review import review
+
+        return review(self.analysis, self.evaluation, draws, columns, answers)
+
+    @classmethod
+    def other_data(cls, one: Json, other: Json) -> str:
+        kinds = {"events": "events or their samples", "injections": "injections"}
+        kinds |= {"sample counts": kinds["events"], "observed": "observed sites"}
+        differ = [what for key, what in kinds.items() if one.get(key) != other.get(key)]
+        return f"their {differ[0]} differ, so the evidence is of other data" if differ else ""
+
+    @classmethod
+    def cancelling_fault(cls, summaries: list[Json]) -> str:
+        from shardwise.models.gw.coverage.effect import cancels
+
+        note = (
+            "The parameters are not trusted, as the injections do not cover the population. The "
+            "gap raises both evidences alike, and cancels in this factor."
+        )
+        return note if cancels(summaries) else ""
+
+    @classmethod
+    def evidence_error(cls, summaries: dict[str, Json]) -> Json:
+        from shardwise.models.gw.review.comparison import evidence_error
+
+        return evidence_error(summaries)
+
+    @classmethod
+    def overlay(cls, results: dict[str, Path]) -> "tuple[Figure, list[str]]":
+        from shardwise.products.gw.overlay import overlay
+
+        return overlay(results)

@@ -1,0 +1,1 @@
+"""The prior of a population's parameters."""

@@ -1,0 +1,277 @@
+"""The layouts of event samples. To add one, write a reader and give `_reader` its mark."""
+
+import gzip
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from io import BufferedIOBase
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from shardwise.errors import InputError
+from shardwise.io.tables.formats import open_netcdf
+from shardwise.models.gw.columns import listed
+from shardwise.models.gw.reading import gwinferno, names, pycbc
+from shardwise.types import Arrays
+
+MAX_JSON_BYTES = 2**30
+MIXED = " + "  # with its spaces, since a label of GWTC-4.0 is C00:Mixed+XO4a
+_SAMPLES = ("posterior_samples", "mcmc_chains")  # where a PESummary analysis keeps them
+_GZIP = b"\x1f\x8b"
+
+
+@dataclass(frozen=True)
+class Record:
+    """What a file says of one analysis."""
+
+    priors: dict[str, str] = field(default_factory=dict)
+    """Its own description of each parameter's prior."""
+    reweighted: str = ""
+    """What PESummary did to the samples after that prior was used."""
+    cosmology: str = ""
+    kind: str = ""
+    """The prior as `gw.sampling_prior` names it, where the reader has found that out itself."""
+
+
+@dataclass(frozen=True)
+class Release:
+    """One event's samples, as its file has them."""
+
+    columns: Arrays
+    labels: list[str]
+    """Every column of the file, for messages."""
+    name: str | None = None
+    """Set by catalogues. Other files are named by their path."""
+    analysis: str = ""
+    record: Record = field(default_factory=Record)
+    others: dict[str, Record] = field(default_factory=dict)
+    """The records of the file's other analyses, by label."""
+    is_pesummary: bool = False
+    mixed_with: "tuple[Release, ...]" = ()
+    """Other analyses of the event, which each give as many samples."""
+    includes_spins: bool = False
+    """Whether its layout says that `prior` is a density in the spins that it has."""
+
+
+type Reader = Callable[[Path, Sequence[str], Sequence[str]], Iterator[Release]]
+"""Given the analyses that are preferred, and the extra columns to read."""
+
+
+def read(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Iterator[Release]:
+    with names.reading(path, "event samples"):
+        yield from _reader(path)(path, preferred, extra)
+
+
+def _unpacked(path: Path) -> BufferedIOBase:
+    with path.open("rb") as file:
+        packed = file.read(2) == _GZIP
+    return gzip.open(path) if packed else path.open("rb")
+
+
+def _reader(path: Path) -> Reader:
+    with _unpacked(path) as stream:
+        start = stream.read(512)
+        packed = isinstance(stream, gzip.GzipFile)
+    if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
+        return _bilby_json
+    if start[257:262] == b"ustar" or (packed and start.startswith((b"\x89HDF", b"CDF"))):
+        raise InputError(f"{path}: this is an archive. Unpack it, and name the files inside.")
+    if start.startswith(b"CDF"):
+        with open_netcdf(path) as data:
+            return _catalogue if "param" in data.coords else _table
+    if not h5py.is_hdf5(path):
+        return _table
+    with h5py.File(path, "r") as file:
+        if pycbc.is_its_file(file):
+            return _pycbc
+        if gwinferno.EVENTS in file:
+            return _gwinferno
+        if _analyses(file):
+            are_events = all(re.fullmatch(names.EVENT, label) for label in _analyses(file))
+            return _by_event if are_events and _analyses(file)[1:] else _pesummary
+        if isinstance(file.get("posterior"), h5py.Group):
+            return _bilby_hdf5
+        if any(name.endswith("_posterior") for name in file):
+            return _gwtc1
+        if "total_generated" in {*file, *file.attrs} or {"injections", gwinferno.INJECTIONS} & {
+            *file
+        }:
+            raise InputError(f"{path}: these are injections. Name them under `gw.injections`.")
+        if "param" in file:
+            return _catalogue
+        if _event_tables(file):
+            return _by_event
+        if not any(isinstance(item, h5py.Dataset) for item in file.values()):
+            raise InputError(
+                f"{path}: no samples were found in its groups, {listed(list(file))}. An analysis "
+                f"must hold {' or '.join(f'`{name}`' for name in _SAMPLES)}, or be a group of "
+                "columns such as `mass_1`."
+            )
+        return _table
+
+
+def _pesummary(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Iterator[Release]:
+    with h5py.File(path, "r") as file:
+        labels = _choose(path, _analyses(file), preferred).split(MIXED)
+        first, *others = (_analysis(file, label, extra) for label in labels)
+        yield replace(first, mixed_with=tuple(others))
+
+
+def _analysis(file: h5py.File, analysis: str, extra: Sequence[str]) -> Release:
+    samples = next(file[analysis][name] for name in _SAMPLES if name in file[analysis])
+    if isinstance(samples, h5py.Group) and "parameter_names" in samples:
+        labels = [names.text(label) for label in samples["parameter_names"]]
+        rows = samples["samples"][()].reshape(-1, len(labels))
+        table: Any = dict(zip(labels, rows.T, strict=True))
+    elif isinstance(samples, h5py.Group):  # one table for each MCMC chain
+        table = np.concatenate([chain[()] for chain in samples.values()])
+        labels = list(table.dtype.names or ())
+    else:
+        labels = list(samples.dtype.names)
+        table = samples.fields(list(names.known(labels, extra).values()))[()]
+    others = {label: _record(file[label]) for label in _analyses(file)}
+    own = others.pop(analysis)
+    return Release(names.pick(table, labels, extra), labels, None, analysis, own, others, True)
+
+
+def _pycbc(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Iterator[Release]:
+    columns, labels, is_flat = pycbc.read(path, extra)
+    yield Release(
+        columns, labels, record=Record(cosmology="Planck15", kind="source_frame" * is_flat)
+    )
+
+
+def _gwinferno(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Iterator[Release]:
+    for name, table, labels in gwinferno.events(path):
+        yield Release(names.pick(table, table, extra), labels, name, includes_spins=True)
+
+
+def _by_event(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Iterator[Release]:
+    with h5py.File(path, "r") as file:
+        tables = _event_tables(file)
+        for name, (table, labels) in tables.items():
+            is_file = len(tables) == 1 and not re.fullmatch(names.EVENT, name)
+            yield Release(names.pick(table, labels, extra), labels, None if is_file else name)
+
+
+def _event_tables(file: h5py.File) -> dict[str, tuple[Any, list[str]]]:
+    """Each group of columns or compound table that has any column of ours, with its labels."""
+    found = {}
+    for name, item in file.items():
+        table = item.get("posterior_samples", item) if isinstance(item, h5py.Group) else item
+        labels = list(table if isinstance(table, h5py.Group) else table.dtype.names or ())
+        if names.known(labels) or re.fullmatch(names.EVENT, name):
+            found[name] = table, labels
+    return found
+
+
+def _record(analysis: h5py.Group) -> Record:
+    def texts(place: str) -> dict[str, str]:
+        items = analysis[place].items() if isinstance(analysis.get(place), h5py.Group) else ()
+        return {k: names.text(v[()]) for k, v in items if isinstance(v, h5py.Dataset)}
+
+    facts = texts("meta_data/meta_data")
+    return Record(
+        texts("priors/analytic"), facts.get("reweighting", ""), facts.get("cosmology", "")
+    )
+
+
+def _gwtc1(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Iterator[Release]:
+    with h5py.File(path, "r") as file:
+        analyses = [name for name in file if name.endswith("_posterior")]
+        if not preferred and "Overall_posterior" in analyses:
+            preferred = ["Overall_posterior"]
+        analysis = _choose(path, analyses, preferred)
+        table = file[analysis][()]
+    labels = list(table.dtype.names or ())
+    yield Release(names.pick(table, labels, extra), labels, analysis=analysis)
+
+
+def _bilby_hdf5(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Iterator[Release]:
+    with h5py.File(path, "r") as file:
+        labels = list(file["posterior"])
+        priors = names.text(file["priors"][()]) if "priors" in file else ""
+        described = _bilby_priors(json.loads(priors) if priors.startswith("{") else None)
+        yield Release(
+            names.pick(file["posterior"], labels, extra), labels, record=Record(described)
+        )
+
+
+def _bilby_json(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Iterator[Release]:
+    with _unpacked(path) as stream:
+        stream.seek(MAX_JSON_BYTES)
+        if stream.read(1):
+            raise InputError(
+                f"{path}: it holds more than {MAX_JSON_BYTES / 2**30:g} GiB of JSON, which is the "
+                "limit. Save the result as HDF5."
+            )
+        stream.seek(0)
+        result = json.load(stream)
+    posterior = result.get("posterior")
+    if not isinstance(posterior, dict) or not isinstance(posterior.get("content"), dict):
+        raise InputError(f"{path}: this JSON is not a bilby result, as it has no `posterior`.")
+    labels = list(posterior["content"])
+    columns = {
+        n: np.array(posterior["content"][label], float)
+        for n, label in names.known(labels, extra).items()
+    }
+    yield Release(columns, labels, record=Record(_bilby_priors(result.get("priors"))))
+
+
+def _catalogue(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Iterator[Release]:
+    with open_netcdf(path) as data:
+        labels = [names.text(label) for label in data["param"].values]
+        if not data.data_vars:
+            raise InputError(f"{path}: expected one variable per event, and found none.")
+        for name in map(str, data.data_vars):
+            variable = data.variables[name]
+            if variable.ndim != 2 or "param" not in variable.dims:
+                raise InputError(f"{path}: {name} must have dimensions `param` and `sample`.")
+            table = np.moveaxis(variable.values.astype(float), variable.dims.index("param"), 0)
+            # Events with fewer samples than the rest are padded with NaN in every column.
+            table = table[:, ~np.isnan(table).all(axis=0)]
+            yield Release(
+                names.pick(dict(zip(labels, table, strict=True)), labels, extra), labels, name
+            )
+
+
+def _table(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Iterator[Release]:
+    table = names.open_table(path)
+    found = names.known(table.first.names, extra)
+    pieces = list(names.table_pieces(table, found)) if found else []
+    columns = {name: np.concatenate([piece[name] for piece in pieces]) for name in found}
+    yield Release(columns, table.first.names)
+
+
+def _analyses(file: h5py.File) -> list[str]:
+    return [
+        n
+        for n, item in file.items()
+        if isinstance(item, h5py.Group) and any(name in item for name in _SAMPLES)
+    ]
+
+
+def _choose(path: Path, analyses: list[str], preferred: Sequence[str]) -> str:
+    for label in preferred or (analyses if len(analyses) == 1 else []):
+        if set(label.split(MIXED)) <= set(analyses):
+            return label
+    problem = f"none of `gw.labels` ({', '.join(preferred)})" if preferred else "several analyses"
+    raise InputError(
+        f"{path}: it holds {problem}. Put one of these in `gw.labels`: {', '.join(analyses)}."
+    )
+
+
+def _bilby_priors(priors: object) -> dict[str, str]:
+    """In the form of bilby's own text: the class, and then its arguments."""
+    if not isinstance(priors, dict):
+        return {}
+    return {
+        name: f"{one.get('__name__')}({json.dumps(one.get('kwargs'))})"
+        if isinstance(one, dict)
+        else str(one)
+        for name, one in priors.items()
+    }

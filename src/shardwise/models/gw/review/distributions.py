@@ -1,0 +1,243 @@
+"""The population's distributions and its merger rate, draw by draw."""
+
+from copy import copy
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import combinations
+from typing import Self
+
+import jax
+import numpy as np
+
+from shardwise.io.config import GravitationalWaves
+from shardwise.models.gw.columns import RANGES
+from shardwise.models.gw.likelihood.detections import GWDensity
+from shardwise.models.gw.likelihood.population import CHOICE
+from shardwise.models.gw.review.integrals import Factor, Prepared
+from shardwise.numerics.blocks import BLOCK
+from shardwise.pools.evaluation import Evaluation
+from shardwise.program.chunks import in_chunks
+from shardwise.types import Arrays
+
+NEAR_ZERO = 1e-6  # a redshift of which a model can take the logarithm
+_CELLS, _RATIO_CELLS, _PAIR_CELLS, _ROUGH_CELLS = 400, 200, 64, 16
+_ALL_MASSES = 0.1, 1000.0
+_NEGLIGIBLE = 1e-7
+_MOST_PAIRS, _LEAST_INFORMATION = 6, 0.002
+_INTEGRATION_ERROR = 0.05
+
+
+def reference_redshift(settings: GravitationalWaves) -> float:
+    given = settings.reference_redshift
+    return min(0.2, settings.z_max) if given is None else given
+
+
+@dataclass(frozen=True)
+class Marginal:
+    edges: np.ndarray
+    density: np.ndarray
+    """(draw, cell)"""
+
+    @classmethod
+    def of(cls, edges: np.ndarray, masses: np.ndarray) -> "Marginal":
+        total = np.maximum(masses.sum(axis=1, keepdims=True), 1e-300)
+        return cls(edges, masses / total / np.diff(edges))
+
+    @property
+    def centres(self) -> np.ndarray:
+        return middles(self.edges)
+
+    @property
+    def masses(self) -> np.ndarray:
+        return self.density * np.diff(self.edges)
+
+
+@dataclass(frozen=True)
+class Pair:
+    edges: Arrays
+    masses: np.ndarray
+    """(draw, cell, cell), adding to 1 for each draw."""
+
+
+class Distributions:
+    """At some draws. Where a column's distribution changes with redshift, it is the reference's."""
+
+    def __init__(self, evaluation: Evaluation, points: np.ndarray) -> None:
+        density = evaluation.density
+        assert isinstance(density, GWDensity)
+        self.population, self.points = density.population, points
+        staged, settings = self.population.staged_rate, density.settings
+        self.reference = reference_redshift(settings)
+        self._prepare = evaluation.prepare
+        if staged is not self.population.staged:
+            constrain = jax.vmap(density.constrain)
+            self._prepare = jax.jit(lambda x: staged.prepare(constrain(x), density.dtype))
+        self.draws = Prepared.of(self._prepare, points)
+
+        columns = self.population.conversion.columns[:-1]
+        read = [{*one.columns} - {CHOICE} for one in staged.factors]
+        read[0] |= set(columns).difference(*read)  # in which the rate is flat
+        held = {"redshift": max(self.reference, NEAR_ZERO), CHOICE: -1.0}
+        self.factors = [
+            Factor(kernel, density.dtype, {n: self._edges(n) for n in columns if n in own}, held)
+            for kernel, own in zip(staged.factors, read, strict=True)
+        ]
+        self._of = {name: one for name in columns for one in self.factors if name in one.edges}
+        if not any(part.masses for part in self.population.parts):
+            self._find_masses(self._of["mass_1"])
+        for one in self.factors:
+            one.adapt(self.draws)
+
+    def at(self, points: np.ndarray) -> Self:
+        """At other draws, on the same grids."""
+        other = copy(self)
+        for name in ("evolution", "marginals", "_masses", "subpopulations", "pairs"):
+            vars(other).pop(name, None)
+        other.points, other.draws = points, Prepared.of(self._prepare, points)
+        return other
+
+    def rates(self, points: np.ndarray, redshifts: np.ndarray) -> np.ndarray:
+        """(draw, redshift): the integral over all other columns, at any draws."""
+        draws = self.draws if points is self.points else Prepared.of(self._prepare, points)
+        found = np.ones((len(points), len(redshifts)))
+        for one in self.factors:
+            if "redshift" in one.edges:
+                size = one.size * (32 if len(redshifts) < 4 and one.free else 1)
+                found *= one.integral(draws, {}, size, redshift=redshifts)
+            else:
+                found *= one.integral(draws, {}, 2**14)[:, None]
+        return found
+
+    @cached_property
+    def evolution(self) -> np.ndarray:
+        """`rates` at the middle of each cell of redshift."""
+        return self.rates(self.points, middles(self._of["redshift"].edges["redshift"]))
+
+    @cached_property
+    def marginals(self) -> dict[str, Marginal]:
+        found = {
+            name: Marginal.of(self._of[name].edges[name], masses)
+            for name, masses in self._masses.items()
+        }
+        found = {"mass_1": found["mass_1"], "mass_2": self._secondary(found)} | found
+        edges = self._of["redshift"].edges["redshift"]
+        masses = self.evolution * self._volumes(middles(edges)) * np.diff(edges)
+        return found | {"redshift": Marginal.of(edges, masses)}
+
+    def _secondary(self, found: dict[str, Marginal]) -> Marginal:
+        """On the primary mass's range. Any lighter secondaries are missing from its integral."""
+        first, ratio, factor = found["mass_1"], found["mass_ratio"], self._of["mass_1"]
+        edges = first.edges[::2]
+        if factor is self._of["mass_ratio"]:
+            totals = np.maximum(self._masses["mass_1"].sum(axis=1, keepdims=True), 1e-300)
+            masses = factor.of_secondary(self.draws, edges) / totals
+        else:  # the two are independent: P(m₂ < m) = Σ P(m₁) P(q < m / m₁)
+            ratios = edges / first.centres[:, None]
+            below = np.pad(np.cumsum(ratio.masses, axis=1), ((0, 0), (1, 0)))
+            each = zip(first.masses, below, strict=True)
+            masses = np.diff([own @ np.interp(ratios, ratio.edges, row) for own, row in each])
+        return Marginal(edges, masses / np.diff(edges))
+
+    @cached_property
+    def _masses(self) -> Arrays:
+        return {
+            name: one.integral(self.draws, {name: one.edges[name]}, one.size)
+            for name, one in self._of.items()
+            if name != "redshift"
+        }
+
+    @cached_property
+    def subpopulations(self) -> dict[str, dict[str, Marginal]]:
+        """Each one's part of every marginal, which integrates to its share."""
+        found: dict[str, dict[str, Marginal]] = {n: {} for n in self.population.subpopulations}
+        for name, one in self._of.items():
+            if CHOICE not in one.kernel.columns:
+                continue
+            edges = one.edges[name]
+            integral = partial(one.integral, self.draws, {name: edges}, one.size)
+            whole = np.maximum(integral() if name == "redshift" else self._masses[name], 1e-300)
+            for index, own in enumerate(found.values()):
+                share = integral(**{CHOICE: float(index)}) / whole
+                own[name] = Marginal(edges, self.marginals[name].density * share)
+        return found
+
+    @cached_property
+    def pairs(self) -> list[Pair]:
+        """Those that depend on each other most, by their mutual information."""
+
+        def pair(names: tuple[str, ...], draws: Prepared, cells: int, size: int) -> Pair:
+            factor = self._of[names[0]]
+            axes = {name: _resampled(factor.edges[name], cells) for name in names}
+            masses = factor.integral(draws, axes, size)
+            return Pair(axes, masses / np.maximum(masses.sum(axis=(1, 2), keepdims=True), 1e-300))
+
+        every = [
+            names
+            for one in self.factors
+            for names in combinations(sorted(one.edges, key=lambda name: name != "redshift"), 2)
+        ]
+        rough = {
+            n: _information(pair(n, self.draws.few, _ROUGH_CELLS, self._of[n[0]].size))
+            for n in every
+        }
+        most = sorted(every, key=lambda names: -rough[names])[:_MOST_PAIRS]
+        chosen = [names for names in every if names in most and rough[names] > _LEAST_INFORMATION]
+        return [
+            pair(names, self.draws, _PAIR_CELLS, BLOCK * (1 + (len(self._of[names[0]].free) > 3)))
+            for names in chosen
+        ]
+
+    @property
+    def reasons(self) -> list[str]:
+        """Each column of a factor gives its integral by other points."""
+        for one in (one for one in self.factors if len(one.free) > 1):
+            totals = np.log([self._masses[name].sum(axis=1) + 1e-300 for name in one.free])
+            if not (error := np.median(np.ptp(totals, axis=0))) < _INTEGRATION_ERROR:
+                return [
+                    f"The rates, and the distributions of {', '.join(one.free)}, may be off by "
+                    f"{error:.0%}, as the population has features too narrow for their integrals. "
+                    "The posterior of the parameters is not affected. Keep the population's widths "
+                    "away from zero with their priors."
+                ]
+        return []
+
+    def _volumes(self, redshifts: np.ndarray) -> np.ndarray:
+        prior, universe = self.population.prior, self.population.universe
+
+        def at(x: jax.Array) -> jax.Array:
+            return universe.log_volume(prior.from_normal(x) | prior.scalars.fixed, redshifts)
+
+        return np.exp(in_chunks(jax.jit(jax.vmap(at)), self.points, 64))
+
+    def _edges(self, name: str) -> np.ndarray:
+        settings = self.population.settings
+        if name == "mass_1":
+            known = (part.masses for part in self.population.parts if part.masses)
+            return np.geomspace(*next(known, _ALL_MASSES), _CELLS + 1)
+        ends = RANGES | {n: one.ends for n, one in settings.columns.items()}
+        cells = _RATIO_CELLS if name == "mass_ratio" else _CELLS
+        low, high = (0, settings.z_max) if name == "redshift" else ends[name]
+        return np.linspace(low, high, cells + 1)
+
+    def _find_masses(self, factor: Factor) -> None:
+        """Leave out the ends at which there is next to no merger."""
+        edges = factor.edges["mass_1"]
+        found = Marginal.of(edges, factor.integral(self.draws, {"mass_1": edges}, BLOCK))
+        below = np.append(0, np.cumsum(np.nan_to_num(found.masses).mean(axis=0)))
+        low, high = np.searchsorted(below, np.array([_NEGLIGIBLE, 1 - _NEGLIGIBLE]) * below[-1])
+        ends = edges[np.clip([low - 2, high + 1], 0, _CELLS)]
+        factor.edges["mass_1"] = np.geomspace(ends[0], ends[1], _CELLS + 1)
+
+
+def middles(edges: np.ndarray) -> np.ndarray:
+    return (edges[1:] + edges[:-1]) / 2
+
+
+def _resampled(edges: np.ndarray, cells: int) -> np.ndarray:
+    return np.interp(np.linspace(0, 1, cells + 1), np.linspace(0, 1, len(edges)), edges)
+
+
+@np.errstate(all="ignore")
+def _information(pair: Pair) -> float:
+    apart = pair.masses.sum(axis=1, keepdims=True) * pair.masses.sum(axis=2, keepdims=True)
+    return float(np.nansum(pair.masses * np.log(pair.masses / apart)) / len(pair.masses))

@@ -1,0 +1,301 @@
+"""What each shard computes at the posterior's draws, and those results joined over shards."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from shardwise.core.draws import Draws
+from shardwise.io import storage
+from shardwise.models.analysis import Analysis
+from shardwise.models.gw.facts import Facts
+from shardwise.models.gw.likelihood import agreement
+from shardwise.models.gw.likelihood.detections import GWDensity
+from shardwise.models.gw.likelihood.population import Population
+from shardwise.models.gw.review import edges, influence
+from shardwise.numerics.blocks import TILE
+from shardwise.numerics.statistics import merge
+from shardwise.pools.evaluation import Evaluation
+from shardwise.program.chunks import in_chunks, repeat_last
+from shardwise.program.kernels import tiles
+from shardwise.types import Arrays, Json
+
+_MOST_VALUES = 1_000_000
+_WEIGHED_DRAWS, _CATALOGUES = 2048, 512
+_SHARES_AT_ONCE = 2**24
+_FEWEST_DRAWS = 1000
+_FAINT = 1e8
+"""Times the least number of the weights' type: a sum below that is about to round to zero."""
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """Events are in the order of their names."""
+
+    draws: np.ndarray
+    """Which of the posterior's draws the arrays by draw are for."""
+    log_events: np.ndarray
+    """(draw, event): each event's log-likelihood, less its level."""
+    levels: np.ndarray
+    event_ess: np.ndarray
+    catalogues: np.ndarray
+    """Which of the posterior's draws each catalogue below is for."""
+    observed: Arrays
+    """(catalogue, event): one sample of each event, weighted to that draw's population."""
+    predicted: Arrays
+    """(catalogue, event): as many found injections, weighted likewise."""
+    weighed: np.ndarray
+    """Which of the posterior's draws `errors` are for."""
+    errors: influence.Errors
+    probed: Arrays
+    """What `edges.answer` gave, for all events and all injections."""
+    is_faint: np.ndarray
+    """(event): whether its weights come near the end of their type's range."""
+    kernel_error: float
+    """The most by which the log-likelihood differs from that of a user's code as written."""
+
+
+def inspected_draws(facts: Facts, final: Draws) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Positions in the posterior, each among those before.
+
+    They are of the draws to sum at, to weigh each sample at, and to draw catalogues for.
+    """
+    total, events = len(final.chosen), len(facts["events"])
+
+    def spaced(count: int, most: int) -> np.ndarray:
+        return np.linspace(0, count - 1, min(count, most)).round().astype(int)
+
+    # A user's own code may cost a thousand times as much as ours.
+    most = _FEWEST_DRAWS if facts["has_custom"] else max(_FEWEST_DRAWS, _MOST_VALUES // events)
+    draws = spaced(total, most)
+    weighed = draws[spaced(len(draws), _WEIGHED_DRAWS)]
+    catalogues = min(max(_MOST_VALUES // events, 64), _CATALOGUES)
+    return draws, weighed, weighed[spaced(len(weighed), catalogues)]
+
+
+def question(facts: Facts, final: Draws, evaluation: Evaluation) -> Arrays:
+    """The weighed draws come first. Each further point is asked for once."""
+    positions = inspected_draws(facts, final)
+    draws, weighed = (final.chosen[part] for part in positions[:2])
+    asked = np.append(weighed, np.setdiff1d(draws, weighed))
+    order = np.argsort(asked, kind="stable")
+    report = jax.jit(jax.vmap(lambda x: evaluation.density.report(x)))
+    return {
+        "basis": influence.basis(in_chunks(report, final.points[weighed], 128)),
+        "points": final.points[asked],
+        "draws": order[np.searchsorted(asked[order], draws)],
+        "catalogues": np.searchsorted(positions[1], positions[2]),
+        "injection_sums": final.values["selection"][weighed] * facts["generated"],
+        "probes": edges.probes(final.points[draws]).points,
+    }
+
+
+class ShardInspector:
+    def __init__(self, analysis: Analysis, evaluation: Evaluation) -> None:
+        density = evaluation.density
+        assert isinstance(density, GWDensity)
+        self.analysis, self.density, self.prepare = analysis, density, evaluation.prepare
+        self._sums = jax.jit(density.sums)
+        self._plain = agreement.plain_sums(density.population)
+
+        @jax.jit
+        def shares(prepared: Any, blocks: Any, log_units: jax.Array) -> jax.Array:
+            """(block, place, point): each sample's weight over its set's total."""
+            weights, scale = tiles.weights(density.population.staged.weigh, prepared, blocks[0])
+            unit = jnp.exp(jnp.minimum(scale + log_units[blocks[1]], 80))
+            return weights * unit.astype(weights.dtype)[:, None]
+
+        self._shares = shares
+
+    def __call__(self, index: int, shard: Any, asked: Arrays) -> tuple[Arrays, Json]:
+        arrays, meta = storage.load(self.analysis.shard_file(index))
+        count = len(meta["events"])
+        log_totals, ess, is_faint = self._totals(asked["points"], shard)
+        levels, draws = log_totals[:, :count].max(axis=0), asked["draws"]
+        found = {
+            "log_events": (log_totals[draws, :count] - levels).astype(np.float32),
+            "event_ess": ess[draws, :count].astype(np.float32),
+            "levels": (levels - np.log(arrays["sizes"][:-1]))[None],
+            "is_faint": is_faint[None, :count],
+            "detections": np.exp(log_totals[asked["catalogues"], -1]),
+        }
+        points = asked["points"][: len(asked["injection_sums"])]
+        if self.density.population.source:
+            plain = self._plain(points[: agreement.POINTS], arrays)[0]
+            own = log_totals[: len(plain), [*range(count), -1]]
+            with np.errstate(all="ignore"):
+                apart = plain - own
+            of_injections = np.where(own[:, -1] > -np.inf, apart[:, -1], 0)
+            found["kernel_error"] = apart[:, :-1].sum(axis=1) - count * of_injections
+
+        log_totals = log_totals[: len(points)]
+        log_totals[:, -1] = np.log(asked["injection_sums"])
+        log_units = np.asarray(shard["log_scale"]) - np.maximum(log_totals, -1e30)
+        some = asked["catalogues"]
+        picked = self._picked(index, shard, points[some], log_units[some], count)
+        for name in self.density.population.conversion.columns[:-1]:
+            found[f"samples/{name}"] = arrays[name][picked].astype(np.float32)
+        found |= storage.pack("errors", self._errors(arrays, shard, asked, log_units))
+        if index == 0:
+            found["basis"] = asked["basis"]
+        log_totals, ess, _ = self._totals(asked["probes"], shard)
+        found |= storage.pack("probed", edges.answer(log_totals, ess, count))
+        return found, {"events": meta["events"]}
+
+    @np.errstate(all="ignore")
+    def _totals(self, points: np.ndarray, shard: Any) -> tuple[np.ndarray, ...]:
+        """log Σw and the effective samples, by (point, set); and which sets are ever faint."""
+
+        def at(points: np.ndarray) -> Any:
+            return [np.transpose(one) for one in self._sums(self.prepare(points), shard)]
+
+        first, second, scale = in_chunks(at, points, self.density.chunk(shard))
+        is_faint = (first < _FAINT * np.finfo(self.density.dtype).tiny).any(axis=0)
+        return np.log(first) + scale, first**2 / second, is_faint
+
+    def _chunks(self, shard: Any, points: np.ndarray, log_units: np.ndarray) -> Iterator[Any]:
+        """For each chunk of points: what is prepared for it, its units, and its real size."""
+        chunk = self.density.chunk(shard)
+        for start in range(0, len(points), chunk):
+            own, units = repeat_last((points[start:], log_units[start:]), chunk)
+            yield self.prepare(own), units.T, len(points) - start
+
+    def _by_chunk(
+        self, shard: Any, chunks: Iterable[Any], part: Any = slice(None)
+    ) -> Iterator[np.ndarray]:
+        """The shares of the samples in a `part` of the blocks, for a chunk of points at a time."""
+        blocks = (shard["constant"], shard["features"]), shard["owner"]
+        blocks = jax.device_put(jax.tree.map(lambda leaf: np.asarray(leaf)[part], blocks))
+        for prepared, units, size in chunks:
+            yield np.asarray(self._shares(prepared, blocks, units))[..., :size]
+
+    def _picked(
+        self, index: int, shard: Any, points: np.ndarray, log_units: np.ndarray, events: int
+    ) -> np.ndarray:
+        """For each point: a sample of each event, and then some injections, drawn by weight."""
+        owner, places = np.asarray(shard["owner"]), np.asarray(shard["index"])
+        # Room for chance, since it is not yet known what share of the detections this shard has.
+        quota = 2 * -(-len(self.analysis.description.facts["events"]) // self.analysis.shards) + 10
+        sets = np.append(np.arange(events), np.full(quota, log_units.shape[1] - 1))
+        rng, picked = self.analysis.rng("inspect", index), []
+        for some in self._by_chunk(shard, self._chunks(shard, points, log_units)):
+            for at, in_blocks in enumerate((np.ones(places.shape[1], some.dtype) @ some).T):
+                for_block, for_place = rng.uniform(1e-9, 1 - 1e-9, (2, len(sets)))
+                blocks = _pick_blocks(in_blocks.astype(float), owner, sets, for_block)
+                within = np.cumsum(some[blocks, :, at], axis=1, dtype=float)
+                picked.append(
+                    places[blocks, np.sum(within < for_place[:, None] * within[:, -1:], 1)]
+                )
+        return np.array(picked)
+
+    def _errors(self, arrays: Arrays, shard: Any, asked: Arrays, log_units: np.ndarray) -> Arrays:
+        """A sample's influence needs its share at all the points, so large shards go in parts."""
+        owner, places = np.asarray(shard["owner"]), np.asarray(shard["index"])
+        chunks = list(self._chunks(shard, asked["points"][: len(log_units)], log_units))
+        parts = -(-places.size * len(log_units) // _SHARES_AT_ONCE)
+        size, labels = TILE * -(-len(owner) // (TILE * parts)), influence.labels(arrays)
+        total: Arrays = {}
+        for start in range(0, len(owner), size):
+            blocks = np.minimum(np.arange(start, start + size), len(owner) - 1)
+            shares = np.concatenate([*self._by_chunk(shard, chunks, blocks)], axis=2)
+            own = slice(start, start + size)
+            given = shares[: len(owner) - start], owner[own], labels[places[own]]
+            total = merge(total, influence.sums(*given, log_units.shape[1], asked["basis"]))
+        events = len(arrays["sizes"]) - 1
+        return total | {name: total[name][None, :events] for name in influence.BY_EVENT}
+
+
+def gather(
+    analysis: Analysis, population: Population, final: Draws, shards: list[tuple[Arrays, Json]]
+) -> Inspection:
+    names = [name for _, meta in shards for name in meta["events"]]
+    order = np.array(sorted(range(len(names)), key=names.__getitem__))
+    counts = np.array([len(meta["events"]) for _, meta in shards])
+    starts = np.cumsum([0, *(one["samples/mass_1"].shape[1] for one, _ in shards)])
+
+    def joined(name: str) -> np.ndarray:
+        return np.concatenate([one[name] for one, _ in shards], axis=1)
+
+    def summed(name: str) -> np.ndarray:
+        return np.sum([one[name] for one, _ in shards], axis=0)
+
+    def gathered(group: str, by_event: tuple[str, ...]) -> Arrays:
+        return {
+            name: (
+                joined(f"{group}/{name}")[:, order]
+                if name in by_event
+                else summed(f"{group}/{name}")
+            )
+            for name in storage.unpack(group, shards[0][0])
+        }
+
+    detections = np.array([one["detections"] for one, _ in shards]).T
+    shares = analysis.rng("predict").multinomial(
+        len(names), detections / detections.sum(1, keepdims=True)
+    )
+    quotas = np.diff(starts) - counts
+    predicted = np.array(
+        [
+            np.concatenate(
+                [starts[k] + counts[k] + np.arange(n) % quotas[k] for k, n in enumerate(row)]
+            )
+            for row in shares
+        ]
+    )
+    observed = np.concatenate(
+        [start + np.arange(n) for start, n in zip(starts, counts, strict=False)]
+    )[order]
+    samples = {
+        key.removeprefix("samples/"): joined(key)
+        for key in shards[0][0]
+        if key.startswith("samples/")
+    }
+    draws, weighed, catalogues = inspected_draws(analysis.description.facts, final)
+    if population.universe.is_fitted:
+        samples |= _in_source_frame(population, final.posterior[catalogues], samples)
+    errors = summed("kernel_error") if population.source else np.zeros(1)
+    return Inspection(
+        draws,
+        joined("log_events")[:, order],
+        joined("levels")[0, order],
+        joined("event_ess")[:, order],
+        catalogues,
+        {name: values[:, observed] for name, values in samples.items()},
+        {name: np.take_along_axis(values, predicted, 1) for name, values in samples.items()},
+        weighed,
+        influence.Errors.of(
+            gathered("errors", influence.BY_EVENT),
+            shards[0][0]["basis"],
+            analysis.description.facts,
+        ),
+        gathered("probed", edges.BY_EVENT),
+        joined("is_faint")[0, order],
+        float(np.abs(errors).max()),
+    )
+
+
+def _in_source_frame(population: Population, points: np.ndarray, samples: Arrays) -> Arrays:
+    """Masses and redshifts by (draw, sample), each under that draw's own cosmology."""
+    prior, universe = population.prior, population.universe
+    detected = universe.detected(
+        {name: samples[name].astype(float) for name in ("mass_1", "redshift")}
+    )[0]
+
+    def at(given: Any) -> Any:
+        return universe.sources(prior.from_normal(given[0]) | prior.scalars.fixed, given[1])[0]
+
+    found = in_chunks(jax.jit(jax.vmap(at)), (points, detected), 64)
+    return {name: one.astype(np.float32) for name, one in found.items()}
+
+
+def _pick_blocks(
+    in_blocks: np.ndarray, owner: np.ndarray, sets: np.ndarray, chances: np.ndarray
+) -> np.ndarray:
+    """A block from each of `sets`, by its weight."""
+    totals = np.bincount(owner, in_blocks, sets[-1] + 1)
+    cumulative = np.cumsum(in_blocks / np.where(totals > 0, totals, 1)[owner])
+    before = np.cumsum(totals > 0) - (totals > 0)
+    return np.minimum(np.searchsorted(cumulative, before[sets] + chances), len(owner) - 1)

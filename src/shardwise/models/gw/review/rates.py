@@ -1,0 +1,187 @@
+"""The distributions and rates as the results hold them: groups, figures and text."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import xarray as xr
+
+from shardwise.core.draws import Draws
+from shardwise.models.analysis import Analysis
+from shardwise.models.gw.review.distributions import NEAR_ZERO, Distributions, Pair, middles
+from shardwise.models.outcome import Outcome, Section, Table, as_chains, describe
+from shardwise.pools.evaluation import Evaluation
+from shardwise.products.gw import figures, tables
+from shardwise.products.style import blank, save_pdf
+from shardwise.types import Arrays, Json
+
+_QUANTILES = [0.05, 0.5, 0.95]
+_AS_RATES, _MASS_BINS = ("mass_1", "mass_2", "mass_ratio"), [5.0, 20.0, 50.0, 100.0]
+_MOST_PUBLISHED, _OF_MANY_PUBLISHED, _AT_ONCE = 5000, 1000, 1024
+_LINES = (
+    "Medians, means, and bands that hold 90%. Dotted lines enclose 90% of the prior's shapes, at "
+    "the posterior's rate."
+)
+_SHADED = "No injection lies in a grey region, so the data say nothing of the rate there."
+
+
+@dataclass(frozen=True)
+class Shapes:
+    outcome: Outcome
+    published: np.ndarray
+    """Which of the posterior's draws `curves` are for."""
+    curves: figures.Curves
+    """Rates where those are known, and else densities."""
+    rates: Arrays
+    attributes: Json
+    """What each curve is."""
+    derived: tables.Derived
+
+
+def shapes(
+    analysis: Analysis,
+    evaluation: Evaluation,
+    final: Draws,
+    catalogues: np.ndarray,
+    prior: np.ndarray,
+) -> Shapes:
+    """`prior` are points from it, if it has any."""
+    facts, points = analysis.description.facts, final.posterior
+    found = Distributions(evaluation, points[catalogues])
+    marginals, reference = found.marginals, found.reference
+    outcome = Outcome(reasons=found.reasons)
+    stored = {f"p_{name}": (("catalogue", name), one.density) for name, one in marginals.items()}
+    attributes: Json = {name: {"quantity": "probability density"} for name in marginals}
+    text, rates = [f"{_LINES} {_SHADED}"], {}
+
+    if facts["years"]:
+        selection = final.pick(final.values["selection"])
+        # With a log-uniform prior on the rate, the expected number of detections is Gamma(N).
+        detections = analysis.rng("rate").gamma(len(facts["events"]), size=len(selection))
+        scale = (detections / selection / facts["years"])[:, None]
+        at_two = scale * found.rates(points, np.maximum([0, reference], NEAR_ZERO))
+        rates = {"rate": at_two[:, 0], "reference_rate": at_two[:, 1]}
+        stored["rate"] = ("catalogue", "redshift"), scale[catalogues] * found.evolution
+        attributes["redshift"] = {"quantity": "rate per Gpc^3 per year"}
+        for name in _AS_RATES:
+            attributes[name] = {
+                "quantity": "rate density per Gpc^3 per year",
+                "redshift": reference,
+            }
+        summary = {name: describe(one) for name, one in rates.items()}
+        outcome.summary["rates"] = summary | {"reference_redshift": reference}
+        outcome.groups["rates"] = as_chains(rates, final.chains)
+        text.append(
+            "The merger rate at z = {z:g} is {median:.3g} Gpc⁻³ yr⁻¹ (90%: {q05:.3g} to "
+            "{q95:.3g}). The other distributions are for that redshift.".format(
+                z=reference, **summary["reference_rate"]
+            )
+        )
+
+    def curves_of(own: Distributions, draws: np.ndarray) -> Arrays:
+        """With the rates of those `draws`, so that the prior's shapes have the posterior's."""
+        values = {name: one.density for name, one in own.marginals.items()}
+        if rates:
+            rate = rates["reference_rate"][draws, None]
+            here = own.rates(own.points, np.array([max(reference, NEAR_ZERO)]))
+            values |= {name: values[name] * rate for name in _AS_RATES}
+            values["redshift"] = own.evolution * rate / np.where(here > 0, here, np.nan)
+        return values
+
+    def on_grids(values: Arrays) -> figures.Curves:
+        return {name: (marginals[name].centres, one) for name, one in values.items()}
+
+    curves, published = on_grids(curves_of(found, catalogues)), _published(len(points), catalogues)
+    every = {name: np.empty((len(published), len(grid))) for name, (grid, _) in curves.items()}
+    for name, (_, values) in curves.items():
+        every[name][np.searchsorted(published, catalogues)] = values
+    rest = np.flatnonzero(~np.isin(published, catalogues))
+    for some in (rest[at : at + _AT_ONCE] for at in range(0, len(rest), _AT_ONCE)):
+        for name, values in curves_of(found.at(points[published[some]]), published[some]).items():
+            every[name][some] = values
+    with np.errstate(all="ignore"):
+        before = curves_of(found.at(prior), np.resize(catalogues, len(prior))) if len(prior) else {}
+    bins = found.population.settings.mass_bins or _MASS_BINS
+    own_rates = {name: one[catalogues] for name, one in rates.items()}
+    derived = tables.derived(marginals["mass_1"], own_rates, reference, bins)
+    derived |= {name: (derived[name][0], one) for name, one in rates.items()}
+    outcome.summary["derived"] = {name: describe(one) for name, (_, one) in derived.items()}
+    grids = {name: one.centres for name, one in marginals.items()} | {"catalogue": catalogues}
+    outcome.groups["distributions"] = xr.Dataset(stored, grids)
+    parts = {
+        label: {
+            name: curves[name][1] * one.density / np.maximum(marginals[name].density, 1e-300)
+            for name, one in own.items()
+        }
+        for label, own in found.subpopulations.items()
+    }
+    figure = figures.distributions(curves, bool(rates), facts["extent"], parts, before)
+    table = _subpopulations(found, grids, outcome) if parts else None
+    outcome.sections.append(Section("The population", text, figure, table))
+    outcome.files["distributions.pdf"] = partial(save_pdf, [figure])
+    _pairs(found.pairs, catalogues, facts["extent"], outcome)
+    outcome.sections.append(tables.section(derived))
+    return Shapes(outcome, published, on_grids(every), rates, attributes, derived)
+
+
+def _published(total: int, catalogues: np.ndarray) -> np.ndarray:
+    """All draws, unless they are the many and correlated ones of long chains."""
+    step = 1 if total <= _MOST_PUBLISHED else total // _OF_MANY_PUBLISHED
+    return np.union1d(np.arange(0, total, step), catalogues)
+
+
+def _subpopulations(found: Distributions, grids: Arrays, outcome: Outcome) -> Table:
+    """Adds to `outcome`."""
+    each = found.subpopulations
+    columns = list(next(iter(each.values())))
+    stored = {
+        f"p_{name}": (
+            ("subpopulation", "catalogue", name),
+            [own[name].density for own in each.values()],
+        )
+        for name in columns
+    }
+    at_reference = min(columns, key=lambda name: name == "redshift")
+    shares = {label: own[at_reference].masses.sum(axis=1) for label, own in each.items()}
+    outcome.groups["subpopulations"] = xr.Dataset(
+        {**stored, "share": (("subpopulation", "catalogue"), list(shares.values()))},
+        {name: grids[name] for name in (*columns, "catalogue")}
+        | {"subpopulation": np.array(list(each), dtype=object)},
+    )
+    outcome.summary["subpopulations"] = {label: describe(one) for label, one in shares.items()}
+    rows = [[label, *np.quantile(one, _QUANTILES)] for label, one in shares.items()]
+    return [["share of the mergers", "5%", "median", "95%"], *rows]
+
+
+def _pairs(pairs: list[Pair], catalogues: np.ndarray, extent: Json, outcome: Outcome) -> None:
+    """Adds to `outcome`."""
+    stored: Json = {}
+    grids, panels = {"catalogue": catalogues, "quantile": np.array(_QUANTILES)}, []
+    for pair in pairs:
+        (x, x_edges), (y, y_edges) = pair.edges.items()
+        grids |= {x: middles(x_edges), y: middles(y_edges)}
+        with np.errstate(all="ignore"):
+            given = pair.masses / pair.masses.sum(axis=2, keepdims=True)
+        mean = given @ grids[y]
+        width = np.sqrt(np.maximum(given @ grids[y] ** 2 - mean**2, 0))
+        joint = np.quantile(pair.masses, _QUANTILES, axis=0) / np.outer(
+            *map(np.diff, pair.edges.values())
+        )
+        conditional = np.quantile(np.nan_to_num(given), _QUANTILES, axis=0) / np.diff(y_edges)
+        stored |= {
+            f"p_{x}_{y}": (("quantile", x, y), joint),
+            f"p_{y}_given_{x}": (("quantile", x, y), conditional),
+            f"mean_{y}_given_{x}": (("catalogue", x), mean),
+            f"sd_{y}_given_{x}": (("catalogue", x), width),
+        }
+        panels.append((pair.edges, joint[1], mean))
+    figure = figures.pairs(panels, extent) if pairs else blank("No two columns are linked.")
+    outcome.files["joint.pdf"] = partial(save_pdf, [figure])
+    if pairs:
+        outcome.groups["joint"] = xr.Dataset(stored, grids)
+        text = (
+            "The pairs that depend on each other most. Blue is their median density, over four "
+            "decades. The line is the mean of the second given the first, with a band that holds "
+            f"90%. {_SHADED}"
+        )
+        outcome.sections.append(Section("Pairs of columns", [text], figure))

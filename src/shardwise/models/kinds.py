@@ -1,0 +1,32 @@
+"""The kinds of model. They are named here, not imported, so the engine depends on none of them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from shardwise.io.config import Config
+from shardwise.models.analysis import Analysis
+
+if TYPE_CHECKING:
+    from shardwise.models.base import Model
+
+_CLASSES = {
+    "table": "shardwise.models.table.model:TableModel",
+    "population": "shardwise.models.table.population.model:PopulationModel",
+    "gw": "shardwise.models.gw.model:GWModel",
+}
+_FIGURES = [f"{name}.pdf" for name in ("distributions", "joint", "predictive", "corner")]
+PRODUCTS = {"gw": ["events.csv", "parameters.csv", "parameters.tex", "popsummary.h5", *_FIGURES]}
+"""The result files that a kind adds."""
+
+
+def kind_of(config: Config) -> str:
+    return "gw" if config.gw else "population" if config.population else "table"
+
+
+def model_class(kind: str) -> "type[Model]":
+    module, name = _CLASSES[kind].split(":")
+    return getattr(import_module(module), name)
+
+
+def model_of(analysis: Analysis) -> "Model":
+    return model_class(analysis.kind)(analysis)

@@ -1,0 +1,109 @@
+"""The form in which each kind of result reaches the writers."""
+
+import csv
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from shardwise.io.storage import FORMAT_VERSION
+from shardwise.io.text import spreadsheet_safe
+from shardwise.models.names import stored_name
+from shardwise.types import Arrays, Json
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from matplotlib.figure import Figure
+
+RESTART_GROUP = "restart"
+"""The group of posterior.nc with draws in the unconstrained space."""
+
+type Table = list[list[Any]]
+"""A header, and then rows."""
+
+
+@dataclass(frozen=True)
+class Section:
+    """A part of the report."""
+
+    title: str
+    paragraphs: list[str]
+    figure: "Figure | None" = None
+    table: Table | None = None
+
+
+@dataclass
+class Outcome:
+    groups: dict[str, "xr.Dataset"] = field(default_factory=dict)
+    summary: Json = field(default_factory=dict)
+    """Entries for summary.json."""
+    reasons: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    sections: list[Section] = field(default_factory=list)
+    files: dict[str, Callable[[Path], None]] = field(default_factory=dict)
+    """Further result files, each with what writes it to a given path."""
+
+    def extend(self, other: "Outcome") -> None:
+        self.groups |= other.groups
+        self.summary |= other.summary
+        self.reasons += other.reasons
+        self.warnings += other.warnings
+        self.notes += other.notes
+        self.sections += other.sections
+        self.files |= other.files
+
+
+def write_table(path: Path, rows: Table) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        for index, row in enumerate(rows):
+            cells = [spreadsheet_safe(cell) if isinstance(cell, str) else cell for cell in row]
+            writer.writerow([*cells, FORMAT_VERSION if index else "format_version"])
+
+
+def describe(draws: np.ndarray) -> Json:
+    draws = draws.astype(float)
+    low, median, high = np.percentile(draws, [5, 50, 95])
+    return {"mean": draws.mean(), "sd": draws.std(), "q05": low, "median": median, "q95": high}
+
+
+def dataset(values: Arrays, leading: tuple[str, ...]) -> "xr.Dataset":
+    """Variables with ArviZ's dimension names: `leading`, then `NAME_dim_0` and so on."""
+    import xarray as xr  # slow to import
+
+    variables = {}
+    for site, array in values.items():
+        name = stored_name(site)
+        own = [f"{name}_dim_{axis}" for axis in range(array.ndim - len(leading))]
+        variables[name] = ([*leading, *own], array, {"site": site} if site != name else {})
+    result = xr.Dataset(variables)
+    return result.assign_coords({name: np.arange(size) for name, size in result.sizes.items()})
+
+
+def as_chains(values: Arrays, chains: int = 1) -> "xr.Dataset":
+    """From draws that lie one chain after another."""
+    shaped = {n: v.reshape(chains, len(v) // chains, *v.shape[1:]) for n, v in values.items()}
+    return dataset(shaped, ("chain", "draw"))
+
+
+def element_names(name: str, shape: tuple[int, ...], first: int = 0) -> list[str]:
+    """`beta[0]`, `beta[1]`, … in the order of the flattened array."""
+    indices = [",".join(str(i + first) for i in index) for index in np.ndindex(*shape)]
+    return [f"{name}[{index}]" if shape else name for index in indices]
+
+
+def scalar_columns(draws: "xr.Dataset") -> Arrays:
+    """One column of all draws for each element of each variable."""
+    columns: Arrays = {}
+    for name, variable in draws.items():
+        names = element_names(str(name), variable.shape[2:])
+        columns |= dict(zip(names, variable.values.reshape(-1, len(names)).T, strict=True))
+    return columns
+
+
+def listing(items: list[str] | list[int], most: int = 8) -> str:
+    more = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + more

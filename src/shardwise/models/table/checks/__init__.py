@@ -1,0 +1,1 @@
+"""Whether a model's likelihood adds over shards, and whether we read it as NumPyro does."""

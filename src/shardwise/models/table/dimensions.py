@@ -1,0 +1,145 @@
+"""Find names for the axes of a model's sites: the config's, its plates', and its categories'."""
+
+from collections import Counter
+from contextlib import suppress
+from typing import Any
+
+import jax
+import numpy as np
+from numpyro import handlers
+
+from shardwise.errors import InputError, suggest
+from shardwise.io.config import Config
+from shardwise.models.dimensions import Dimensions
+from shardwise.models.names import stored_name, unfit
+from shardwise.models.table.program import Program, jit_for_one_call
+from shardwise.models.table.rows import RowDensity
+
+_RESERVED = ("chain", "draw", "sample", "dataset", "row")
+_ROWS_TRIED = 16
+
+type Axis = tuple[str, int]
+
+
+def resolve(
+    config: Config, density: RowDensity, shapes: dict[str, list[int]], rows: np.ndarray
+) -> Dimensions:
+    """`shapes` are those of the stored sites, and `rows` a sample of the table."""
+    levels, names, coords = density.binding.levels, dict[Axis, str](), dict[str, list[str]]()
+    taken = {*_RESERVED, *map(stored_name, shapes)}
+    if config.named_dims:
+        names = {axis: one for axis, one in _plates(density, shapes).items() if one not in taken}
+        for axis, column in _indexed(density, shapes, rows).items():
+            own = stored_name(column)
+            own = f"{own}_level" if own in taken else "level" if unfit(own) else own
+            if coords.setdefault(names.setdefault(axis, own), levels[column]) != levels[column]:
+                del names[axis]  # one plate, which two columns index
+    dims = {
+        site: _distinct([names.get((site, axis)) for axis in range(len(shape))])
+        for site, shape in shapes.items()
+    }
+    for site, given in config.dims.items():
+        if site not in shapes:
+            raise InputError(f"`dims`: no site '{site}' is stored. {suggest(site, shapes)}")
+        if len(given) != len(shapes[site]) or len(set(given)) < len(given):
+            raise InputError(f"`dims.{site}`: give {len(shapes[site])} different name(s).")
+        for name in given:
+            if name in taken or "/" in name or unfit(name) or "_dim_" in name:
+                raise InputError(f"`dims.{site}`: posterior.nc cannot use '{name}'. Change it.")
+        dims[site] = [*given]
+        coords |= {name: levels[name] for name in given if name in levels}
+    dims = {site: own for site, own in dims.items() if any(own)}
+    used = {name for own in dims.values() for name in own if name}
+    for name in config.coords.keys() - used:
+        hint = suggest(name, used) if used else "Name it under `dims`, or set `named_dims`."
+        raise InputError(f"`coords`: no site has a dimension '{name}'. {hint}")
+    found = Dimensions(dims, {n: one for n, one in coords.items() if n in used} | config.coords)
+    _require_sizes(found, shapes)
+    return found
+
+
+def _distinct(names: list[str | None]) -> list[str | None]:
+    return [None if name in names[:at] else name for at, name in enumerate(names)]
+
+
+def _require_sizes(found: Dimensions, shapes: dict[str, list[int]]) -> None:
+    sizes = {name: len(labels) for name, labels in found.coords.items()}
+    for name, labels in found.coords.items():
+        if twice := [label for label, count in Counter(labels).items() if count > 1]:
+            raise InputError(f"`coords.{name}`: '{twice[0]}' is there twice. Remove one.")
+    for site, names in found.dims.items():
+        for own, size in zip(names, shapes[site], strict=True):
+            if own and sizes.setdefault(own, size) != size:
+                raise InputError(
+                    f"The dimension '{own}' has {sizes[own]:,} entries, but {size:,} in site "
+                    f"'{site}'. Correct `dims` or `coords`."
+                )
+
+
+def _plates(density: RowDensity, shapes: dict[str, list[int]]) -> dict[Axis, str]:
+    found: dict[Axis, str] = {}
+
+    def read(x: jax.Array) -> None:
+        trace = density.program.trace(x, density.template_arguments)
+        for name, shape in shapes.items():
+            site = trace[name]
+            batch = len(shape) - (site["fn"].event_dim if site["type"] == "sample" else 0)
+            for frame in site.get("cond_indep_stack", []):
+                axis, own = batch + frame.dim, stored_name(frame.name)
+                if axis >= 0 and shape[axis] == frame.size and not unfit(own):
+                    found[name, axis] = own
+
+    jax.eval_shape(read, np.zeros(density.program.layout.dimension))
+    return found
+
+
+def _indexed(
+    density: RowDensity, shapes: dict[str, list[int]], rows: np.ndarray
+) -> dict[Axis, str]:
+    """Axes along which each row's likelihood depends on the element of its own category alone.
+
+    Equal sizes would prove nothing: three coefficients are not three regions.
+    """
+    binding, rng = density.binding, np.random.default_rng(0)
+    coded = {at: name for at, (name, is_coded, _) in enumerate(binding.fields) if is_coded}
+    sizes = {len(binding.levels[name]) for name in coded.values()}
+    sites = [name for name, shape in shapes.items() if sizes & set(shape)]
+    tried = rng.permutation(rows)[:_ROWS_TRIED]
+    reached = _reached(density, sites, tried) if sites else []
+    found: dict[Axis, str] = {}
+    for site, (at, column) in ((site, one) for site in sites for one in coded.items()):
+        for axis in np.flatnonzero(np.equal(shapes[site], len(binding.levels[column]))).tolist():
+            seen = [(np.nonzero(one[site])[axis], row[at]) for one, row in reached]
+            codes = {code for places, code in seen if len(places)}
+            if len(codes) > 1 and all(np.all(places == code) for places, code in seen):
+                found.setdefault((site, axis), column)
+    return found
+
+
+def _reached(density: RowDensity, sites: list[str], rows: np.ndarray) -> list[Any]:
+    """Each row, after which elements of each site its likelihood has a slope in."""
+    layout, found = density.program.layout, []
+    x = 0.3 * np.random.default_rng(0).standard_normal(layout.dimension)
+
+    def slopes(x: jax.Array, shard: Any) -> dict[str, jax.Array]:
+        values = density.report(x)
+        free = {name: values[name] for name in layout.free}
+
+        def height(value: jax.Array, site: str) -> jax.Array:
+            model = handlers.substitute(density.program.function, {site: value})
+            own = RowDensity(
+                Program(model, layout), density.binding, density.template, density.style
+            )
+            return own.smooth_log_likelihood(free | {site: value} if site in free else free, shard)
+
+        floats = (site for site in sites if values[site].dtype.kind == "f")
+        return {site: 0 * values[site] for site in sites} | {
+            site: jax.grad(height)(values[site], site) for site in floats
+        }
+
+    compiled = jit_for_one_call(slopes)
+    for row in rows:
+        with suppress(Exception):  # a model that links rows may not run on one
+            own = compiled(x, density.load({"rows": np.stack([row, row])}, {"most_rows": 2}))
+            found.append(({site: np.abs(one) > 1e-9 for site, one in own.items()}, row))
+    return found

@@ -1,0 +1,151 @@
+"""A NumPyro function over a table, as the engine sees it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from shardwise import runtime
+from shardwise.core.density import Density
+from shardwise.core.draws import Draws
+from shardwise.io import storage
+from shardwise.io.config import Config
+from shardwise.io.tables.spill import spill
+from shardwise.models.analysis import Functions
+from shardwise.models.base import Inspector, Model
+from shardwise.models.description import Description
+from shardwise.models.loading import load_function
+from shardwise.models.outcome import Outcome
+from shardwise.models.table.facts import Facts
+from shardwise.numerics.balance import balance
+from shardwise.types import Arrays, Json
+
+if TYPE_CHECKING:
+    from shardwise.models.table.rows import RowDensity
+
+# Imports inside methods keep JAX and pandas out of the jobs that do not need them.
+
+
+class TableModel(Model):
+    @classmethod
+    def describe(cls, config: Config, functions: Functions, stores: Sequence[Path]) -> Description:
+        from shardwise.models.table.describe import describe
+
+        return describe(config, functions)
+
+    def split(self) -> None:
+        analysis = self.analysis
+        with spill(self._numbered(), analysis.shards, analysis.folder("shards")) as shards:
+            most = max(shard["rows"].shape[0] for shard in shards)
+            for index, shard in enumerate(shards):
+                meta = {"most_rows": most} | runtime.usage()
+                storage.save(analysis.shard_file(index), shard, meta)
+
+    def density(self, *, exact: bool = False) -> Density:
+        return self.row_density()
+
+    def audit(self, draws: Draws | None) -> Outcome:
+        from shardwise.models.table.checks.audit import audit
+
+        with runtime.double_precision():
+            return audit(
+                self.analysis, self.row_density(), None if self.analysis.has_fits else draws
+            )
+
+    def audit_log_likelihood(self, parameters: Arrays, summed: np.ndarray) -> None:
+        from shardwise.models.table.checks.audit import require_log_likelihood
+
+        require_log_likelihood(self.analysis, self.row_density(), parameters, summed)
+
+    def is_as_checked(self, *, thoroughly: bool = False) -> bool:
+        from shardwise.program.fingerprint import Fingerprint, traces_in_blocks
+
+        model, facts = self._as_loaded.model, self.facts
+        traces: dict[str, Iterable[Any]] = {"template": [model.trace(self._as_loaded.template)]}
+        files = self.analysis.description.files_of("shards")
+        if thoroughly and model.concrete and all(map(self.analysis.is_unchanged, files)):
+            pieces, anchors = (
+                (rows for _, rows in self._pieces()),
+                np.array(facts["anchors"], float),
+            )
+            traces["table"] = traces_in_blocks(model, pieces, facts["rows_at_once"], anchors)
+        return all(Fingerprint(one).matches(facts["fingerprints"][n]) for n, one in traces.items())
+
+    def question(self, draws: Draws) -> Arrays:
+        from shardwise.models.table.predictions.pointwise import question
+
+        return question(self.analysis, draws)
+
+    def inspector(self) -> Inspector:
+        from shardwise.models.table.predictions.pointwise import ShardInspector
+
+        return ShardInspector(self.analysis, self.row_density())
+
+    def review(self, draws: Draws, columns: Arrays, answers: list[tuple[Arrays, Json]]) -> Outcome:
+        from shardwise.models.table.predictions import pointwise, predictive_check
+
+        outcome = Outcome()
+        if len(draws.chosen):
+            outcome = predictive_check.check(self.analysis, self.row_density(), draws)
+        outcome.extend(pointwise.review(self.analysis, draws, answers))
+        return outcome
+
+    @classmethod
+    def other_data(cls, one: Json, other: Json) -> str:
+        if not (one["observed"] and other.get("observed")):
+            return (
+                "a model has only factors, so it is not known whether both describe the same data"
+            )
+        return "they observe different values, or numbers of rows" * (one != other)
+
+    @property
+    def facts(self) -> Facts:
+        facts: Facts = self.analysis.description.facts
+        return facts
+
+    @cached_property
+    def _as_loaded(self) -> "RowDensity":
+        return self.row_density()
+
+    def row_density(self) -> "RowDensity":
+        from shardwise.models.table.rows import RowDensity
+
+        function = load_function(self.analysis.config, "model", self.analysis.functions)
+        return RowDensity.from_facts(function, self.analysis.description.facts)
+
+    def _numbered(self) -> Iterator[tuple[Arrays, np.ndarray]]:
+        start = 0
+        for rows, shards in self._dealt():
+            yield {"rows": rows, "numbers": start + np.arange(len(rows))[:, None]}, shards
+            start += len(rows)
+
+    def _pieces(self) -> Iterator[tuple[int, np.ndarray]]:
+        from shardwise.io.tables import deal
+        from shardwise.io.tables.binding import Binding
+        from shardwise.io.tables.table import Table
+
+        table = Table(self.analysis.description.files_of("shards"), self.facts["expected"])
+        return deal.pieces(table, Binding(**self.facts["binding"]))
+
+    def _dealt(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Pieces of the table, with each row's shard."""
+        from shardwise.io.tables import deal
+
+        analysis, config, pieces = self.analysis, self.analysis.config, self._pieces()
+        rng, sizes = analysis.rng("shard"), np.array(self.facts["unit_rows"])
+        column = self.facts["binding"]["dealt_by"]
+        if analysis.has_fits:
+            assigned = balance(rng, sizes, analysis.shards)
+            for file, rows in pieces:
+                # A last column says which dataset each row belongs to.
+                dataset = np.full(len(rows), file) if column is None else rows[:, column]
+                yield np.column_stack([rows, dataset]), assigned[dataset.astype(int)]
+            return
+        if config.group_by and column is not None:
+            dealer = deal.by_group(rng, analysis.shards, column, sizes)
+        else:
+            dealer = deal.evenly(rng, analysis.shards, column, max(len(sizes), 1))
+        for _, rows in pieces:
+            yield rows, dealer(rows)

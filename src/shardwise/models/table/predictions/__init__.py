@@ -1,0 +1,1 @@
+"""What a fitted model says of rows: their likelihoods, replicates, and new ones."""

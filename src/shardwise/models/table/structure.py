@@ -1,0 +1,188 @@
+"""Find out what a NumPyro model's sites are, by tracing it."""
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax.ad_checkpoint import checkpoint_name
+
+from shardwise import limits
+from shardwise.errors import InputError
+from shardwise.io import storage
+from shardwise.models.description import Space
+from shardwise.models.loading import file_of
+from shardwise.models.table import program
+from shardwise.models.table.program import Layout, Program
+from shardwise.program import digests
+from shardwise.program.dependence import marks, propagation
+from shardwise.program.dependence.marks import Marks
+
+_PRIOR_DRAWS, _PRIOR_NUMBERS = (64, 1024), 300 * 1024
+"""Many parameters get fewer draws: JAX is slow at gamma and beta variates."""
+_UNORDERED = (
+    dist.BernoulliLogits,
+    dist.BernoulliProbs,
+    dist.CategoricalLogits,
+    dist.CategoricalProbs,
+)
+
+
+@dataclass(frozen=True)
+class Structure:
+    layout: Layout
+    """Provisional: until the data's role is known, `prior` holds only the latent sites."""
+    shapes: dict[str, list[int]]
+    """Of the latent and deterministic sites."""
+    observed: list[str]
+    improper: list[str]
+    ordinal: list[str]
+    """Observed sites whose outcomes have an order."""
+
+
+@dataclass(frozen=True)
+class Traced:
+    """A model as a program from its parameters and columns to each site's density and value."""
+
+    structure: Structure
+    jaxpr: Any
+    columns: list[str]
+    outputs: list[tuple[str, str]]
+    """Each is a site's name, and "density" or "value"."""
+
+    def marks(
+        self, columns: Mapping[str, Marks], constants: Sequence[Marks] = ()
+    ) -> dict[tuple[str, str], int]:
+        """What reaches each output, given the marks of some columns."""
+        key = marks.VARIES | marks.DISCRETE * bool(self.structure.layout.discrete)
+        given = [marks.VARIES, key, *(columns.get(n, 0) | marks.VARIES for n in self.columns)]
+        found = propagation.follow(self.jaxpr, list(map(np.asarray, given)), constants)
+        return dict(zip(self.outputs, found, strict=True))
+
+    @cached_property
+    def digests(self) -> dict[str, str]:
+        """For each site, what changes if its operations or their constants do."""
+        by_site: dict[str, str] = {}
+        for (name, _), digest in zip(self.outputs, digests.of_outputs(self.jaxpr), strict=True):
+            by_site[name] = by_site.get(name, "") + digest
+        return by_site
+
+
+def discover(
+    function: Callable[..., Any],
+    arguments: Callable[[Any], dict[str, Any]],
+    columns: dict[str, Any],
+) -> Traced:
+    """Trace `function(**arguments(columns))` without computing anything.
+
+    A latent site takes its value from a scalar in `columns` named `latent NAME`, if there is one.
+    """
+    found: list[Structure] = []
+    outputs: dict[tuple[str, str], Any] = {}
+
+    def run(x: jax.Array, key: jax.Array, data: dict[str, Any]) -> list[Any]:
+        def free_value(site: program.Site) -> jax.Array:
+            return jnp.full(program.free_shape(site), data.get(f"latent {site['name']}", x))
+
+        trace = program.trace_with(function, arguments(data), free_value, key)
+        found.append(_read(file_of(function), trace))
+        for name, site in trace.items():
+            if site["type"] == "sample":
+                value = site["value"]
+                if site["is_observed"] and _is_a(site["fn"], _UNORDERED):
+                    value = checkpoint_name(jnp.asarray(value), marks.OUTCOME)
+                outputs[name, "density"] = jnp.sum(program.site_log_prob(site | {"value": value}))
+            if name in found[0].shapes or name in found[0].ordinal:
+                outputs[name, "value"] = jnp.asarray(site["value"])
+        return list(outputs.values())
+
+    jaxpr = jax.make_jaxpr(run)(np.float64(0), jax.eval_shape(jax.random.key, 0), columns)
+    return Traced(found[0], jaxpr, sorted(columns), list(outputs))
+
+
+def check_size(file: str, layout: Layout) -> None:
+    if layout.dimension == 0:
+        raise InputError(f"{file}: the model has no continuous parameter. Add a `numpyro.sample`.")
+    if layout.dimension > limits.MAX_PARAMETERS:
+        largest = max(layout.free, key=lambda name: math.prod(layout.free[name]))
+        raise InputError(
+            f"{file}: the model has {layout.dimension:,} parameters, most of them in site "
+            f"'{largest}', and the limit is {limits.MAX_PARAMETERS:,}. If they are per-group "
+            "effects, fit each group on its own (`mode: each` with `group_by`) and infer their "
+            "distribution with a `population` model."
+        )
+
+
+def prior_draws(model: Program, arguments: dict[str, Any]) -> np.ndarray:
+    def draw() -> jax.Array:
+        count = np.clip(_PRIOR_NUMBERS // model.layout.dimension // 16 * 16, *_PRIOR_DRAWS)
+        keys = jax.random.split(jax.random.key(0), int(count))
+        return jax.vmap(lambda key: model.sample_prior(key, arguments))(keys)
+
+    return np.array(program.jit_for_one_call(draw)())
+
+
+def space_of(draws: np.ndarray, layout: Layout, improper: Collection[str]) -> Space:
+    """With the prior's centre and precision along each unconstrained axis, from its quantiles."""
+    low, middle, high = np.percentile(np.nan_to_num(draws).clip(-1e30, 1e30), [16, 50, 84], axis=0)
+    flat = np.isin(layout.axes, list(improper))
+    precision = np.where(flat, 0.0, 1 / np.maximum((high - low) / 2, 1e-30) ** 2)
+    centre = np.where(flat, 0.0, middle)
+    return Space(
+        layout.axes, centre.tolist(), precision.tolist(), storage.digest(layout.axes, None)
+    )
+
+
+def _read(file: str, trace: program.Trace) -> Structure:
+    free, shapes, discrete, observed, improper, depth = {}, {}, [], [], [], 0
+    for name, site in trace.items():
+        if site["type"] == "plate" and site["args"][1] not in (None, site["args"][0]):
+            raise InputError(
+                f"{file}: plate '{name}' subsamples, which makes the likelihood random. "
+                "Remove `subsample_size`: sharding takes its place."
+            )
+        if site["type"] == "sample":
+            depth = max([depth, *(-frame.dim for frame in site["cond_indep_stack"])])
+        if program.is_continuous_latent(site):
+            free[name] = list(program.free_shape(site))
+            if program.is_improper(site["fn"]):
+                improper.append(name)
+        elif program.is_latent(site):
+            if not site["fn"].has_enumerate_support:
+                raise InputError(
+                    f"{file}: site '{name}' is discrete, unobserved and cannot be enumerated. "
+                    "If it is data, check that its `obs` is a column. Otherwise sum it out."
+                )
+            discrete.append(name)
+        elif site["type"] == "sample":
+            observed.append(name)
+        if name in free or site["type"] == "deterministic":
+            shapes[name] = list(jnp.shape(site["value"]))
+    if discrete:
+        _check_plates(file, trace)
+    ordinal = [name for name in observed if _is_a(trace[name]["fn"], dist.OrderedLogistic)]
+    layout = Layout(free, list(free), [], discrete, depth)
+    return Structure(layout, shapes, observed, improper, ordinal)
+
+
+def _is_a(distribution: Any, kinds: Any) -> bool:
+    inner = getattr(distribution, "base_dist", None)
+    return isinstance(distribution, kinds) or bool(inner and _is_a(inner, kinds))
+
+
+def _check_plates(file: str, trace: program.Trace) -> None:
+    """Enumeration uses the free axes, so NumPyro too needs every batch axis to be in a plate."""
+    for name, site in trace.items():
+        if site["type"] == "sample":
+            plated = {frame.dim for frame in site["cond_indep_stack"]}
+            shape = jnp.shape(program.site_log_prob(site))
+            if any(shape[axis] > 1 and axis not in plated for axis in range(-len(shape), 0)):
+                raise InputError(
+                    f"{file}: the model has a discrete latent, so site '{name}' must be inside a "
+                    "`numpyro.plate`, or be made one event with `.to_event()`."
+                )

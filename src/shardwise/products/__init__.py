@@ -1,0 +1,1 @@
+"""The report, figures and tables. They are made from posterior.nc alone."""

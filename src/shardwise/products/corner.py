@@ -1,0 +1,141 @@
+"""The posterior in pictures: a corner plot for each group of parameters, intervals for arrays."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from contourpy import contour_generator
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from shardwise.models.description import Description
+from shardwise.models.dimensions import element_labels
+from shardwise.models.outcome import Outcome
+from shardwise.products.style import BLUE, as_text
+from shardwise.types import Arrays
+
+MOST_FIGURES = 12
+_MOST_IN_CORNER, _LONGEST_IN_CORNER, _MOST_LABELLED = 13, 6, 50
+_PANEL, _EDGES = 0.94, np.linspace(0, 1, 33)
+_BLUR = np.exp(-(np.subtract.outer(np.arange(32), np.arange(32)) ** 2) / 2) / np.sqrt(2 * np.pi)
+
+
+def by_group(described: Description, outcome: Outcome) -> dict[str, Figure]:
+    """By title."""
+    if not outcome.summary.get("parameters"):
+        return {}
+    return dict(islice(_figures(described, outcome), MOST_FIGURES))
+
+
+def _figures(described: Description, outcome: Outcome) -> Iterator[tuple[str, Figure]]:
+    posterior, truth = outcome.groups["posterior"], described.summary.get("truth", {})
+    titles = {name: title for title, names in described.groups.items() for name in names}
+    groups: dict[str, Arrays] = {title: {} for title in described.groups}
+    arrays = []
+    for name, variable in posterior.items():
+        labels = element_labels(posterior[[name]])
+        if len(labels) > _LONGEST_IN_CORNER:
+            arrays.append((str(name), labels))
+            continue
+        own = groups.setdefault(titles.get(str(name), "other " * bool(titles) + "parameters"), {})
+        columns = variable.values.reshape(-1, len(labels)).T.astype(float)
+        own |= {label: one for label, one in zip(labels, columns, strict=True) if np.ptp(one) > 0}
+    for title, columns_of in ((title, one) for title, one in groups.items() if one):
+        parts = np.array_split(np.arange(len(columns_of)), -(-len(columns_of) // _MOST_IN_CORNER))
+        for number, part in enumerate(parts, 1):
+            shown = dict(islice(columns_of.items(), part[0], part[-1] + 1))
+            yield title + f", {number}" * (len(parts) > 1), corner(shown, truth, described.symbols)
+    for name, labels in arrays:
+        figures = [outcome.summary["parameters"][label] for label in labels]
+        ends = np.array([[one[key] for one in figures] for key in ("q05", "median", "q95")])
+        yield f"{name}, by element", intervals(name, labels, ends)
+
+
+def intervals(name: str, labels: list[str], ends: np.ndarray) -> Figure:
+    """`ends` are the 5%, 50% and 95% quantiles of each element."""
+    inner = [as_text(label[len(name) + 1 : -1][:18]) for label in labels]
+    is_named, is_few = inner[:2] != ["0", "1"], len(labels) <= _MOST_LABELLED
+    figure, places = Figure(figsize=(8, 3.4)), np.arange(len(labels))
+    axes = figure.add_axes(
+        (0.1, 0.32, 0.88, 0.64) if is_named and is_few else (0.1, 0.16, 0.88, 0.8)
+    )
+    axes.vlines(
+        places, ends[0], ends[2], color=BLUE, alpha=0.5, linewidth=min(200 / len(labels), 2)
+    )
+    axes.plot(places, ends[1], ".", color=BLUE, markersize=6 if is_few else 1.5)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if is_named and is_few:
+        axes.set_xticks(places, inner, rotation=90, fontsize=8)
+    axes.set(ylabel=as_text(name), xlabel="element" * (not (is_named and is_few)))
+    return figure
+
+
+def corner(draws: Arrays, truth: dict[str, float], symbols: dict[str, str]) -> Figure:
+    """All panels are squares of one set of axes, which draws far faster than a set for each."""
+    names, count = list(draws), len(draws)
+    side = max(3.6, 1.05 * count + 1)
+    figure = Figure(figsize=(side, side))
+    axes = figure.add_axes((0.9 / side, 0.9 / side, 0.98 - 0.9 / side, 0.98 - 0.9 / side))
+    spans = {name: span(draws[name]) for name in names}
+
+    def within(name: str, values: Any) -> np.ndarray:
+        """From 0 to 1 across a panel."""
+        return (np.asarray(values, float) - spans[name][0]) / np.ptp(spans[name])
+
+    lines: dict[str, list[np.ndarray]] = {"grey": [], BLUE: [], "black": []}
+    for row, column in zip(*np.tril_indices(count), strict=True):
+        x, y = names[column], names[row]
+        pair = within(x, draws[x]), within(y, draws[y])
+        marks = [[[within(x, truth[x]), end] for end in (0, 1)]] if x in truth else []
+        marks += [[[end, within(y, truth[y])] for end in (0, 1)]] if y in truth and x != y else []
+        own = {
+            "grey": [np.array([[0, 0], [0, 1], [1, 1], [1, 0], [0, 0]])],
+            BLUE: [_histogram(pair[0])] if x == y else _contours(*pair),
+            "black": [one for one in np.array(marks) if np.all((one >= 0) & (one <= 1))],
+        }
+        for colour, paths in own.items():
+            lines[colour] += [_PANEL * path + [column, count - 1 - row] for path in paths]
+    for colour, paths in lines.items():
+        axes.add_collection(LineCollection(paths, colors=colour, linewidths=0.9))
+
+    axes.set(xlim=(-0.01, count), ylim=(-0.01, count), frame_on=False)
+    for axis, shown in ((axes.xaxis, names), (axes.yaxis, names[:0:-1])):
+        ticks = {
+            at + _PANEL * float(within(name, value)): f"{value:.7g}".replace("-", "−")
+            for at, name in enumerate(shown)
+            for value in MaxNLocator(3).tick_values(*spans[name])
+            if 0.05 < within(name, value) < 0.95
+        }
+        axis.set_ticks(list(ticks), list(ticks.values()), fontsize=8, rotation=45)
+        middles = np.arange(len(shown)) + _PANEL / 2 + 1e-3  # a major tick would hide it
+        labels = [f"${symbols[name]}$" if name in symbols else as_text(name) for name in shown]
+        size, turn = 11 if symbols.keys() >= {*names} else 9, 90 * (axis is axes.yaxis)
+        axis.set_ticks(middles, labels, minor=True, fontsize=size, rotation=turn)
+        axis.set_tick_params(which="minor", length=0, pad=40)
+    for label in axes.get_yticklabels(minor=True):
+        label.set_verticalalignment("center")
+    return figure
+
+
+def span(draws: np.ndarray) -> np.ndarray:
+    low, high = np.percentile(draws.astype(float), [0.2, 99.8])
+    return np.array([low, high]) + ((high - low) or 1.0) * np.array([-0.03, 0.03])
+
+
+def _histogram(values: np.ndarray) -> np.ndarray:
+    heights = np.histogram(values, _EDGES)[0]
+    return np.column_stack(
+        [_EDGES.repeat(2)[1:-1], 0.95 * heights.repeat(2) / max(int(heights.max()), 1)]
+    )
+
+
+def _contours(x: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
+    """Enclose 50% and 90% of the draws."""
+    density = _BLUR @ np.histogram2d(x, y, (_EDGES, _EDGES))[0] @ _BLUR
+    ordered = np.sort(density.ravel())[::-1]
+    ranks = np.searchsorted(np.cumsum(ordered), [0.9 * len(x), 0.5 * len(x)])
+    centres = (_EDGES[1:] + _EDGES[:-1]) / 2
+    tracer: Any = contour_generator(centres, centres, density.T)
+    return [path for level in ordered[ranks[ranks < len(ordered)]] for path in tracer.lines(level)]

@@ -1,0 +1,1 @@
+"""The figures, tables and `popsummary` file of a population paper."""

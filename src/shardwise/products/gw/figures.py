@@ -1,0 +1,182 @@
+"""The figures of a population paper."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
+
+from shardwise.models.gw import symbols
+from shardwise.models.gw.review.distributions import middles
+from shardwise.models.gw.review.inspection import Inspection
+from shardwise.numerics import predictive
+from shardwise.products.style import BLUE, ORANGE, as_text
+from shardwise.types import Arrays, Json
+
+_SECOND = {"a_2": "a_1", "cos_tilt_2": "cos_tilt_1"}
+COLOURS = BLUE, ORANGE, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"
+_MASSES = "mass_1", "mass_2"
+_SEAMLESS: dict[str, Any] = {"edgecolors": "face", "linewidth": 0.1}
+_PER_VOLUME = r"\mathrm{Gpc}^{-3}\,\mathrm{yr}^{-1}"
+
+type Curves = dict[str, tuple[np.ndarray, np.ndarray]]
+"""Each column's grid, and a curve on it for each draw."""
+
+
+def distributions(
+    curves: Curves, as_rates: bool, extent: Json, parts: dict[str, Arrays], prior: Arrays
+) -> Figure:
+    """`parts` are each sub-population's part of some of the curves, on the grids of those."""
+    figure = Figure()
+    for name, axes in _panels(figure, _distinct(curves)):
+        grid, values = curves[name]
+        _band(axes, grid, values, BLUE, "median and 90%")
+        axes.plot(grid, values.mean(axis=0), "-.", color="black", linewidth=0.7, label="mean")
+        if name in prior:
+            with warnings.catch_warnings(action="ignore"):
+                ends = np.nanpercentile(prior[name], [5, 95], axis=0).T
+            axes.plot(grid, ends, ":", color="0.35", linewidth=1, label=["prior, 90%", ""])
+        for at, (part, own) in enumerate(one for one in parts.items() if name in one[1]):
+            median, colour = np.median(own[name], axis=0), COLOURS[1 + at % (len(COLOURS) - 1)]
+            axes.plot(grid, median, "--", color=colour, label=f" {as_text(part)}")
+        _shade(axes.axvspan, grid, extent.get(name))
+        _frame(axes, name, [curves[name]], as_rates)
+    _legend(figure)
+    return figure
+
+
+def overlaid(results: dict[str, Curves], as_rates: bool) -> Figure:
+    figure, order = Figure(), list(symbols.COLUMNS)
+    names = dict.fromkeys(name for curves in results.values() for name in _distinct(curves))
+    shown = sorted(names, key=lambda name: order.index(name) if name in order else len(order))
+    for name, axes in _panels(figure, shown):
+        for (label, curves), colour in zip(results.items(), COLOURS, strict=False):
+            if name in curves:
+                _band(axes, *curves[name], colour, f" {as_text(label)}")
+        _frame(axes, name, [one[name] for one in results.values() if name in one], as_rates)
+    _legend(figure)
+    return figure
+
+
+def _frame(
+    axes: Axes, name: str, drawn: list[tuple[np.ndarray, np.ndarray]], as_rates: bool
+) -> None:
+    label = f"$p({_symbol(name)})$"
+    if as_rates and name in (*_MASSES, "mass_ratio"):
+        unit = _PER_VOLUME + r"\,M_\odot^{-1}" * (name in _MASSES)
+        label = rf"$\mathrm{{d}}R/\mathrm{{d}}{_symbol(name)}\ [{unit}]$"
+    elif as_rates and name == "redshift":
+        label = rf"$R(z)\ [{_PER_VOLUME}]$"
+    grids = np.concatenate([grid for grid, _ in drawn])
+    low, high = np.hstack([np.percentile(values, [5, 95], axis=0) for _, values in drawn])
+    top = np.nan_to_num(high).max()
+    if name in _MASSES:
+        grids = grids[(grids > 0) & (high > top * 1e-5)] if top > 0 else grids[grids > 0]
+        _logarithmic(axes.xaxis, axes.set_xscale)
+    margin = 1.1 if name in _MASSES else 1
+    axes.set(ylabel=label, xlim=(grids.min() / margin, grids.max() * margin))
+    if name in (*_MASSES, "redshift") and top > 0:
+        least = 0 if name in _MASSES else np.nan_to_num(low).min() / 2
+        axes.set(yscale="log", ylim=(max(least, top * 1e-5), 2 * top))
+    else:
+        axes.set_ylim(0, 1.15 * top or 1)
+
+
+def _logarithmic(axis: Any, scale: Callable[[str], object]) -> None:
+    scale("log")
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter("")
+
+
+def _legend(figure: Figure) -> None:
+    """Above the panels. A label begins with a space if a user's `_` could hide it."""
+    pairs = (zip(*axes.get_legend_handles_labels(), strict=True) for axes in figure.axes)
+    lines = {label.strip(): line for own in pairs for line, label in own}
+    height = figure.get_figheight() + 0.3 * -(-len(lines) // 4)
+    shrink, place = figure.get_figheight() / height, figure.subplotpars
+    figure.set_figheight(height)
+    figure.subplots_adjust(bottom=place.bottom * shrink, top=place.top * shrink)
+    labels = [f" {label}" for label in lines]
+    figure.legend(list(lines.values()), labels, loc="upper center", ncols=4, frameon=False)
+
+
+def pairs(panels: list[tuple[Arrays, np.ndarray, np.ndarray]], extent: Json) -> Figure:
+    """Each has its two columns' edges, their density, and the draws of the second's mean."""
+    figure = Figure()
+    firsts = [next(iter(edges)) for edges, _, _ in panels]
+    for (x, axes), (edges, density, mean) in zip(_panels(figure, firsts), panels, strict=True):
+        y = list(edges)[1]
+        shown = np.log10(np.maximum(density / max(density.max(), 1e-300), 1e-4))
+        axes.pcolormesh(*edges.values(), shown.T, cmap="Blues", vmin=-4, vmax=0.5, **_SEAMLESS)
+        is_known = np.isfinite(mean).mean(axis=0) > 0.5
+        with warnings.catch_warnings(action="ignore"):
+            low, median, high = np.nanpercentile(mean[:, is_known], [5, 50, 95], axis=0)
+        centres = middles(edges[x])[is_known]
+        axes.fill_between(centres, low, high, color=ORANGE, alpha=0.3, linewidth=0)
+        axes.plot(centres, median, color=ORANGE)
+        _shade(axes.axvspan, edges[x], extent.get(x))
+        _shade(axes.axhspan, edges[y], extent.get(y))
+        axes.set(ylabel=_label(y), xlim=edges[x][[0, -1]], ylim=edges[y][[0, -1]])
+        for name, axis, scale in (
+            (x, axes.xaxis, axes.set_xscale),
+            (y, axes.yaxis, axes.set_yscale),
+        ):
+            if name == "mass_1":
+                _logarithmic(axis, scale)
+    return figure
+
+
+def predictive_check(seen: Inspection) -> Figure:
+    figure = Figure()
+    for name, axes in _panels(figure, [n for n in seen.observed if n not in _SECOND]):
+        grid = predictive.common_grid(seen.observed[name], seen.predicted[name])
+        _band(axes, grid, predictive.cumulative(seen.predicted[name], grid), BLUE, "predicted")
+        _band(axes, grid, predictive.cumulative(seen.observed[name], grid), ORANGE, "observed")
+        axes.set(ylabel="share of detections below", ylim=(0, 1))
+    figure.axes[0].legend(frameon=False)
+    return figure
+
+
+def _distinct(curves: Curves) -> list[str]:
+    """The second body's spin is left out where it is as the first's."""
+
+    def is_repeated(name: str) -> bool:
+        first = curves.get(_SECOND.get(name, ""))
+        return first is not None and np.allclose(first[1], curves[name][1], rtol=0.02, atol=0.01)
+
+    return [name for name in curves if not is_repeated(name)]
+
+
+def _symbol(name: str) -> str:
+    return symbols.COLUMNS.get(name) or r"\mathrm{" + name.replace("_", r"\_") + "}"
+
+
+def _label(name: str) -> str:
+    return f"${_symbol(name)}" + r"\ [M_\odot]" * (name in _MASSES) + "$"
+
+
+def _shade(span: Callable[..., object], grid: np.ndarray, covered: list[float] | None) -> None:
+    for low, high in ((grid[0], covered[0]), (covered[1], grid[-1])) if covered else ():
+        if low < high:
+            span(low, high, color="0.5", alpha=0.25, linewidth=0)
+
+
+def _panels(figure: Figure, shown: list[str]) -> Iterator[tuple[str, Axes]]:
+    rows = -(-len(shown) // 3)
+    figure.set_size_inches(10.5, 3 * rows)
+    # Fixed margins, because a layout engine would draw everything twice more.
+    figure.subplots_adjust(0.08, 0.19 / rows, 0.985, 1 - 0.04 / rows, wspace=0.33, hspace=0.28)
+    for index, name in enumerate(shown, 1):
+        axes = figure.add_subplot(rows, 3, index)
+        axes.set_xlabel(_label(name))
+        yield name, axes
+
+
+def _band(axes: Axes, grid: np.ndarray, curves: np.ndarray, colour: str, label: str = "") -> None:
+    low, median, high = np.percentile(curves, [5, 50, 95], axis=0)
+    axes.fill_between(grid, low, high, color=colour, alpha=0.25, linewidth=0)
+    axes.plot(grid, median, color=colour, label=label)

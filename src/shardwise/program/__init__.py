@@ -1,0 +1,1 @@
+"""Traced JAX programs: what they depend on, their digests, and how they are compiled and run."""

@@ -1,0 +1,1 @@
+"""Monte Carlo sums over many samples, for many parameter points at once."""

@@ -1,1 +1,0 @@
-"""What a finished run hands to its user: draws, a verdict and a report."""

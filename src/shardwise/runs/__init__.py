@@ -1,1 +1,0 @@
-"""Ways to run the stages: under Snakemake, in this process, or on Dask workers."""

@@ -1,1 +1,0 @@
-"""Samplers of one log-density: chains in step, NUTS and SMC."""

@@ -1,0 +1,1 @@
+"""The plan of a run, its jobs, its folder, and what drives them."""

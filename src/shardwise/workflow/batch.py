@@ -1,0 +1,93 @@
+"""Several analyses from one config (`analyses`). Each has a plan and a folder of its own."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from filelock import BaseFileLock
+
+from shardwise.io import storage
+from shardwise.io.config import unused
+from shardwise.models.analysis import work_folder
+from shardwise.workflow import folder, ownership
+from shardwise.workflow.plan import Plan, plan_file, receipt_file
+from shardwise.workflow.stages import receipts
+
+
+def _index_file(output: Path) -> Path:
+    return work_folder(output) / "batch.json"
+
+
+@dataclass(frozen=True)
+class Batch:
+    """What a config asks for. Without `analyses` it is one plan, in `output` itself."""
+
+    output: Path
+    plans: list[Plan]
+
+    @classmethod
+    def load(cls, output: Path) -> Self:
+        index = _index_file(output)
+        names = storage.read_json(index)["analyses"] if index.exists() else [""]
+        return cls(output.resolve(), [Plan.load(output / name) for name in names])
+
+    @staticmethod
+    def is_stored(output: Path) -> bool:
+        return _index_file(output).exists() or plan_file(output).exists()
+
+    @property
+    def is_compared(self) -> bool:
+        return self.plans[0].output != self.output
+
+    @property
+    def key(self) -> str:
+        return storage.digest([[plan.output.name, plan.keys["results"]] for plan in self.plans])
+
+    @property
+    def result_files(self) -> list[Path]:
+        if not self.is_compared:
+            return self.plans[0].result_files
+        return [self.output / name for name in ("comparison.csv", "summary.json", "report.html")]
+
+    @property
+    def receipt_file(self) -> Path:
+        return receipt_file(self.output)
+
+    @property
+    def inputs(self) -> list[str]:
+        return [name for plan in self.plans for name in plan.description.files]
+
+    def notes(self, driver: str) -> str:
+        """On the `cluster` settings that this way of running has no use for, and on the lock."""
+        found = [note for plan in self.plans for note in unused.by_driver(plan.config, driver)]
+        found += folder.lock_notes(self.output.resolve())
+        return "".join(f"Note: {note}\n" for note in dict.fromkeys(found))
+
+    def require_room(self) -> None:
+        """Refuse a run that would replace a file of the user's."""
+        places = {plan.output: plan.result_files for plan in self.plans}
+        for output, results in (places | {self.output: self.result_files}).items():
+            ownership.require_room(output, results, self.inputs)
+
+    def compare(self) -> None:
+        from shardwise.workflow.stages import compare  # slow to import
+
+        compare.run(self.plans, self.result_files)
+        receipts.write(self.receipt_file, self.key, self.result_files)
+
+    def adopt(self) -> list[BaseFileLock]:
+        """The caller holds the lock of `output`. Returns those of the analyses, to be kept."""
+        locks = [folder.lock(plan.output) for plan in self.plans if self.is_compared]
+        for plan in self.plans:
+            folder.adopt(plan)
+        if not self.is_compared:
+            _index_file(self.output).unlink(missing_ok=True)
+            return locks
+        folder.tidy(self.output)
+        finished = all(plan.receipt_file.exists() for plan in self.plans)
+        if not (finished and receipts.holds(self.receipt_file, self.key, self.result_files)):
+            folder.set_results_aside(self.output, self.inputs)
+        storage.write_json(
+            _index_file(self.output), {"analyses": [p.output.name for p in self.plans]}
+        )
+        return locks

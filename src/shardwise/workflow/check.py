@@ -1,0 +1,204 @@
+"""Check all input and make the plan, before any job starts."""
+
+import json
+import os
+import platform
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import traceback
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+
+from shardwise import limits, runtime
+from shardwise.errors import EXIT_BAD_INPUT, InputError, ShardwiseError, exit_refused, explain
+from shardwise.io import storage
+from shardwise.io.config import Config, unused
+from shardwise.models import loading, names
+from shardwise.models.analysis import Functions, work_folder
+from shardwise.models.description import Dependence, Description
+from shardwise.models.kinds import PRODUCTS, kind_of, model_class
+from shardwise.types import Json
+from shardwise.workflow.batch import Batch
+from shardwise.workflow.plan import Plan, store_folder
+from shardwise.workflow.stages import earlier
+
+_PACKAGES = ("shardwise", "jax", "jaxlib", "numpyro", "flowjax", "numpy", "scipy", "snakemake")
+_READ_ONLY = "{} is read-only. Name another folder as `output`, or change its permissions."
+
+
+def make_plan(
+    config: Config, functions: Functions | None = None, stores: Sequence[Path] = ()
+) -> Plan:
+    """`stores` are the folders of converted input. By default the output folder has one."""
+    kind = kind_of(config)
+    loading.forget()
+    with runtime.double_precision(), exit_refused():
+        stores = stores or [store_folder(Path(config.output))]
+        found = model_class(kind).describe(config, functions or {}, stores)
+    names.require_storable(config, found)
+    _require_size(config, found)
+    idle = unused.by_analysis(config, found.space.is_large, found.refiner)
+    found = replace(found, notes=[*found.notes, *idle])
+    if config.start_from:
+        source = str(earlier.check(config, found.space))
+        of_rounds = replace(found.depends.get("rounds", Dependence()), files=[source])
+        depends = found.depends | {"rounds": of_rounds}
+        found = replace(found, files=found.files | {source: None}, depends=depends)
+    if found.cost.bytes > limits.MAX_SHARD_BYTES:
+        raise InputError(
+            f"The largest shard would hold {found.cost.bytes / 2**30:.0f} GiB, and the limit "
+            f"is {limits.MAX_SHARD_BYTES // 2**30} GiB. Raise `shards`, or use smaller groups."
+        )
+    hashes = {name: known or storage.file_hash(Path(name)) for name, known in found.files.items()}
+    provenance: Json = {
+        "files": hashes,
+        "versions": {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
+        "check": runtime.lap() | {"devices": []},
+    }
+    plan = Plan(
+        config,
+        kind,
+        found,
+        _keys(config, found, hashes),
+        provenance,
+        products=PRODUCTS.get(kind, []),
+    )
+    # Through JSON, so that a plan is the same whether or not it has been stored.
+    return replace(Plan.from_json(plan.to_json()), config=config, functions=functions or {})
+
+
+def make_plans(config: Config, functions: Functions, *, keep: bool = True) -> list[Plan]:
+    """The plan of each analysis of a batch, or of the only one. `keep=False` writes nothing."""
+    plans, output = [], Path(config.output)
+    read_only = [one for one in (output, work_folder(output), output / "logs") if _is_shut(one)]
+    if keep and read_only:
+        raise InputError(f"`output`: {_READ_ONLY.format(read_only[0])}")
+    with tempfile.TemporaryDirectory() as scratch:
+        stores = [Path(scratch)] * (not keep) + [store_folder(output)]
+        for name, member in (config.members() or {"": config}).items():
+            try:
+                own = {"model": functions[f"{name}/model"]} if f"{name}/model" in functions else {}
+                plans.append(make_plan(member, functions | own, stores))
+            except InputError as error:
+                if not name:
+                    raise
+                raise InputError(f"In the analysis '{name}': {error}") from None
+    Batch(output, plans).require_room()
+    plans[0].description.notes.extend(
+        f"A run will stop: {_READ_ONLY.format(p)}" for p in read_only[:1]
+    )
+    return plans
+
+
+def _require_size(config: Config, found: Description) -> None:
+    needing_few = {
+        "`mode: each`": found.fits,
+        f"`refinement.method: {config.refinement.method}`": (
+            config.refinement.method in ("importance", "flow")
+        ),
+        "`sampler: flow`": config.sampler == "flow",
+        "`cluster.rounds: queued`": config.cluster.rounds == "queued",
+    }
+    space = max(
+        [found.space, found.fits.space if found.fits else found.space],
+        key=lambda one: one.dimension,
+    )
+    for setting in (name for name, is_set in needing_few.items() if is_set and space.is_large):
+        raise InputError(
+            f"The model has {space.dimension:,} parameters, and {setting} takes at most "
+            f"{limits.MAX_DENSE_PARAMETERS}. Remove that setting, or use fewer parameters."
+        )
+
+
+def _is_shut(folder: Path) -> bool:
+    return not folder.is_file() and not storage.is_writable(folder)
+
+
+def make_plans_apart(config: Config, *, keep: bool) -> list[Plan]:
+    """In a fresh process, which keeps JAX and the user's code out of this one."""
+    with tempfile.TemporaryDirectory() as scratch:
+        answer = Path(scratch, "plans.json")
+        command = [sys.executable, "-m", __name__, str(answer), *(["keep"] if keep else [])]
+        content = config.model_dump_json(exclude_none=True, exclude_unset=True)
+        # With one seed for hashes, a model that loops over a set gets the same keys each time.
+        environment = os.environ | runtime.lead() | {"PYTHONHASHSEED": "0"}
+        result = subprocess.run(
+            command, input=content.encode(), capture_output=True, env=environment
+        )
+        if not answer.exists():
+            raise _no_answer(config, result)
+        found = storage.read_json(answer)
+        if "plans" in found and (compiled := runtime.cache_folder(Path(scratch))).exists():
+            kept = runtime.cache_folder(work_folder(Path(config.output)))
+            shutil.copytree(compiled, kept, dirs_exist_ok=True)
+    if "plans" not in found:
+        raise (InputError if found["status"] == EXIT_BAD_INPUT else ShardwiseError)(found["cause"])
+    return [Plan.from_json(plan) for plan in found["plans"]]
+
+
+def _no_answer(config: Config, result: subprocess.CompletedProcess[bytes]) -> ShardwiseError:
+    last = result.stderr.decode(errors="replace").strip().rpartition("\n")[2][:300]
+    said = f" Its last words were: {last}" if last else ""
+    if result.returncode < 0:
+        return ShardwiseError(
+            f"The check of the input was ended by a signal ({signal.strsignal(-result.returncode)})"
+            f". It may have run out of memory, or the model's code may have crashed.{said}"
+        )
+    code = " or ".join(filter(None, [config.model, config.population])) or "the model"
+    return InputError(
+        f"The check of the input exited early, with status {result.returncode}. Remove any exit "
+        f"from {code}.{said}"
+    )
+
+
+def _keys(config: Config, found: Description, hashes: dict[str, str]) -> dict[str, str]:
+    """Each stage's key covers its own settings and the key of the stage before."""
+    sampling = [config.sampler, config.sampling.model_dump()]
+    each = config.mode == "each"
+    settings = {
+        "shards": [version("shardwise"), config.seed, found.shards],
+        "fits": sampling if each else [],
+        "samples": [config.shard_prior] + ([] if each else sampling),
+        "rounds": [config.combiner, config.draws_per_round, config.refinement.model_dump()],
+        "results": [config.target_ess, config.max_rounds],
+    }
+    keys, key = {}, ""
+    for stage, own in settings.items():
+        depends = found.depends.get(stage, Dependence())
+        files = [hashes[name] for name in depends.files]
+        keys[stage] = key = storage.digest(key, own, files, depends.values)
+    return keys
+
+
+def _main(answer: Path, keep: bool) -> None:
+    config = Config.model_validate(json.load(sys.stdin.buffer))
+    runtime.follow()
+    os.umask(0o077)  # a compiled program can hold rows
+    runtime.collect_rarely()
+    runtime.claim(cores=1, gpus=0)
+    # Bad input must leave nothing behind, so programs wait elsewhere for a new folder.
+    work = work_folder(Path(config.output))
+    if keep:
+        runtime.cache_compilation(
+            work if work.is_dir() and storage.is_writable(work) else answer.parent
+        )
+    runtime.share_one_device()
+    try:
+        plans = make_plans(config, {}, keep=keep)
+        storage.write_json(answer, {"plans": [plan.to_json() for plan in plans]})
+    except Exception as error:
+        status, cause = explain(error)
+        if not isinstance(error, ShardwiseError | OSError | MemoryError):
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            cause = f"Checking the input failed at {place.filename}, line {place.lineno}: {cause}"
+        storage.write_json(answer, {"status": status, "cause": cause})
+
+
+if __name__ == "__main__":
+    _main(Path(sys.argv[1]), "keep" in sys.argv[2:])
+    os._exit(0)  # tearing down JAX is slow

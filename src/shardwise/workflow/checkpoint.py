@@ -1,0 +1,51 @@
+"""Save a sampler's state now and then, so that a killed job loses minutes."""
+
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from shardwise.errors import DamagedFileError
+from shardwise.io import records, storage
+
+
+def agreed(value: float) -> float:
+    """The first process's value. Processes that share a mesh must all decide alike."""
+    if jax.process_count() == 1:
+        return value
+    from jax.experimental.multihost_utils import broadcast_one_to_all
+
+    return float(broadcast_one_to_all(np.float64(value)))
+
+
+class Checkpoint:
+    """Of several processes, the first writes it and all read it. A `path` of None saves nothing."""
+
+    def __init__(self, path: Path | None, owner: str = "") -> None:
+        """A file saved with another `owner` is ignored."""
+        self._path, self._owner, self._saved_at = path, owner, time.monotonic()
+        self._interval = float(os.environ.get("SHARDWISE_CHECKPOINT_SECONDS", 120))
+
+    def is_due(self) -> bool:
+        is_own = self._path is not None and jax.process_index() == 0
+        return is_own and time.monotonic() - self._saved_at >= self._interval
+
+    def save(self, record: Any) -> None:
+        if self._path and jax.process_index() == 0:
+            records.save(self._path, record, {"owner": self._owner})
+        self._saved_at = time.monotonic()
+
+    def load[T](self, kind: type[T]) -> T | None:
+        try:
+            if self._path and storage.load_meta(self._path).get("owner") == self._owner:
+                return records.load(self._path, kind)[0]
+        except (FileNotFoundError, DamagedFileError):  # starting again gives the same chains
+            pass
+        return None
+
+    def remove(self) -> None:
+        if self._path:
+            self._path.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Ways to run the jobs: in this process, under Snakemake, or on Dask workers."""

@@ -1,0 +1,188 @@
+"""What the Snakefile calls. It imports no JAX, which would slow every start."""
+
+import logging
+import os
+import re
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NoReturn
+
+from snakemake.common.configfile import load_configfile
+from snakemake.utils import update_config
+from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
+
+from shardwise import runtime
+from shardwise.errors import EXIT_FAILED, GO_ON, InputError, ShardwiseError, explain
+from shardwise.io import storage
+from shardwise.io.config import Config
+from shardwise.io.config.base import Unquoted
+from shardwise.io.config.loading import names_a_model, output_folder, parse_config
+from shardwise.io.config.yaml_file import read_yaml
+from shardwise.models.analysis import work_folder
+from shardwise.workflow import bundle, check, folder, graph, status
+from shardwise.workflow.batch import Batch
+from shardwise.workflow.drivers import launch
+from shardwise.workflow.drivers.rules import Folder, Rule
+from shardwise.workflow.queues.board import Board
+from shardwise.workflow.queues.supervisor import Supervisor
+
+# A failed job is explained at the end, from its own log.
+_JOB_NOISE = (
+    "shardwise.workflow.job",
+    "Exiting because a job",
+    "At least one job did not complete",
+)
+_SUPERVISED = {"slurm": "slurm", "htcondor": "htcondor", "cluster-generic": "pbs"}
+
+
+class Run:
+    """One config under Snakemake. In the main process, making it checks the input."""
+
+    def __init__(self, workflow: Any, content: dict[str, Any], example: Path) -> None:
+        with _explained():
+            source = _config_source(workflow, content, example)
+            if not workflow.is_main_process:  # a group of jobs, whose node need not see the input
+                self.batch = Batch.load(output_folder(*source))
+            elif workflow.output_settings.dryrun:
+                config = parse_config(*source)
+                self.batch = Batch(Path(config.output), check.make_plans_apart(config, keep=False))
+                print(status.outline(self.batch), file=sys.stderr)
+            else:
+                self.batch, self._locks = _begin(parse_config(*source))
+                if workflow.modifier.is_main_snakefile() and not workflow.output_settings.verbose:
+                    _quieten()
+            self.folder = Folder(self.batch.output, _plain_path(self.batch.output))
+        if workflow.is_main_process and not workflow.output_settings.dryrun:
+            os.environ.update(runtime.lead())
+            _supervise(self.batch, self.folder)
+        self.rules = [
+            Rule(plan, stage, f"_{index}" if self.batch.is_compared else "", self.folder, workflow)
+            for index, plan in enumerate(self.batch.plans, 1)
+            for stage in graph.stages(plan, plan.config.cluster.rounds == "queued")
+        ]
+        self.watcher = status.Watcher(self.batch)
+        launch.hand_over()
+
+    def started(self, workflow: Any) -> None:
+        with _explained():
+            if workflow.non_local_exec and not bundle.survives_shells(Path.cwd()):
+                raise InputError(
+                    f"Snakemake cannot submit jobs from {Path.cwd()}, because of a quote or $ in "
+                    "its name. Start from another folder, or use `shardwise run`."
+                )
+        print(self.batch.notes(workflow.executor_plugin.name), end="", file=sys.stderr)
+        self.watcher.start()
+
+    def succeeded(self) -> None:
+        self.watcher.stop()
+        if self.batch.receipt_file.exists():  # not so when only an earlier stage was asked for
+            code, text = status.closing(self.batch)
+            print(text, flush=True)
+            if code:
+                sys.exit(code)
+
+    def failed(self) -> NoReturn:
+        self.watcher.stop()
+        code, lines = status.failures(self.batch, running=False)
+        more = [f"{len(lines) - 3} more jobs failed: see `shardwise status`."] * (len(lines) > 3)
+        print("\n".join([*lines[:3], *more, GO_ON]), file=sys.stderr)
+        sys.exit(code)
+
+
+def _config_source(
+    workflow: Any, content: dict[str, Any], example: Path
+) -> tuple[dict[str, Any], Path, str]:
+    """The config's content, the folder that its paths start from, and its name in messages."""
+    if not workflow.modifier.is_main_snakefile():
+        return content, Path.cwd(), "the module's config"
+    content = _as_typed(workflow.config_settings)
+    if bundle.CONFIG_VARIABLE in os.environ:
+        file = Path(os.environ[bundle.CONFIG_VARIABLE])
+        content = read_yaml(file) | content
+    elif workflow.configfiles:
+        file = Path(workflow.configfiles[-1])
+    elif names_a_model(content):
+        return content, Path.cwd(), "--config"
+    else:
+        file, content = example, read_yaml(example) | content
+    return content, file.absolute().parent, str(file)
+
+
+def _as_typed(given: Any) -> dict[str, Any]:
+    """`--configfile` and `--config` read again, because Snakemake makes 5349 of 012345."""
+    content: dict[str, Any] = {}
+    for file in given.configfiles:
+        own = None if file.suffix == ".json" else read_yaml(file)
+        # JSON needs no second reading, and only Snakemake can fill in a YTE template.
+        update_config(content, load_configfile(file) if not own or "__use_yte__" in own else own)
+    spelled = dict(entry.partition("=")[::2] for entry in given.config_args)
+    for key, value in given.config.items():
+        is_word = isinstance(value, bool | int | float) and key in spelled
+        update_config(content, {key: Unquoted(spelled[key], value) if is_word else value})
+    return content
+
+
+def _begin(config: Config) -> tuple[Batch, list[Any]]:
+    output = Path(config.output)
+    # Bad input must leave nothing behind, so a new folder is locked only after the check.
+    held = folder.lock(output) if work_folder(output).is_dir() else None
+    batch = Batch(output, check.make_plans_apart(config, keep=True))
+    return batch, [held or folder.lock(output), *batch.adopt()]
+
+
+def _supervise(batch: Batch, names: Folder) -> None:
+    """Put our executors in the place of the plugins', whose flags and profiles still work."""
+    board, registry = Board(batch), ExecutorPluginRegistry()
+    logging.getLogger("snakemake.logging").addFilter(board.collect)
+    for plan in batch.plans:
+        Supervisor.runs[Path(names.path(plan.done_file("").parent))] = board, plan
+    for name in _SUPERVISED.keys() & set(registry.get_registered_plugins()):
+        own = import_module(f"shardwise.workflow.queues.{_SUPERVISED[name]}")
+        registry.get_plugin(name).executor = own.Executor
+
+
+def _quieten() -> None:
+    """Keep Snakemake's account of each job in its log file, and its own errors on the terminal.
+
+    Its `--quiet` flag cannot do this: it hides too little, or errors as well.
+    """
+
+    def worth_showing(record: logging.LogRecord) -> bool:
+        event, text = str(getattr(record, "event", "")).lower(), str(record.msg)
+        about_a_job = event.endswith("job_error") or any(words in text for words in _JOB_NOISE)
+        return record.levelno >= logging.ERROR and not about_a_job
+
+    # Snakemake gives this when it estimates a job's disk space from inputs that are yet to come.
+    warnings.filterwarnings("ignore", "coroutine 'InputFiles", RuntimeWarning)
+    for handler in logging.getLogger("snakemake.logging").handlers:
+        if not isinstance(handler, logging.FileHandler):
+            handler.addFilter(worth_showing)
+
+
+def _plain_path(output: Path) -> Path:
+    """A name for the folder that neither Snakemake nor a scheduler's shell can misread."""
+    if re.fullmatch(r"[A-Za-z0-9_./-]+", str(output)):
+        return output
+    link = Path(".snakemake", "shardwise", storage.digest(str(output)))
+    if not link.is_symlink():
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(output)
+    return link
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """Snakemake would print a traceback, and exit with its own status."""
+    try:
+        yield
+    except (ShardwiseError, OSError, MemoryError) as error:
+        code, cause = explain(error)
+        print(f"error: {cause}", file=sys.stderr, flush=True)
+        os._exit(code)
+    except KeyboardInterrupt:
+        print(f"Interrupted. {GO_ON}", file=sys.stderr, flush=True)
+        os._exit(EXIT_FAILED)

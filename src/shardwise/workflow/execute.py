@@ -1,0 +1,65 @@
+"""Carry out one job of the graph in this process."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+
+from shardwise import runtime
+from shardwise.errors import ShardwiseError, exit_refused
+from shardwise.models.kinds import model_of
+from shardwise.workflow import resources
+from shardwise.workflow.graph import Job
+from shardwise.workflow.plan import Plan
+from shardwise.workflow.stages import receipts
+from shardwise.workflow.stages.reuse import reused
+
+_CHANGED = (
+    "a file or constant that the model reads changed during the run. Run the same command again. "
+    "If the model's code draws random numbers, give it a seed."
+)
+
+
+def execute(plan: Plan, job: Job) -> None:
+    if job.stage == "results":
+        receipts.publish(plan)
+        return
+    with exit_refused():
+        if job.stage == "shard":
+            import_module("shardwise.workflow.stages.shard").run(plan)
+            return
+        with runtime.double_precision(), _model_unchanged(plan, job):
+            _compute(plan, job)
+
+
+@contextmanager
+def _model_unchanged(plan: Plan, job: Job) -> Iterator[None]:
+    """Keep work on an edited side file from being stored under the key of the checked one."""
+    plan.require_unchanged("fits", "samples")
+    model = reused(plan, "model as loaded", lambda: model_of(plan))
+    if not model.is_as_checked():
+        raise ShardwiseError(_CHANGED)
+    try:
+        yield
+    finally:  # a function may read its file anew whenever it is called
+        if not model.is_as_checked(thoroughly=plan.staged(plan.receipt_file).exists()):
+            own = {"fit": "fits", "sample": "samples"}.get(job.stage, "rounds")
+            for stage in (own, "results"):
+                shutil.rmtree(plan.folder(stage), ignore_errors=True)
+            raise ShardwiseError(_CHANGED)
+
+
+def _compute(plan: Plan, job: Job) -> None:
+    left = [k for k, path in zip(job.shards, job.outputs(plan), strict=False) if not path.exists()]
+    if job.stage in ("fit", "sample"):
+        for shard in left:
+            import_module(f"shardwise.workflow.stages.{job.stage}").run(plan, shard)
+        return
+    from shardwise.workflow.stages import refine
+
+    if job.stage == "refine":
+        refine.run(plan, resources.shards_kept(plan))
+    elif job.stage == "propose":
+        refine.propose(plan, job.wave, resources.shards_kept(plan))
+    for shard in left:
+        refine.evaluate(plan, job.wave, shard, resources.shards_kept(plan))

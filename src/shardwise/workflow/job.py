@@ -1,0 +1,84 @@
+"""One job as a process: `python -m shardwise.workflow.job OUTPUT JOB [OPTIONS]`.
+
+Its log ends with `done`, or with one line that gives the cause of its failure.
+"""
+
+import argparse
+import os
+import socket
+import sys
+import traceback
+from contextlib import nullcontext
+from pathlib import Path
+
+from shardwise import runtime
+from shardwise.errors import CAUSES, EXIT_FAILED, INTERRUPTED, ShardwiseError, explain
+from shardwise.pools import processes
+from shardwise.workflow import gpus
+
+
+def main() -> int:
+    runtime.collect_rarely()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("output", type=Path)
+    parser.add_argument("job", help="its name in the graph, such as sample-3, or `compare`")
+    parser.add_argument("--cores", type=int, default=1)
+    parser.add_argument("--gpus", type=int, default=0)
+    parser.add_argument("--on", choices=["here", "slurm"], help="if not in another's queue")
+    arguments = parser.parse_args()
+    if arguments.job not in ("results", "compare"):  # which publish, under the user's umask
+        os.umask(0o077)
+    if arguments.on == "here":
+        runtime.follow(f"\n{INTERRUPTED}\n")
+    try:
+        where = f"process {os.getpid()} on {socket.gethostname()}"
+        print(f"{where}, {arguments.cores} core(s)", flush=True)
+        runtime.claim(arguments.cores, arguments.gpus)
+        with gpus.taken(arguments.gpus * (arguments.on == "here" and not processes.is_task())):
+            _run(arguments)
+    except KeyboardInterrupt:
+        print(f"\n{INTERRUPTED}", flush=True)
+        return EXIT_FAILED
+    except Exception as error:
+        if not isinstance(error, ShardwiseError):
+            traceback.print_exc()
+        status, cause = explain(error)
+        print(f"\n{CAUSES[status]}{cause}", flush=True)
+        return status
+    if not processes.is_task():
+        print("\ndone", flush=True)
+    return 0
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    # These wait for `claim`, because NumPy reads its thread count as it is imported.
+    from shardwise.io import storage
+    from shardwise.workflow import execute, graph, progress, resources
+    from shardwise.workflow.batch import Batch
+    from shardwise.workflow.plan import Plan
+
+    if arguments.job == "compare":
+        Batch.load(arguments.output).compare()
+        return
+    plan, job = Plan.load(arguments.output), graph.Job.parse(arguments.job)
+    by_srun = arguments.on == "slurm" or processes.slurm_tasks() > 1
+    tasks = resources.request(plan, job.stage, several_nodes=by_srun).tasks
+    if tasks > 1 and not processes.is_task():
+        command = [sys.executable, "-m", "shardwise.workflow.job", *sys.argv[1:]]
+        processes.launch(command, tasks, arguments.cores, by_srun=by_srun)
+    else:
+        runtime.cache_compilation(plan.work)
+        if job.stage not in graph.LOCAL and not plan.runs_nuts(job.stage):
+            runtime.share_one_device()
+        progress.log_to(sys.stdout)
+        with processes.joined(arguments.gpus) if processes.is_task() else nullcontext():
+            if arguments.gpus:
+                runtime.require_gpu()
+            execute.execute(plan, job)
+    if not processes.is_task():
+        storage.write_json(plan.done_file(job.name), {})
+
+
+if __name__ == "__main__":
+    # Tearing down JAX takes longer than many jobs do, and everything is on disk by now.
+    os._exit(main())

@@ -1,0 +1,141 @@
+"""The plan of a run: an analysis, which stages it has, and where each job's files go."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Self
+
+from pydantic import TypeAdapter
+
+from shardwise.errors import OlderPlanError
+from shardwise.io import storage
+from shardwise.io.config import Config
+from shardwise.models.analysis import Analysis, work_folder
+from shardwise.models.description import Description
+from shardwise.types import Json
+
+
+def plan_file(output: Path) -> Path:
+    return work_folder(output) / "plan.json"
+
+
+def receipt_file(output: Path) -> Path:
+    """Says which plan the result files belong to. It arrives after them."""
+    return work_folder(output) / "receipt.json"
+
+
+def store_folder(output: Path) -> Path:
+    """Converted input, which does not depend on the plan."""
+    return work_folder(output) / "input"
+
+
+@dataclass(frozen=True)
+class Plan(Analysis):
+    products: list[str] = field(default_factory=list, kw_only=True)
+    """The result files that this kind of model adds."""
+
+    def to_json(self) -> Json:
+        return {
+            "config": self.config.model_dump(mode="json", exclude_none=True),
+            "description": storage.plain(asdict(self.description)),
+            **{name: getattr(self, name) for name in ("kind", "keys", "provenance", "products")},
+        }
+
+    @classmethod
+    def from_json(cls, content: Json) -> Self:
+        return cls(
+            Config.model_validate(content["config"]),
+            content["kind"],
+            TypeAdapter(Description).validate_python(content["description"]),
+            content["keys"],
+            content["provenance"],
+            products=content["products"],
+        )
+
+    @classmethod
+    def load(cls, output: Path) -> Self:
+        """The plan stored in `output`, which may have been moved since."""
+        content = storage.read_json(plan_file(output))
+        if "description" not in content:
+            release = content["provenance"]["versions"]["shardwise"]
+            raise OlderPlanError(f"The run in {output} was started by shardwise {release}.")
+        content["config"]["output"] = str(output.resolve())
+        return cls.from_json(content)
+
+    def save(self) -> None:
+        storage.write_json(plan_file(self.output), self.to_json())
+
+    @property
+    def has_rounds(self) -> bool:
+        return not self.has_fits or self.config.population is not None
+
+    @property
+    def has_samples(self) -> bool:
+        return self.has_rounds and not self.config.start_from
+
+    @property
+    def sampler(self) -> str:
+        """Of the shards. The keys of `sampling` are those of chains, and so rule out SMC."""
+        chosen = self.description.sampler if self.config.sampler == "auto" else self.config.sampler
+        has_keys = self.config.sampling.model_dump(exclude_defaults=True)
+        return "nuts" if chosen == "smc" and has_keys else chosen
+
+    def runs_nuts(self, stage: str) -> bool:
+        """Its chains need a device each. All else uses threads."""
+        return stage == "fit" or (stage == "sample" and self.sampler == "nuts")
+
+    @property
+    def refines_by_chains(self) -> bool:
+        """From the first round on."""
+        method, described = self.config.refinement.method, self.description
+        is_advised = method == "auto" and described.refiner == "chains"
+        return method in ("hmc", "flow") or described.space.is_large or is_advised
+
+    def samples_file(self, shard: int) -> Path:
+        return self.folder("samples") / f"samples-{shard}.npz"
+
+    def round_folder(self, number: int) -> Path:
+        return self.folder("rounds") / f"round-{number}"
+
+    @property
+    def chains_checkpoint(self) -> Path:
+        """Within a round."""
+        return self.folder("rounds") / "chains.checkpoint"
+
+    def round_note(self, number: int) -> Path:
+        """A few numbers, for the terminal."""
+        return self.folder("results") / f"round-{number}.json"
+
+    def done_file(self, job: str) -> Path:
+        return self.folder("results") / "done" / f"{job}.json"
+
+    @property
+    def queue_file(self) -> Path:
+        """What the scheduler has said. Like the files beside it, it lasts until the next run."""
+        return self.done_file("queue")
+
+    def request_file(self, wave: int) -> Path:
+        return self.folder("results") / f"wave-{wave}" / "request.npz"
+
+    def answer_file(self, wave: int, shard: int) -> Path:
+        return self.folder("results") / f"wave-{wave}" / f"answer-{shard}.npz"
+
+    def log_file(self, stage: str, *indices: int | str) -> Path:
+        return self.output / "logs" / ("-".join([stage, *map(str, indices)]) + ".log")
+
+    def progress_file(self, stage: str, *indices: int) -> Path:
+        return self.log_file(stage, *indices).with_suffix(".progress")
+
+    @property
+    def result_files(self) -> list[Path]:
+        names = ["posterior.nc", "summary.json", "report.html"]
+        return [
+            self.output / n for n in names + ["diagnostics.csv"] * self.has_fits + self.products
+        ]
+
+    @property
+    def receipt_file(self) -> Path:
+        return receipt_file(self.output)
+
+    def staged(self, result: Path) -> Path:
+        """Where a result file, or the receipt, waits until all are complete."""
+        return self.folder("results") / result.name

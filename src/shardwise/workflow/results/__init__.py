@@ -1,0 +1,1 @@
+"""What goes into posterior.nc and summary.json."""

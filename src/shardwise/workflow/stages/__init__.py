@@ -1,0 +1,1 @@
+"""The jobs: each loads, calls and saves. `shardwise.workflow.graph` gives their order."""

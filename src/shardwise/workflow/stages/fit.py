@@ -1,0 +1,162 @@
+"""Fit every dataset of one shard on its own (`mode: each`), many chains at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from shardwise import runtime
+from shardwise.inference import diagnostics
+from shardwise.inference.nuts.running import run_nuts
+from shardwise.inference.nuts.sampler import Nuts, Start, Tuning
+from shardwise.inference.starts import find_starts
+from shardwise.io import storage
+from shardwise.models.description import Fits
+from shardwise.models.table.model import TableModel
+from shardwise.models.table.program import site_log_prob
+from shardwise.models.table.rows import RowDensity
+from shardwise.program.devices import Devices
+from shardwise.types import Arrays
+from shardwise.workflow.checkpoint import Checkpoint
+from shardwise.workflow.plan import Plan
+from shardwise.workflow.progress import Progress
+from shardwise.workflow.stages import chain_settings
+from shardwise.workflow.stages.reuse import reused
+
+_LANES = 64
+_ROWS_PER_DEVICE = 2**15
+
+
+@dataclass(frozen=True)
+class _Pack:
+    """Datasets that one compiled program serves."""
+
+    members: np.ndarray
+    rows: int
+
+
+def run(plan: Plan, shard: int) -> None:
+    plan.require_unchanged("fits", "samples")
+    rows = storage.load(plan.shard_file(shard))[0]["rows"]
+    rows = rows[np.argsort(rows[:, -1], kind="stable")]
+    datasets, first = np.unique(rows[:, -1].astype(int), return_index=True)
+    tables = np.split(rows[:, :-1], first[1:])
+    fitter = reused(plan, "fitter", lambda: _Fitter(plan))
+
+    target = plan.fits_file(shard)
+    packs = list(_packs(fitter.fits, fitter.density.style, datasets))
+    checkpoints = [
+        Checkpoint(target.with_suffix(f".{index}.checkpoint")) for index in range(len(packs))
+    ]
+    failures: dict[int, str] = {}
+    results = []
+    for index, (pack, checkpoint) in enumerate(zip(packs, checkpoints, strict=True)):
+        meta = {"most_rows": pack.rows, "unpadded": pack.rows in fitter.fits.unpadded}
+        data = [fitter.density.load({"rows": tables[member]}, meta) for member in pack.members]
+        with Progress.of_job(plan, "fit", shard) as progress:
+            result = fitter.fit(
+                plan.rng("fit", shard, index), data, pack.rows, checkpoint, progress
+            )
+        for failed in np.flatnonzero(~result["fitted"]):
+            failures[int(datasets[pack.members[failed]])] = fitter.explain(data[failed])
+        results.append(result | {"datasets": datasets[pack.members]})
+    arrays = {name: np.concatenate([one[name] for one in results]) for name in results[0]}
+    storage.save(target, arrays, {"failures": failures} | runtime.lap())
+    for checkpoint in checkpoints:
+        checkpoint.remove()
+
+
+def _packs(fits: Fits, style: str, datasets: np.ndarray) -> Iterator[_Pack]:
+    everywhere = np.array(fits.rows)
+    if style == "padded":
+        # Bands a factor of eight wide bound both the padding and the number of compilations.
+        bands = np.floor(np.log(everywhere.max() / np.maximum(everywhere, 32)) / np.log(8)).clip(0)
+        bands = np.where(np.isin(everywhere, fits.unpadded), -everywhere, bands)
+    else:
+        bands = everywhere if style == "plain" else np.arange(len(everywhere))
+    for band in np.unique(bands[datasets]):
+        yield _Pack(np.flatnonzero(bands[datasets] == band), int(everywhere[bands == band].max()))
+
+
+class _Fitter:
+    def __init__(self, plan: Plan) -> None:
+        assert plan.description.fits is not None
+        self.fits = plan.description.fits
+        self.density: RowDensity = TableModel(plan).row_density()
+        dense = self.density.program.layout.dimension <= 10
+        self.tuning = Tuning(**chain_settings.of_fits(plan), dense_mass=dense)
+        self._given = plan.description.starts.get("sampling")
+        self._samplers: dict[int, Nuts] = {}
+        self._log_density = jax.jit(self._joint)
+        self._at_points = jax.jit(jax.vmap(self._log_density, (0, 0, None)))
+        self._describe = jax.jit(jax.vmap(jax.vmap(self._report, (0, None))))
+
+    def fit(
+        self,
+        rng: np.random.Generator,
+        data: list[Any],
+        rows: int,
+        checkpoint: Checkpoint,
+        progress: Progress,
+    ) -> Arrays:
+        per = self.tuning.chains
+        own = jax.tree.map(lambda *leaves: np.repeat(leaves, per, axis=0), *data)
+        count = len(data) * per
+        points, values = find_starts(
+            rng,
+            lambda x: np.array(self._at_points(x, own, None)),
+            self.fits.space,
+            count,
+            given=self._given,
+        )
+        lanes = int(np.clip(min(_ROWS_PER_DEVICE // rows, count // 2), 1, _LANES))
+        if lanes not in self._samplers:
+            self._samplers[lanes] = Nuts(
+                self._log_density, self.tuning, devices=Devices.local(), lanes=lanes
+            )
+        start = Start(rng.integers(2**31, size=count), points, own)
+        chains = run_nuts(self._samplers[lanes], start, None, checkpoint, progress)
+
+        def by_dataset(values: Any) -> np.ndarray:
+            return np.array(values).reshape(len(data), per, *values.shape[1:])
+
+        fitted = by_dataset(np.isfinite(values)).all(axis=1)
+        draws = by_dataset(chains.draws)
+        last = np.array(chains.draws[:, -1])
+        result = jax.tree.map(by_dataset, self._describe(chains.draws, own)) | {
+            "last_points": by_dataset(last),  # for the audit
+            "last_log_density": by_dataset(self._at_points(last, own, None)),
+            "r_hat": np.array([diagnostics.worst_r_hat(one) for one in draws]),
+            "ess": np.array([diagnostics.effective_sizes(one).min() for one in draws]),
+            "divergent_fraction": by_dataset(chains.diverging).mean(axis=(1, 2)),
+        }
+        for array in result.values():
+            array[~fitted] = np.nan
+        return result | {"fitted": fitted}
+
+    def explain(self, data: Any) -> str:
+        x = jnp.array(self.fits.space.prior_mean)
+        culprit = self.density.blame(self.density.constrain(x), data)
+        return f"{culprit} is zero or NaN at every starting point tried"
+
+    def _joint(self, x: jax.Array, data: Any, _: None) -> jax.Array:
+        # Unlike a shard's, a dataset's prior may depend on its own rows.
+        program, arguments = self.density.program, self.density.arguments(data)
+        parameters = program.values(x, arguments, program.layout.free)
+        return program.log_prior(x, arguments) + self.density.smooth_log_likelihood(
+            parameters, data
+        )
+
+    def _report(self, x: jax.Array, data: Any) -> dict[str, jax.Array]:
+        layout = self.density.program.layout
+        trace = self.density.program.trace(x, self.density.arguments(data))
+        values = {
+            f"draws/{name}": jnp.asarray(trace[name]["value"], float)
+            for name in [*layout.free, *layout.derived]
+        }
+        if linked := self.fits.linked:
+            values["log_prior"] = jnp.asarray(sum(site_log_prob(trace[n]).sum() for n in linked))
+        return values

@@ -1,0 +1,184 @@
+"""Run MCMC on one shard's subposterior. The draws only start the refinement."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from shardwise import runtime
+from shardwise.errors import InputError
+from shardwise.inference import diagnostics, smc
+from shardwise.inference.diagnostics import Chains
+from shardwise.inference.hmc import sampler as hmc
+from shardwise.inference.hmc.state import Settings
+from shardwise.inference.starts import find_starts
+from shardwise.io import storage
+from shardwise.models.kinds import model_of
+from shardwise.pools.shard import Subposterior
+from shardwise.program.devices import Devices
+from shardwise.types import Arrays, Json
+from shardwise.workflow.checkpoint import Checkpoint
+from shardwise.workflow.plan import Plan
+from shardwise.workflow.progress import Progress
+from shardwise.workflow.stages import chain_settings
+from shardwise.workflow.stages.reuse import reused
+
+if TYPE_CHECKING:
+    from shardwise.inference.nuts.sampler import Nuts
+
+_ROUGH_STARTS = 64  # a short chain starts at the best of so many points
+_JUDGED_DRAWS = 50  # shorter chains are not meant to converge
+
+
+def run(plan: Plan, shard: int) -> None:
+    plan.require_unchanged("fits", "samples")
+    evaluation = reused(plan, "model", lambda: model_of(plan)).evaluation
+    target, stored = plan.samples_file(shard), storage.load(plan.likelihood_file(shard))
+    data = jax.device_put(evaluation.density.load_to_sample(*stored))
+    power = 1 / plan.shards if plan.config.shard_prior == "fractionated" else 1.0
+    whole = Subposterior(evaluation, data, power, plan.description.is_dear)
+    checkpoint = Checkpoint(target.with_suffix(".checkpoint"))
+    with Progress.of_job(plan, "sample", shard) as progress:
+        job = _Job(plan, shard, whole, checkpoint, progress)
+        if plan.sampler == "smc":
+            arrays, checks = job.by_particles(), dict[str, Any]()
+        else:
+            arrays, checks = job.stored(
+                job.by_nuts() if plan.sampler == "nuts" else job.by_hmc(stored)
+            )
+    storage.save(target, arrays, checks | runtime.lap())
+    checkpoint.remove()
+
+
+@dataclass(frozen=True)
+class _Job:
+    plan: Plan
+    shard: int
+    whole: Subposterior
+    checkpoint: Checkpoint
+    progress: Progress
+
+    def by_particles(self) -> Arrays:
+        normal_prior, power = self.whole.evaluation.density.normal_prior(), self.whole.prior_power
+        assert normal_prior is not None
+        width = power**-0.5  # a power of a normal density is a wider one
+        given = (
+            lambda points: power * normal_prior(width * points),
+            lambda points: self.whole.values(width * points)["log_likelihood"],
+        )
+        dimension = self.plan.description.space.dimension
+        state = self.checkpoint.load(smc.State) or smc.start(self._rng, *given, dimension)
+        if not np.isfinite(state.log_likelihood).any():
+            raise self._impossible(width * state.points[0])
+        while state.power < 1:
+            state = smc.step(self.plan.rng("sample", self.shard, state.stage), *given, state)
+            if self.checkpoint.is_due():
+                self.checkpoint.save(state)
+        return {"draws": width * state.points[None], "log_density": np.zeros(1)}
+
+    def by_hmc(self, stored: tuple[Arrays, Json]) -> Chains:
+        """On a large shard, scattered chains first find the modes and their shape on a part."""
+        some, share = self.whole.evaluation.density.subsample(*stored, self._rng)
+        target, metric = self.whole.target, None
+        if some is None:
+            points = self._starts(lambda points: target.values(points)["log_density"])[0]
+        else:
+            quick = replace(self.whole, data=jax.device_put(some), is_dear=False).target
+            points, _ = self._starts(lambda points: target.values(points)["log_density"])
+            given = self.plan.description.sampling
+            settings = Settings(
+                self._seed(), given["warmup"], 2 ** given["max_tree_depth"], apart=True
+            )
+            found, _ = hmc.run(
+                quick, settings, hmc.start(quick, points), 1, Checkpoint(None), self.progress
+            )
+            is_possible = np.isfinite(target.values(found.here.position)["log_density"])
+            points = np.where(is_possible[:, None], found.here.position, points)
+            metric = replace(found.metric, scale=found.metric.scale * share**0.5)
+        given = chain_settings.of_shards(self.plan, after_subsample=some is not None)
+        is_flow = self.plan.sampler == "flow"
+        settings = Settings(
+            self._seed(),
+            given["warmup"],
+            1
+            if is_flow and self.plan.config.sampling.local == "mala"
+            else 2 ** given["max_tree_depth"],
+            given.get("target_acceptance"),
+            jumps=is_flow,
+            explores=is_flow,
+            apart=not is_flow,
+        )
+        first = hmc.start(target, points, metric)
+        return hmc.run(target, settings, first, given["draws"], self.checkpoint, self.progress)[1]
+
+    def by_nuts(self) -> Chains:
+        from shardwise.inference.nuts.running import run_nuts
+        from shardwise.inference.nuts.sampler import Start  # NumPyro is slow to import
+
+        nuts, at_points = reused(self.plan, "nuts", self._nuts)
+        points, values = self._starts(lambda points: np.array(at_points(points, self.whole.data)))
+        start = Start(self._rng.integers(2**31, size=len(points)), points, values=values)
+        return run_nuts(nuts, start, self.whole.data, self.checkpoint, self.progress)
+
+    def stored(self, chains: Chains) -> tuple[Arrays, Json]:
+        arrays = {"draws": chains.draws, "log_density": chains.log_density.mean(axis=1)}
+        if self.whole.evaluation.density.is_sum:
+            slopes = self.whole.gradients(chains.draws[:, -1], with_prior=False)
+            arrays["informed"] = np.any(np.abs(slopes) * chains.draws.std(axis=(0, 1)) > 1e-8, 0)
+        if self.plan.description.has_rough_shards or chains.draws.shape[1] < _JUDGED_DRAWS:
+            return arrays, {}
+        r_hat = diagnostics.worst_r_hat(chains.draws)
+        return arrays, {"r_hat": r_hat, "divergent_fraction": chains.diverging.mean()}
+
+    @cached_property
+    def _rng(self) -> np.random.Generator:
+        return self.plan.rng("sample", self.shard)
+
+    def _seed(self) -> int:
+        return int(self._rng.integers(2**31))
+
+    def _starts(self, log_density: Any) -> tuple[np.ndarray, np.ndarray]:
+        described = self.plan.description
+        points, values = find_starts(
+            self._rng,
+            log_density,
+            described.space,
+            chain_settings.of_shards(self.plan)["chains"],
+            _ROUGH_STARTS if described.has_rough_shards else 1,
+            None if self.plan.has_fits else described.starts.get("sampling"),
+        )
+        finite = np.isfinite(values)
+        if not finite.any():
+            raise self._impossible(points[0])
+        points[~finite], values[~finite] = points[finite][0], values[finite][0]
+        return points, values
+
+    def _impossible(self, point: Any) -> InputError:
+        density = self.whole.evaluation.density
+        culprit = density.blame(density.constrain(point), self.whole.data)
+        given = ", and `sampling.initial_values` too" * bool(self.plan.description.starts)
+        return InputError(
+            f"Shard {self.shard}: {culprit} is zero or NaN at every starting point tried. Check "
+            f"that all the data are possible under the model, and that the priors reach them"
+            f"{given}."
+        )
+
+    def _nuts(self) -> tuple["Nuts", Any]:
+        """Its programs are compiled once, and serve every shard of the process."""
+        from shardwise.inference.nuts.sampler import MAX_DENSE, Nuts, Tuning
+
+        density, power = self.whole.evaluation.density, self.whole.prior_power
+
+        @jax.jit  # traced once, though the sampler calls it in several places
+        def log_density(x: jax.Array, _: None, data: Any) -> jax.Array:
+            log_likelihood = density.smooth_log_likelihood(density.constrain(x), data)
+            return power * density.log_prior(x) + log_likelihood
+
+        def at_points(points: jax.Array, data: Any) -> jax.Array:
+            return jax.lax.map(lambda x: log_density(x, None, data), points)
+
+        dense = self.plan.description.space.dimension <= MAX_DENSE
+        tuning = Tuning(**{"dense_mass": dense} | chain_settings.of_shards(self.plan))
+        return Nuts(log_density, tuning, devices=Devices.local(tuning.chains)), jax.jit(at_points)
