@@ -12,26 +12,9 @@ from benchmarks.common import ROOT
 
 PACKAGE = ROOT / "src/shardwise"
 # Each may import only from those before it.
-LAYERS = [
-    "errors",
-    "limits",
-    "types",
-    "runtime",
-    "numerics",
-    "program",
-    "core",
-    "inference",
-    "io",
-    "populations",
-    "models",
-    "pools",
-    "products",
-    "workflow",
-    "api",
-    "cli",
-    "__init__",
-    "__main__",
-]
+LAYERS = ["errors", "limits", "types", "runtime", "numerics", "program", "core", "inference", "io"]
+LAYERS += ["populations", "models", "pools", "products", "workflow", "api", "cli"]
+LAYERS += ["__init__", "__main__"]
 
 
 def imports(path):
