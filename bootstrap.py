@@ -26,7 +26,7 @@ def suitable_python():
 def main(task="install", *arguments):
     tasks = {
         "install": None,
-        "example": ["shardwise", "run", "config/example.yaml"],
+        "example": ["shardwise", "run", "config/example.yaml", "--cores", "all"],
         "test": ["pytest", "--numprocesses=3", "--dist=loadfile", "--no-loadscope-reorder"],
     }
     if task not in tasks:

@@ -10,4 +10,7 @@ USER_ENVIRONMENT = dict(os.environ)
 
 # What runs in this process gets one core, as a job does. This must precede NumPy and JAX.
 runtime.claim(cores=1)
-runtime.cache_compilation(Path(__file__).parent.parent / "results")
+os.environ.setdefault(
+    "JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / "results/compiled")
+)
+runtime.cache_compilation()

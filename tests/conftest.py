@@ -37,13 +37,13 @@ def real_data():
 
 @pytest.fixture(scope="session")
 def reference(tmp_path_factory):
-    """The folder of one undisturbed run of the regression, on two cores. Do not change it."""
+    """The folder of one undisturbed run of the regression, in one process. Do not change it."""
     base = tmp_path_factory.getbasetemp()
     folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "reference"
     with filelock.FileLock(f"{folder}.lock"):
         if not (folder / "terminal.txt").exists():
             config = harness.write_regression(folder)
-            status, output = harness.command("run", config, "--cores", 2, cwd=folder)
+            status, output = harness.command("run", config, cwd=folder)
             assert status == 0, output
             (folder / "terminal.txt").write_text(output)
     return folder

@@ -53,7 +53,9 @@ def test_ctrl_c_gives_no_traceback_and_no_advice(when, tmp_path):
     if when == "starting":  # Snakemake is being imported
         harness.wait_for(lambda: "--snakefile" in main.cmdline() and main.memory_info().rss > 4e7)
     elif when == "checking":
-        harness.wait_for(lambda: any("runs.check" in "".join(p.cmdline()) for p in main.children()))
+        harness.wait_for(
+            lambda: any("workflow.check" in "".join(p.cmdline()) for p in main.children())
+        )
     else:
         sampling_job(run, tmp_path / "out")
     os.killpg(run.pid, signal.SIGINT)

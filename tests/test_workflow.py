@@ -81,7 +81,7 @@ def test_the_results_have_the_promised_form(reference):
 def test_the_terminal_shows_stages_and_a_short_summary(reference):
     lines = (reference / "terminal.txt").read_text().splitlines()
     assert len(lines) < 15
-    words = [line.split()[0] for line in lines[2:9]]
+    words = [line.split()[0] for line in lines[1:8]]
     assert words == ["X:", "y:", "shard", "sample", "round", "round", "refine"]
     assert lines[-2].startswith("Trusted: ESS")
 

@@ -17,9 +17,8 @@ from shardwise.errors import (
     ShardwiseError,
     exit_refused,
     explain,
-    suggest,
 )
-from shardwise.workflow import bundle
+from shardwise.workflow.drivers import launch
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -69,50 +68,16 @@ def _parser() -> argparse.ArgumentParser:
 
 def _run(arguments: argparse.Namespace) -> int:
     """Run or resume an analysis. Other flags go to Snakemake."""
-    from shardwise.api import fits
-    from shardwise.io.config.loading import load_config
-    from shardwise.workflow import status
-    from shardwise.workflow.batch import Batch
+    config, profile, flags = arguments.config, arguments.profile, arguments.snakemake_flags
+    if not profile and not flags:
+        if (code := launch.run_unless_large(config)) is not None:
+            return code
+    elif not profile:
+        from shardwise.io.config.loading import load_config
 
-    config = load_config(arguments.config)
-    if config.cluster.dask_scheduler and not arguments.profile:
-        if arguments.snakemake_flags:
+        if load_config(config).cluster.dask_scheduler:
             raise InputError("Snakemake's flags do not apply with `cluster.dask_scheduler`.")
-        fits.run(arguments.config)
-        code, text = status.closing(Batch.load(Path(config.output)))
-        print(text)
-        return code
-    # Snakemake imports every plugin, and HTCondor's then warns wherever there is no pool.
-    quiet = ["-Wignore:The environment variable CONDOR_CONFIG"] * (arguments.profile != "htcondor")
-    command = [
-        sys.executable,
-        *quiet,
-        "-m",
-        "shardwise.workflow.drivers.launch",
-        "--snakefile",
-        bundle.snakefile(),
-    ]
-    command += ["--workflow-profile", str(bundle.root() / "profiles" / "default")]
-    command += ["--profile", _profile(arguments.profile or "local")]
-    command += [*_working_folder(arguments.snakemake_flags), *arguments.snakemake_flags]
-    os.environ[bundle.CONFIG_VARIABLE] = str(arguments.config.absolute())
-    # Snakemake takes this process's place, so that signals and the exit status are its own.
-    os.execv(sys.executable, command)
-
-
-def _working_folder(flags: list[str]) -> list[str]:
-    """Flags that move Snakemake's own records to the cache, if it cannot keep them here."""
-    from shardwise.io import storage
-
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    advice = "Snakemake keeps records there. Set XDG_CACHE_HOME to another folder."
-    storage.require_writable(cache / "snakemake", advice)
-    is_given = any(flag == "-d" or flag.startswith("--directory") for flag in flags)
-    here = Path.cwd()
-    if is_given or (bundle.survives_shells(here) and storage.is_writable(here / ".snakemake")):
-        return []
-    storage.require_writable(cache / "shardwise", advice)
-    return ["--directory", str(cache / "shardwise")]
+    launch.become_snakemake(config, profile or "local", flags)
 
 
 def _check(arguments: argparse.Namespace) -> int:
@@ -245,14 +210,3 @@ def _init(arguments: argparse.Namespace) -> int:
 
     print(f"Wrote a starter analysis. Try: shardwise run {write_starter(arguments.folder)}")
     return 0
-
-
-def _profile(name: str) -> str:
-    own = {path.name: path for path in (bundle.root() / "profiles").iterdir()}
-    del own["default"]
-    if name in own:
-        return str(own[name])
-    users = Path(os.environ.get("XDG_CONFIG_HOME", Path.home() / ".config"), "snakemake")
-    if any((place / name).exists() for place in (Path(), users, Path("/etc/xdg/snakemake"))):
-        return name
-    raise InputError(f"There is no profile or folder '{name}'. {suggest(name, sorted(own))}")

@@ -15,6 +15,12 @@ from shardwise.errors import ShardwiseError
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _LEADER = "SHARDWISE_LEADER"
+_MOST_LOCAL_CORES = 16
+_DAY, _CACHE_DAYS, _CACHE_BYTES = 86_400, 30, 2**30
+_CACHE_SETTINGS: dict[str, Any] = {
+    "jax_persistent_cache_enable_xla_caches": "none",  # whose path would be in every key
+    "jax_persistent_cache_min_compile_time_secs": 0,
+}
 _cpu_start = 0.0
 _claimed = False
 _cores = 1
@@ -49,6 +55,12 @@ def cores() -> int:
     return _cores
 
 
+def local_cores() -> int:
+    """As many of this machine's as one process can keep busy."""
+    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    return min(allowed or 1, _MOST_LOCAL_CORES)
+
+
 def collect_rarely() -> None:
     """For a short-lived process, whose imports would set off many needless garbage collections."""
     gc.set_threshold(100_000)
@@ -76,23 +88,83 @@ def follow(last_words: str = "") -> None:
         threading.Thread(target=watch, daemon=True).start()
 
 
-def cache_folder(work: Path) -> Path:
-    return work / "compiled"
+@contextmanager
+def private_files() -> Iterator[None]:
+    """Around work on the data, whose copies only their owner may read."""
+    before = os.umask(0o077)
+    try:
+        yield
+    finally:
+        os.umask(before)
 
 
-def cache_compilation(work: Path) -> None:
-    """Share compiled programs between the jobs of a run, unless the user named another cache."""
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder(work)))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES", "none")  # whose path is in keys
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+def cache_home() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
 
 
-def claim_once(cores: int, work: Path) -> None:
+def _cache_folder() -> str:
+    """For all of a user's compiled programs, or "" if there is no room: that costs only time."""
+    try:
+        folder = cache_home() / "shardwise" / "compiled"
+        folder.mkdir(parents=True, exist_ok=True)
+        folder.chmod(0o700)  # a program can hold constants, and whoever can write one runs code
+        _prune(folder)
+    except (OSError, RuntimeError):  # the latter if there is no home
+        return ""
+    return str(folder)
+
+
+def _prune(folder: Path) -> None:
+    """Once a day, remove the programs that were last used long ago or that exceed the limit."""
+    stamp, now, total = folder / "pruned", time.time(), 0
+    if stamp.exists() and now - stamp.stat().st_mtime < _DAY:
+        return
+    stamp.touch()
+    programs = [(path, path.stat()) for path in folder.glob("*-cache")]
+    for path, stat in sorted(programs, key=lambda program: -program[1].st_atime):
+        total += stat.st_size
+        if not stat.st_size or total > _CACHE_BYTES or now - stat.st_atime > _CACHE_DAYS * _DAY:
+            path.unlink(missing_ok=True)
+
+
+def cache_compilation() -> None:
+    """For a process of our own, before JAX is imported. A cache that the user has named wins."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ and (folder := _cache_folder()):
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
+    for name, value in _CACHE_SETTINGS.items():
+        os.environ.setdefault(name.upper(), str(value))
+
+
+@contextmanager
+def cached_compilation() -> Iterator[None]:
+    """The same within a user's program, whose JAX settings are put back afterwards."""
+    import jax
+    from jax.experimental.compilation_cache.compilation_cache import reset_cache
+
+    if jax.config.jax_compilation_cache_dir is not None or not (folder := _cache_folder()):
+        yield
+        return
+
+    def apply(settings: dict[str, Any]) -> None:
+        for name, value in settings.items():
+            jax.config.update(name, value)
+        reset_cache()  # JAX decides once whether it has a cache, and where
+
+    ours = _CACHE_SETTINGS | {"jax_compilation_cache_dir": folder}
+    theirs = {name: getattr(jax.config, name) for name in ours}
+    apply(ours)
+    try:
+        yield
+    finally:
+        apply(theirs)
+
+
+def claim_once(cores: int) -> None:
     """For a long-lived worker, which takes whatever device JAX finds there."""
     global _claimed
     if not _claimed:
         claim(cores)
-        cache_compilation(work)
+        cache_compilation()
         _claimed = True
 
 

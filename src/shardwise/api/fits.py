@@ -1,6 +1,7 @@
 """The Python API: the workflow's own stages, run in this process or on Dask workers."""
 
 import os
+import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -19,8 +20,9 @@ from shardwise.io.config.base import as_list
 from shardwise.io.config.loading import IN_MEMORY, load_config, parse_config, resolve_files
 from shardwise.models.analysis import Functions, work_folder
 from shardwise.workflow import check
-from shardwise.workflow.batch import Batch
-from shardwise.workflow.drivers.direct import drive, run_here
+from shardwise.workflow.batch import begin
+from shardwise.workflow.drivers.direct import drive, drive_on_dask, run_here
+from shardwise.workflow.plan import Plan
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -174,23 +176,19 @@ def combine(
 def _execute(config: Config, functions: Functions, client: Any, progress: bool) -> Result:
     client = client or config.cluster.dask_scheduler
     runtime.lap()
-    # For Dask it is checked as the command line checks it, so that the plans are identical.
-    apart = client is not None and not functions
-    plans = (
-        check.make_plans_apart(config, keep=True) if apart else check.make_plans(config, functions)
-    )
-    batch = Batch(Path(config.output), plans)
-    if client is None:
-        drive(batch, run_here, progress=progress)
-        return load(config.output)
 
-    from shardwise.workflow.drivers.dask import DaskRunner
+    def plans(config: Config) -> list[Plan]:
+        # For Dask it is checked as the command line checks it, so that the plans are identical.
+        if client is not None and not functions:
+            return check.make_plans_apart(config, keep=True)
+        return check.make_plans(config, functions)
 
-    runner = DaskRunner(client)
-    try:
-        drive(batch, runner, progress=progress)
-    finally:
-        runner.close()
+    with runtime.cached_compilation():
+        batch, lock = begin(config, plans)
+        if client is None:
+            drive(batch, run_here, "python", sys.stderr, lock, progress=progress)
+        else:
+            drive_on_dask(batch, client, sys.stderr, lock, progress=progress)
     return load(config.output)
 
 

@@ -1,5 +1,6 @@
 """Several analyses from one config (`analyses`). Each has a plan and a folder of its own."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -7,7 +8,7 @@ from typing import Self
 from filelock import BaseFileLock
 
 from shardwise.io import storage
-from shardwise.io.config import unused
+from shardwise.io.config import Config, unused
 from shardwise.models.analysis import work_folder
 from shardwise.workflow import folder, ownership
 from shardwise.workflow.plan import Plan, plan_file, receipt_file
@@ -91,3 +92,18 @@ class Batch:
             _index_file(self.output), {"analyses": [p.output.name for p in self.plans]}
         )
         return locks
+
+
+def begin(config: Config, check: Callable[[Config], list[Plan]]) -> tuple[Batch, BaseFileLock]:
+    """Check the input and lock the output folder.
+
+    Bad input must leave nothing behind, so a new folder is locked only after the check.
+    """
+    output = Path(config.output)
+    held = folder.lock(output) if work_folder(output).is_dir() else None
+    try:
+        return Batch(output, check(config)), held or folder.lock(output)
+    except BaseException:
+        if held:
+            held.release()
+        raise

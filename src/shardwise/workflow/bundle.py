@@ -5,6 +5,8 @@ from pathlib import Path
 # How `shardwise run` names the config to the Snakefile. Snakemake's own `--configfile` reads only
 # UTF-8, and its path would pass through the shell of every scheduler.
 CONFIG_VARIABLE = "SHARDWISE_CONFIG"
+# The descriptor of a file with the plans, if `shardwise run` has checked the input already.
+PLANS_VARIABLE = "SHARDWISE_PLANS"
 
 
 def root() -> Path:

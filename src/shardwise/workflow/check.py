@@ -3,7 +3,6 @@
 import json
 import os
 import platform
-import shutil
 import signal
 import subprocess
 import sys
@@ -24,6 +23,7 @@ from shardwise.models.description import Dependence, Description
 from shardwise.models.kinds import PRODUCTS, kind_of, model_class
 from shardwise.types import Json
 from shardwise.workflow.batch import Batch
+from shardwise.workflow.drivers.launch import SAME_HASHES
 from shardwise.workflow.plan import Plan, store_folder
 from shardwise.workflow.stages import earlier
 
@@ -119,39 +119,51 @@ def _is_shut(folder: Path) -> bool:
     return not folder.is_file() and not storage.is_writable(folder)
 
 
+def make_plans_privately(config: Config, *, keep: bool = True) -> list[Plan]:
+    """For a process of our own, in which every failure has to become one message."""
+    try:
+        with runtime.private_files():
+            return make_plans(config, {}, keep=keep)
+    except (ShardwiseError, OSError, MemoryError):
+        raise
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        raise ShardwiseError(
+            f"Checking the input failed at {place.filename}, line {place.lineno}: "
+            f"{explain(error)[1]}"
+        ) from None
+
+
 def make_plans_apart(config: Config, *, keep: bool) -> list[Plan]:
     """In a fresh process, which keeps JAX and the user's code out of this one."""
     with tempfile.TemporaryDirectory() as scratch:
         answer = Path(scratch, "plans.json")
         command = [sys.executable, "-m", __name__, str(answer), *(["keep"] if keep else [])]
         content = config.model_dump_json(exclude_none=True, exclude_unset=True)
-        # With one seed for hashes, a model that loops over a set gets the same keys each time.
-        environment = os.environ | runtime.lead() | {"PYTHONHASHSEED": "0"}
+        environment = os.environ | runtime.lead() | SAME_HASHES
         result = subprocess.run(
             command, input=content.encode(), capture_output=True, env=environment
         )
         if not answer.exists():
-            raise _no_answer(config, result)
+            raise crash(config, result.returncode, result.stderr)
         found = storage.read_json(answer)
-        if "plans" in found and (compiled := runtime.cache_folder(Path(scratch))).exists():
-            kept = runtime.cache_folder(work_folder(Path(config.output)))
-            shutil.copytree(compiled, kept, dirs_exist_ok=True)
     if "plans" not in found:
         raise (InputError if found["status"] == EXIT_BAD_INPUT else ShardwiseError)(found["cause"])
     return [Plan.from_json(plan) for plan in found["plans"]]
 
 
-def _no_answer(config: Config, result: subprocess.CompletedProcess[bytes]) -> ShardwiseError:
-    last = result.stderr.decode(errors="replace").strip().rpartition("\n")[2][:300]
+def crash(config: Config, status: int, printed: bytes) -> ShardwiseError:
+    """Of a process that ended during the check."""
+    last = printed.decode(errors="replace").strip().rpartition("\n")[2][:300]
     said = f" Its last words were: {last}" if last else ""
-    if result.returncode < 0:
+    if status < 0:
         return ShardwiseError(
-            f"The check of the input was ended by a signal ({signal.strsignal(-result.returncode)})"
-            f". It may have run out of memory, or the model's code may have crashed.{said}"
+            f"The check of the input was ended by a signal ({signal.strsignal(-status)}). "
+            f"It may have run out of memory, or the model's code may have crashed.{said}"
         )
     code = " or ".join(filter(None, [config.model, config.population])) or "the model"
     return InputError(
-        f"The check of the input exited early, with status {result.returncode}. Remove any exit "
+        f"The check of the input exited early, with status {status}. Remove any exit "
         f"from {code}.{said}"
     )
 
@@ -178,24 +190,15 @@ def _keys(config: Config, found: Description, hashes: dict[str, str]) -> dict[st
 def _main(answer: Path, keep: bool) -> None:
     config = Config.model_validate(json.load(sys.stdin.buffer))
     runtime.follow()
-    os.umask(0o077)  # a compiled program can hold rows
     runtime.collect_rarely()
     runtime.claim(cores=1, gpus=0)
-    # Bad input must leave nothing behind, so programs wait elsewhere for a new folder.
-    work = work_folder(Path(config.output))
-    if keep:
-        runtime.cache_compilation(
-            work if work.is_dir() and storage.is_writable(work) else answer.parent
-        )
+    runtime.cache_compilation()
     runtime.share_one_device()
     try:
-        plans = make_plans(config, {}, keep=keep)
+        plans = make_plans_privately(config, keep=keep)
         storage.write_json(answer, {"plans": [plan.to_json() for plan in plans]})
     except Exception as error:
         status, cause = explain(error)
-        if not isinstance(error, ShardwiseError | OSError | MemoryError):
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            cause = f"Checking the input failed at {place.filename}, line {place.lineno}: {cause}"
         storage.write_json(answer, {"status": status, "cause": cause})
 
 

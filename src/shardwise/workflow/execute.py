@@ -36,7 +36,7 @@ def execute(plan: Plan, job: Job) -> None:
 def _model_unchanged(plan: Plan, job: Job) -> Iterator[None]:
     """Keep work on an edited side file from being stored under the key of the checked one."""
     plan.require_unchanged("fits", "samples")
-    model = reused(plan, "model as loaded", lambda: model_of(plan))
+    model = reused(plan, "model", lambda: model_of(plan))
     if not model.is_as_checked():
         raise ShardwiseError(_CHANGED)
     try:

@@ -83,14 +83,14 @@ def jobs(plan: Plan, stage: str, processes: int | None = None) -> list[Job]:
     return [Job(stage, wave, range(ends[at], ends[at + 1])) for at in range(count)]
 
 
-def steps(plan: Plan, queued: bool) -> Iterator[list[Job]]:
+def steps(plan: Plan, queued: bool, processes: int | None = None) -> Iterator[list[Job]]:
     """Sets of jobs that may run at once. The caller finishes each before it takes the next."""
     for stage in stages(plan, queued):
         while stage == "propose" and not plan.staged(plan.receipt_file).exists():
-            yield jobs(plan, "evaluate")
+            yield jobs(plan, "evaluate", processes)
             yield jobs(plan, "propose")
         if stage not in BY_WAVE:
-            yield jobs(plan, stage)
+            yield jobs(plan, stage, processes)
 
 
 def _latest_wave(plan: Plan) -> int:

@@ -8,6 +8,7 @@ import os
 import socket
 import sys
 import traceback
+from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from shardwise import runtime
 from shardwise.errors import CAUSES, EXIT_FAILED, INTERRUPTED, ShardwiseError, explain
 from shardwise.pools import processes
 from shardwise.workflow import gpus
+
+_PUBLISHING = ("results", "products", "compare")  # their files follow the user's umask
 
 
 def main() -> int:
@@ -26,16 +29,24 @@ def main() -> int:
     parser.add_argument("--gpus", type=int, default=0)
     parser.add_argument("--on", choices=["here", "slurm"], help="if not in another's queue")
     arguments = parser.parse_args()
-    if arguments.job not in ("results", "compare"):  # which publish, under the user's umask
-        os.umask(0o077)
     if arguments.on == "here":
         runtime.follow(f"\n{INTERRUPTED}\n")
-    try:
-        where = f"process {os.getpid()} on {socket.gethostname()}"
-        print(f"{where}, {arguments.cores} core(s)", flush=True)
-        runtime.claim(arguments.cores, arguments.gpus)
-        with gpus.taken(arguments.gpus * (arguments.on == "here" and not processes.is_task())):
+    runtime.claim(arguments.cores, arguments.gpus)
+
+    def work() -> None:
+        is_local = arguments.on == "here" and not processes.is_task()
+        with gpus.taken(arguments.gpus if is_local else 0):
             _run(arguments)
+
+    return logged(arguments.job, arguments.cores, work)
+
+
+def logged(name: str, cores: int, work: Callable[[], None]) -> int:
+    """Do a job, and print the first and last lines of its log. Returns its exit status."""
+    try:
+        print(f"process {os.getpid()} on {socket.gethostname()}, {cores} core(s)", flush=True)
+        with nullcontext() if name in _PUBLISHING else runtime.private_files():
+            work()
     except KeyboardInterrupt:
         print(f"\n{INTERRUPTED}", flush=True)
         return EXIT_FAILED
@@ -67,7 +78,7 @@ def _run(arguments: argparse.Namespace) -> None:
         command = [sys.executable, "-m", "shardwise.workflow.job", *sys.argv[1:]]
         processes.launch(command, tasks, arguments.cores, by_srun=by_srun)
     else:
-        runtime.cache_compilation(plan.work)
+        runtime.cache_compilation()
         if job.stage not in graph.LOCAL and not plan.runs_nuts(job.stage):
             runtime.share_one_device()
         progress.log_to(sys.stdout)

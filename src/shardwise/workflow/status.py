@@ -1,18 +1,19 @@
 """What the terminal shows: progress by stage, failures, and the closing summary."""
 
 import shutil
-import sys
 import threading
 from collections import Counter
 from contextlib import suppress
 from itertools import count, takewhile
 from pathlib import Path
+from typing import TextIO
 
 from shardwise.errors import (
     CAUSES,
     EXIT_FAILED,
     EXIT_TRUSTED,
     EXIT_UNTRUSTED,
+    GO_ON,
     INTERRUPTED,
     ShardwiseError,
 )
@@ -88,17 +89,17 @@ def stages_so_far(plan: Plan) -> tuple[list[str], str]:
 class Watcher:
     """Prints each stage as it finishes. On a terminal, the current one and its chains follow."""
 
-    def __init__(self, batch: Batch) -> None:
+    def __init__(self, batch: Batch, terminal: TextIO) -> None:
         self._batch, self._printed = batch, [0] * len(batch.plans)
         self._warned = 0
-        self._screen = progress.Screen(sys.stderr)
+        self._terminal, self._screen = terminal, progress.Screen(terminal)
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
 
     def start(self) -> None:
         for plan, line in zip(self._batch.plans, describe(self._batch).splitlines(), strict=False):
             notes = (f"  Note: {note}" for note in plan.description.notes)
-            print(line, *_input_lines(plan), *notes, sep="\n", file=sys.stderr)
+            print(line, *_input_lines(plan), *notes, sep="\n", file=self._terminal)
         self._thread.start()
 
     def stop(self) -> None:
@@ -109,7 +110,7 @@ class Watcher:
 
     def _watch(self) -> None:
         while not self._stop.wait(1 + sum(plan.shards for plan in self._batch.plans) / 100):
-            self._show(current=sys.stderr.isatty())
+            self._show(current=self._terminal.isatty())
 
     def _show(self, *, current: bool) -> None:
         board = Board(self._batch)
@@ -154,6 +155,15 @@ def failures(batch: Batch, *, running: bool) -> tuple[int, list[str]]:
                 "messages are under .snakemake)"
             )
     return status, lines
+
+
+def report_failure(batch: Batch, terminal: TextIO) -> int:
+    """Say why a run has stopped. Returns its exit status."""
+    status, lines = failures(batch, running=False)
+    if len(lines) > 3:
+        lines[3:] = [f"{len(lines) - 3} more jobs failed: see `shardwise status`."]
+    print(*lines, GO_ON, sep="\n", file=terminal)
+    return status
 
 
 def closing(batch: Batch) -> tuple[int, str]:

@@ -105,7 +105,7 @@ def run_on_worker(plan: Plan, job: Job) -> None:
             return
         if not plan.work.is_dir():
             raise InputError(f"A Dask worker cannot see {plan.output}. Put it on a shared disk.")
-        runtime.claim_once(get_worker().state.nthreads, plan.work)
+        runtime.claim_once(get_worker().state.nthreads)
         runtime.lap()
         log, start = plan.log_file(job.name), f"on {get_worker().address}\n"
         storage.write_text(log, start)

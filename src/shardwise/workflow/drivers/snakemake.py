@@ -1,5 +1,6 @@
 """What the Snakefile calls. It imports no JAX, which would slow every start."""
 
+import json
 import logging
 import os
 import re
@@ -22,11 +23,11 @@ from shardwise.io.config import Config
 from shardwise.io.config.base import Unquoted
 from shardwise.io.config.loading import names_a_model, output_folder, parse_config
 from shardwise.io.config.yaml_file import read_yaml
-from shardwise.models.analysis import work_folder
-from shardwise.workflow import bundle, check, folder, graph, status
-from shardwise.workflow.batch import Batch
+from shardwise.workflow import bundle, check, graph, status
+from shardwise.workflow.batch import Batch, begin
 from shardwise.workflow.drivers import launch
 from shardwise.workflow.drivers.rules import Folder, Rule
+from shardwise.workflow.plan import Plan
 from shardwise.workflow.queues.board import Board
 from shardwise.workflow.queues.supervisor import Supervisor
 
@@ -52,7 +53,8 @@ class Run:
                 self.batch = Batch(Path(config.output), check.make_plans_apart(config, keep=False))
                 print(status.outline(self.batch), file=sys.stderr)
             else:
-                self.batch, self._locks = _begin(parse_config(*source))
+                self.batch, lock = begin(parse_config(*source), _plans)
+                self._locks = [lock, *self.batch.adopt()]
                 if workflow.modifier.is_main_snakefile() and not workflow.output_settings.verbose:
                     _quieten()
             self.folder = Folder(self.batch.output, _plain_path(self.batch.output))
@@ -64,7 +66,7 @@ class Run:
             for index, plan in enumerate(self.batch.plans, 1)
             for stage in graph.stages(plan, plan.config.cluster.rounds == "queued")
         ]
-        self.watcher = status.Watcher(self.batch)
+        self.watcher = status.Watcher(self.batch, sys.stderr)
         launch.hand_over()
 
     def started(self, workflow: Any) -> None:
@@ -87,10 +89,7 @@ class Run:
 
     def failed(self) -> NoReturn:
         self.watcher.stop()
-        code, lines = status.failures(self.batch, running=False)
-        more = [f"{len(lines) - 3} more jobs failed: see `shardwise status`."] * (len(lines) > 3)
-        print("\n".join([*lines[:3], *more, GO_ON]), file=sys.stderr)
-        sys.exit(code)
+        sys.exit(status.report_failure(self.batch, sys.stderr))
 
 
 def _config_source(
@@ -126,12 +125,12 @@ def _as_typed(given: Any) -> dict[str, Any]:
     return content
 
 
-def _begin(config: Config) -> tuple[Batch, list[Any]]:
-    output = Path(config.output)
-    # Bad input must leave nothing behind, so a new folder is locked only after the check.
-    held = folder.lock(output) if work_folder(output).is_dir() else None
-    batch = Batch(output, check.make_plans_apart(config, keep=True))
-    return batch, [held or folder.lock(output), *batch.adopt()]
+def _plans(config: Config) -> list[Plan]:
+    if bundle.PLANS_VARIABLE not in os.environ:
+        return check.make_plans_apart(config, keep=True)
+    with os.fdopen(int(os.environ.pop(bundle.PLANS_VARIABLE)), "rb") as file:
+        file.seek(0)
+        return [Plan.from_json(plan) for plan in json.load(file)["plans"]]
 
 
 def _supervise(batch: Batch, names: Folder) -> None:
