@@ -14,6 +14,7 @@ import shardwise
 from shardwise.core.draws import Draws
 from shardwise.models.gw.model import GWModel
 from shardwise.models.gw.review import cuts, influence
+from shardwise.products.gw.overlay import overlay
 from shardwise.workflow.stages.compare import bayes_factor
 from shardwise.workflow.status import verdict_lines
 
@@ -150,11 +151,11 @@ def test_a_stated_cut_is_obeyed_and_named_beside_every_number(default, folder):
     assert int(words[1]) == pytest.approx(100 * EXACT[~inside].sum() / EXACT.sum(), abs=6)
 
     factor = bayes_factor(GWModel, {"stated": result.summary, "default": default.summary})
-    overlay = GWModel.overlay({"stated": result.folder, "default": default.folder})[0]
+    figure = overlay({"stated": result.folder, "default": default.folder})[0]
     latex = (result.folder / "parameters.tex").read_text().replace(r"\%", "%")
     assert len(figures) >= 4
     terminal = verdict_lines(result.folder)[1]
-    for text in (terminal, factor["note"], latex, overlay.texts[-1].get_text(), *figures):
+    for text in (terminal, factor["note"], latex, figure.texts[-1].get_text(), *figures):
         assert words[0] in " ".join(text.split()) or "No two columns" in text
 
     rng = np.random.default_rng(0)

@@ -25,6 +25,7 @@ from shardwise.models.gw.review import inspection
 from shardwise.models.gw.simulation.simulate import TRUTH
 from shardwise.models.outcome import scalar_columns
 from shardwise.numerics import predictive
+from shardwise.products.gw.overlay import overlay
 from shardwise.products.latex import as_latex, interval
 from shardwise.workflow.stages.compare import bayes_factor
 from shardwise.workflow.status import verdict_lines
@@ -317,7 +318,7 @@ def test_popsummary_is_read_as_the_lvks_scripts_read_theirs(folder, whole, tmp_p
     words = ["plot", str(tmp_path / "both.pdf"), f"_mine $a$={whole.folder}", f"LVK={published}"]
     assert cli.main(words) == cli.main(words) == 0
     assert "No reference redshift is stated in LVK" in capsys.readouterr().out
-    figure, _ = GWModel.overlay({"_mine $a$": whole.folder, "LVK": published})
+    figure, _ = overlay({"_mine $a$": whole.folder, "LVK": published})
     labels = [text.get_text().strip() for text in figure.legends[0].get_texts()]
     assert labels == [r"_mine \$a\$ (z = 0.2)", "LVK (z not stated)"]
     masses = figure.axes[0]

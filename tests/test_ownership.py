@@ -4,6 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
@@ -11,10 +12,12 @@ from shardwise import InputError, cli
 from shardwise.io import storage
 from shardwise.io.config.loading import parse_config
 from shardwise.models.kinds import PRODUCTS
-from shardwise.models.outcome import write_table
+from shardwise.models.outcome import as_chains
 from shardwise.products import report
 from shardwise.products.gw import popsummary
 from shardwise.products.latex import write_latex
+from shardwise.products.spreadsheet import write_table
+from shardwise.products.stored import Stored
 from shardwise.products.style import save_pdf
 from shardwise.workflow import folder, ownership
 from shardwise.workflow.batch import Batch
@@ -126,7 +129,8 @@ def test_released_results_are_known_without_their_work_folder(kind, place):
 
 def test_every_gw_product_is_known_by_its_content(tmp_path):
     shutil.copy(STORED / "gw/result/events.csv", tmp_path)
-    popsummary.write_popsummary(tmp_path / "popsummary.h5", {}, {"alpha": []}, None, None)
+    empty = Stored({"posterior": as_chains({"alpha": np.zeros(0)})}, {}, [], {"popsummary": {}})
+    popsummary.write_popsummary(empty, tmp_path / "popsummary.h5")
     for name in ("distributions.pdf", "joint.pdf", "predictive.pdf", "corner.pdf"):
         save_pdf([Figure()], tmp_path / name)
     write_table(tmp_path / "parameters.csv", [["parameter"]])

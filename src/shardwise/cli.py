@@ -148,7 +148,7 @@ def _predict(arguments: argparse.Namespace) -> int:
 def _plot(arguments: argparse.Namespace) -> int:
     """Overlay the distributions of GW results: output folders, or popsummary files."""
     from shardwise.io import storage
-    from shardwise.models.kinds import model_class
+    from shardwise.products.gw.overlay import overlay
     from shardwise.products.style import save_pdf
     from shardwise.workflow import ownership
 
@@ -160,8 +160,7 @@ def _plot(arguments: argparse.Namespace) -> int:
     if arguments.out.suffix != ".pdf":
         raise InputError(f"{arguments.out}: name the .pdf file to write first, then the results.")
     ownership.require_replaceable(arguments.out, b"", map(str, results.values()))
-    drawn = model_class("gw").overlay(results)
-    assert drawn
+    drawn = overlay(results)
     with storage.atomic(arguments.out, shared=True) as scratch:
         save_pdf([drawn[0]], scratch)
     print(*drawn[1], sep="\n")

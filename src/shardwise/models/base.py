@@ -17,8 +17,6 @@ from shardwise.models.outcome import Outcome
 from shardwise.types import Arrays, Json
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
     from shardwise.pools.evaluation import Evaluation
 
 type Inspector = Callable[[int, Any, Arrays], tuple[Arrays, Json]]
@@ -74,7 +72,7 @@ class Model(ABC):
         return True
 
     def review(self, draws: Draws, columns: Arrays, answers: list[tuple[Arrays, Json]]) -> Outcome:
-        """The model's own reasons for distrust, warnings and products.
+        """The model's own reasons for distrust, warnings and results.
 
         `columns` hold the parameters at `draws.chosen`, and `answers` come from the inspection.
         """
@@ -94,8 +92,3 @@ class Model(ABC):
     def evidence_error(cls, summaries: dict[str, Json]) -> Json:
         """Of the log Bayes factor of two analyses, besides that of sampling; and any `note`."""
         return {}
-
-    @classmethod
-    def overlay(cls, results: dict[str, Path]) -> "tuple[Figure, list[str]] | None":
-        """The distributions of several results in one figure, with notes on it."""
-        return None

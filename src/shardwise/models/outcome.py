@@ -1,21 +1,15 @@
 """The form in which each kind of result reaches the writers."""
 
-import csv
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from shardwise.io.storage import FORMAT_VERSION
-from shardwise.io.text import spreadsheet_safe
 from shardwise.models.names import stored_name
 from shardwise.types import Arrays, Json
 
 if TYPE_CHECKING:
     import xarray as xr
-    from matplotlib.figure import Figure
 
 RESTART_GROUP = "restart"
 """The group of posterior.nc with draws in the unconstrained space."""
@@ -30,7 +24,8 @@ class Section:
 
     title: str
     paragraphs: list[str]
-    figure: "Figure | None" = None
+    figure: str | None = None
+    """The name of one that `products` draws from the stored groups."""
     table: Table | None = None
 
 
@@ -43,8 +38,8 @@ class Outcome:
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     sections: list[Section] = field(default_factory=list)
-    files: dict[str, Callable[[Path], None]] = field(default_factory=dict)
-    """Further result files, each with what writes it to a given path."""
+    details: Json = field(default_factory=dict)
+    """What else the figures and tables need. It is stored with the sections."""
 
     def extend(self, other: "Outcome") -> None:
         self.groups |= other.groups
@@ -53,15 +48,7 @@ class Outcome:
         self.warnings += other.warnings
         self.notes += other.notes
         self.sections += other.sections
-        self.files |= other.files
-
-
-def write_table(path: Path, rows: Table) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        for index, row in enumerate(rows):
-            cells = [spreadsheet_safe(cell) if isinstance(cell, str) else cell for cell in row]
-            writer.writerow([*cells, FORMAT_VERSION if index else "format_version"])
+        self.details |= other.details
 
 
 def describe(draws: np.ndarray) -> Json:

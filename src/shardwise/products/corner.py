@@ -10,9 +10,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from shardwise.models.description import Description
 from shardwise.models.dimensions import element_labels
-from shardwise.models.outcome import Outcome
+from shardwise.products.stored import Stored
 from shardwise.products.style import BLUE, as_text
 from shardwise.types import Arrays
 
@@ -22,33 +21,34 @@ _PANEL, _EDGES = 0.94, np.linspace(0, 1, 33)
 _BLUR = np.exp(-(np.subtract.outer(np.arange(32), np.arange(32)) ** 2) / 2) / np.sqrt(2 * np.pi)
 
 
-def by_group(described: Description, outcome: Outcome) -> dict[str, Figure]:
+def by_group(result: Stored) -> dict[str, Figure]:
     """By title."""
-    if not outcome.summary.get("parameters"):
+    if not result.summary.get("parameters"):
         return {}
-    return dict(islice(_figures(described, outcome), MOST_FIGURES))
+    return dict(islice(_figures(result), MOST_FIGURES))
 
 
-def _figures(described: Description, outcome: Outcome) -> Iterator[tuple[str, Figure]]:
-    posterior, truth = outcome.groups["posterior"], described.summary.get("truth", {})
-    titles = {name: title for title, names in described.groups.items() for name in names}
-    groups: dict[str, Arrays] = {title: {} for title in described.groups}
-    arrays = []
+def _figures(result: Stored) -> Iterator[tuple[str, Figure]]:
+    posterior, truth = result.groups["posterior"], result.summary.get("truth", {})
+    named, symbols = result.details["groups"], result.details["symbols"]
+    titles = {name: title for title, names in named.items() for name in names}
+    groups: dict[str, Arrays] = {title: {} for title in named}
+    arrays, other = [], "other parameters" if titles else "parameters"
     for name, variable in posterior.items():
         labels = element_labels(posterior[[name]])
         if len(labels) > _LONGEST_IN_CORNER:
             arrays.append((str(name), labels))
             continue
-        own = groups.setdefault(titles.get(str(name), "other " * bool(titles) + "parameters"), {})
+        own = groups.setdefault(titles.get(str(name), other), {})
         columns = variable.values.reshape(-1, len(labels)).T.astype(float)
         own |= {label: one for label, one in zip(labels, columns, strict=True) if np.ptp(one) > 0}
     for title, columns_of in ((title, one) for title, one in groups.items() if one):
         parts = np.array_split(np.arange(len(columns_of)), -(-len(columns_of) // _MOST_IN_CORNER))
         for number, part in enumerate(parts, 1):
             shown = dict(islice(columns_of.items(), part[0], part[-1] + 1))
-            yield title + f", {number}" * (len(parts) > 1), corner(shown, truth, described.symbols)
+            yield f"{title}, {number}" if len(parts) > 1 else title, corner(shown, truth, symbols)
     for name, labels in arrays:
-        figures = [outcome.summary["parameters"][label] for label in labels]
+        figures = [result.summary["parameters"][label] for label in labels]
         ends = np.array([[one[key] for one in figures] for key in ("q05", "median", "q95")])
         yield f"{name}, by element", intervals(name, labels, ends)
 
@@ -68,7 +68,7 @@ def intervals(name: str, labels: list[str], ends: np.ndarray) -> Figure:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     if is_named and is_few:
         axes.set_xticks(places, inner, rotation=90, fontsize=8)
-    axes.set(ylabel=as_text(name), xlabel="element" * (not (is_named and is_few)))
+    axes.set(ylabel=as_text(name), xlabel="" if is_named and is_few else "element")
     return figure
 
 
@@ -111,7 +111,7 @@ def corner(draws: Arrays, truth: dict[str, float], symbols: dict[str, str]) -> F
         axis.set_ticks(list(ticks), list(ticks.values()), fontsize=8, rotation=45)
         middles = np.arange(len(shown)) + _PANEL / 2 + 1e-3  # a major tick would hide it
         labels = [f"${symbols[name]}$" if name in symbols else as_text(name) for name in shown]
-        size, turn = 11 if symbols.keys() >= {*names} else 9, 90 * (axis is axes.yaxis)
+        size, turn = 11 if symbols.keys() >= {*names} else 9, 90 if axis is axes.yaxis else 0
         axis.set_ticks(middles, labels, minor=True, fontsize=size, rotation=turn)
         axis.set_tick_params(which="minor", length=0, pad=40)
     for label in axes.get_yticklabels(minor=True):

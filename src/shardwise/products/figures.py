@@ -1,4 +1,4 @@
-"""The report's figures of the sampling itself."""
+"""The report's figures of the sampling, and of a table's predictive check."""
 
 import io
 from itertools import islice
@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from shardwise.products.stored import Stored
 from shardwise.products.style import BLUE, ORANGE, as_text
 from shardwise.types import Arrays, Json
 
@@ -47,6 +48,23 @@ def ess_by_round(history: list[Json], target: int) -> bytes:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.legend(frameon=False)
     return png(figure)
+
+
+def replicates(result: Stored) -> Figure:
+    sites = result.details["replicates"]
+    count, lines = min(len(sites), 3), -(-len(sites) // 3)
+    figure = Figure(figsize=(3.2 * count + 1, 3 * lines))
+    figure.subplots_adjust(0.17 / count, 0.18 / lines, 0.98, 0.97, wspace=0.3, hspace=0.3)
+    for index, (name, (grid, low, high, observed)) in enumerate(sites.items(), 1):
+        axes = figure.add_subplot(lines, count, index)
+        axes.fill_between(
+            grid, low, high, step="post", color=BLUE, alpha=0.4, label="replicates, 90%"
+        )
+        axes.step(grid, observed, where="post", color=ORANGE, linewidth=1, label="observed")
+        axes.set_xlabel(name, parse_math=False)
+        axes.set_ylabel("share of values below")
+    figure.axes[0].legend(frameon=False, fontsize=8)
+    return figure
 
 
 def png(figure: Figure) -> bytes:

@@ -24,7 +24,8 @@ def as_latex(text: str) -> str:
 
 def interval(figures: Json) -> str:
     """The median, with the distances to its 90% interval's ends, to two digits of the smaller."""
-    middle = figures["median"]
+    if None in (figures["q05"], middle := figures["median"], figures["q95"]):
+        return "--"
     above, below = figures["q95"] - middle, middle - figures["q05"]
     least = min(above, below) or max(above, below)
     if not (math.isfinite(least) and least > 0):

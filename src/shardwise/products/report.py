@@ -8,16 +8,16 @@ import jinja2
 import yaml
 from matplotlib.figure import Figure
 
-from shardwise.models.outcome import Outcome, scalar_columns
+from shardwise.models.outcome import scalar_columns
 from shardwise.products import figures
 from shardwise.products.corner import MOST_FIGURES
-from shardwise.types import Json
+from shardwise.products.stored import Stored
 
 _MOST_ROWS, _OF_LONG_SITE = 300, 10
 
 
-def render(summary: Json, outcome: Outcome, corners: dict[str, Figure]) -> str:
-    images, groups, listed = {}, outcome.groups, []
+def render(result: Stored, corners: dict[str, Figure], drawn: dict[str, Figure]) -> str:
+    summary, groups, images, listed = result.summary, result.groups, {}, []
     if summary.get("parameters"):
         refined, merged = (
             dict(zip(summary["parameters"], scalar_columns(groups[name]).values(), strict=True))
@@ -41,7 +41,8 @@ def render(summary: Json, outcome: Outcome, corners: dict[str, Figure]) -> str:
         "report.html.j2",
         summary=summary,
         images=images,
-        sections=outcome.sections,
+        sections=result.sections,
+        drawn=drawn,
         fits=fits,
         parameters=listed,
         errors=summary.get("monte_carlo", {}).get("error"),

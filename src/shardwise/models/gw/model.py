@@ -18,8 +18,6 @@ from shardwise.models.outcome import Outcome
 from shardwise.types import Arrays, Json
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
     from shardwise.models.gw.likelihood.detections import GWDensity
 
 # Imports inside methods keep JAX and the file readers out of the jobs that do not need them.
@@ -123,9 +121,3 @@ class GWModel(Model):
         from shardwise.models.gw.review.comparison import evidence_error
 
         return evidence_error(summaries)
-
-    @classmethod
-    def overlay(cls, results: dict[str, Path]) -> "tuple[Figure, list[str]]":
-        from shardwise.products.gw.overlay import overlay
-
-        return overlay(results)

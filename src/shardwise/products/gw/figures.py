@@ -5,16 +5,15 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 from shardwise.models.gw import symbols
-from shardwise.models.gw.review.distributions import middles
-from shardwise.models.gw.review.inspection import Inspection
 from shardwise.numerics import predictive
+from shardwise.products.stored import Stored
 from shardwise.products.style import BLUE, ORANGE, as_text
-from shardwise.types import Arrays, Json
 
 _SECOND = {"a_2": "a_1", "cos_tilt_2": "cos_tilt_1"}
 COLOURS = BLUE, ORANGE, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"
@@ -26,24 +25,28 @@ type Curves = dict[str, tuple[np.ndarray, np.ndarray]]
 """Each column's grid, and a curve on it for each draw."""
 
 
-def distributions(
-    curves: Curves, as_rates: bool, extent: Json, parts: dict[str, Arrays], prior: Arrays
-) -> Figure:
-    """`parts` are each sub-population's part of some of the curves, on the grids of those."""
-    figure = Figure()
+def curves_in(group: xr.Dataset) -> Curves:
+    """Of the group `curves`."""
+    return {str(one.dims[1]): (group[one.dims[1]].values, one.values) for one in group.values()}
+
+
+def distributions(result: Stored) -> Figure:
+    whole, parts = result.groups["distributions"], result.groups.get("subpopulations", xr.Dataset())
+    curves = curves_in(result.groups["curves"].load().sel(draw=whole["catalogue"].values))
+    figure, prior = Figure(), result.details["prior_bands"]
     for name, axes in _panels(figure, _distinct(curves)):
         grid, values = curves[name]
         _band(axes, grid, values, BLUE, "median and 90%")
         axes.plot(grid, values.mean(axis=0), "-.", color="black", linewidth=0.7, label="mean")
         if name in prior:
-            with warnings.catch_warnings(action="ignore"):
-                ends = np.nanpercentile(prior[name], [5, 95], axis=0).T
+            ends = np.transpose(prior[name])
             axes.plot(grid, ends, ":", color="0.35", linewidth=1, label=["prior, 90%", ""])
-        for at, (part, own) in enumerate(one for one in parts.items() if name in one[1]):
-            median, colour = np.median(own[name], axis=0), COLOURS[1 + at % (len(COLOURS) - 1)]
-            axes.plot(grid, median, "--", color=colour, label=f" {as_text(part)}")
-        _shade(axes.axvspan, grid, extent.get(name))
-        _frame(axes, name, [curves[name]], as_rates)
+        for at, part in enumerate(parts.get(f"p_{name}", [])):
+            share = part.values / np.maximum(whole[f"p_{name}"].values, 1e-37)
+            label, colour = as_text(part["subpopulation"].item()), COLOURS[1 + at % 6]
+            axes.plot(grid, np.median(values * share, 0), "--", color=colour, label=f" {label}")
+        _shade(axes.axvspan, grid, result.details["extent"].get(name))
+        _frame(axes, name, [curves[name]], "rates" in result.groups)
     _legend(figure)
     return figure
 
@@ -66,7 +69,7 @@ def _frame(
 ) -> None:
     label = f"$p({_symbol(name)})$"
     if as_rates and name in (*_MASSES, "mass_ratio"):
-        unit = _PER_VOLUME + r"\,M_\odot^{-1}" * (name in _MASSES)
+        unit = _PER_VOLUME + (r"\,M_\odot^{-1}" if name in _MASSES else "")
         label = rf"$\mathrm{{d}}R/\mathrm{{d}}{_symbol(name)}\ [{unit}]$"
     elif as_rates and name == "redshift":
         label = rf"$R(z)\ [{_PER_VOLUME}]$"
@@ -104,18 +107,19 @@ def _legend(figure: Figure) -> None:
     figure.legend(list(lines.values()), labels, loc="upper center", ncols=4, frameon=False)
 
 
-def pairs(panels: list[tuple[Arrays, np.ndarray, np.ndarray]], extent: Json) -> Figure:
-    """Each has its two columns' edges, their density, and the draws of the second's mean."""
-    figure = Figure()
-    firsts = [next(iter(edges)) for edges, _, _ in panels]
-    for (x, axes), (edges, density, mean) in zip(_panels(figure, firsts), panels, strict=True):
-        y = list(edges)[1]
+def pairs(result: Stored) -> Figure:
+    """Each pair's median density, and the mean of the second column given the first."""
+    figure, joint, extent = Figure(), result.groups["joint"], result.details["extent"]
+    names = result.details["pairs"]
+    for (x, axes), (_, y) in zip(_panels(figure, [x for x, _ in names]), names, strict=True):
+        edges = {name: joint[name].attrs["edges"] for name in (x, y)}
+        density, mean = joint[f"p_{x}_{y}"].values[1], joint[f"mean_{y}_given_{x}"].values
         shown = np.log10(np.maximum(density / max(density.max(), 1e-300), 1e-4))
         axes.pcolormesh(*edges.values(), shown.T, cmap="Blues", vmin=-4, vmax=0.5, **_SEAMLESS)
         is_known = np.isfinite(mean).mean(axis=0) > 0.5
         with warnings.catch_warnings(action="ignore"):
             low, median, high = np.nanpercentile(mean[:, is_known], [5, 50, 95], axis=0)
-        centres = middles(edges[x])[is_known]
+        centres = joint[x].values[is_known]
         axes.fill_between(centres, low, high, color=ORANGE, alpha=0.3, linewidth=0)
         axes.plot(centres, median, color=ORANGE)
         _shade(axes.axvspan, edges[x], extent.get(x))
@@ -130,12 +134,13 @@ def pairs(panels: list[tuple[Arrays, np.ndarray, np.ndarray]], extent: Json) -> 
     return figure
 
 
-def predictive_check(seen: Inspection) -> Figure:
-    figure = Figure()
-    for name, axes in _panels(figure, [n for n in seen.observed if n not in _SECOND]):
-        grid = predictive.common_grid(seen.observed[name], seen.predicted[name])
-        _band(axes, grid, predictive.cumulative(seen.predicted[name], grid), BLUE, "predicted")
-        _band(axes, grid, predictive.cumulative(seen.observed[name], grid), ORANGE, "observed")
+def predictive_check(result: Stored) -> Figure:
+    figure, columns = Figure(), [str(name) for name in result.groups["predicted"]]
+    for name, axes in _panels(figure, [n for n in columns if n not in _SECOND]):
+        observed, predicted = (result.groups[one][name].values for one in ("events", "predicted"))
+        grid = predictive.common_grid(observed, predicted)
+        _band(axes, grid, predictive.cumulative(predicted, grid), BLUE, "predicted")
+        _band(axes, grid, predictive.cumulative(observed, grid), ORANGE, "observed")
         axes.set(ylabel="share of detections below", ylim=(0, 1))
     figure.axes[0].legend(frameon=False)
     return figure
@@ -156,7 +161,7 @@ def _symbol(name: str) -> str:
 
 
 def _label(name: str) -> str:
-    return f"${_symbol(name)}" + r"\ [M_\odot]" * (name in _MASSES) + "$"
+    return rf"${_symbol(name)}\ [M_\odot]$" if name in _MASSES else f"${_symbol(name)}$"
 
 
 def _shade(span: Callable[..., object], grid: np.ndarray, covered: list[float] | None) -> None:

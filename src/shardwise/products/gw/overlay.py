@@ -1,10 +1,12 @@
-"""The distributions of several results in one figure, from their `popsummary` files."""
+"""The distributions of several results in one figure, from their folders or `popsummary` files."""
 
+import json
 from pathlib import Path
 from typing import NamedTuple
 
 import h5py
 import numpy as np
+import xarray as xr
 from matplotlib.figure import Figure
 
 from shardwise.errors import InputError
@@ -57,10 +59,20 @@ def overlay(results: dict[str, Path]) -> tuple[Figure, list[str]]:
 
 
 def _normalised(grid: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return grid, values / np.maximum(np.trapezoid(values, grid)[:, None], 1e-300)
+    return grid, values / np.maximum(np.trapezoid(values.astype(float), grid)[:, None], 1e-300)
 
 
 def _read(given: Path) -> _Result:
+    if (posterior := given / "posterior.nc").is_file():
+        with opening(posterior, "a posterior"), xr.open_datatree(posterior) as tree:
+            if "curves" in tree.children:
+                details = json.loads(tree.attrs["report"])["details"]
+                return _Result(
+                    figures.curves_in(tree["curves"].to_dataset()),
+                    details["popsummary"]["reference_redshift"],
+                    "rates" in tree.children,
+                    " ".join(json.loads(tree.attrs["summary"])["caveats"]),
+                )
     path, curves = given / "popsummary.h5" if given.is_dir() else given, {}
     with opening(path, "a popsummary file"), h5py.File(path, "r") as file:
         grids, stated = file.get("posterior/rates_on_grids", {}), dict(file.attrs)

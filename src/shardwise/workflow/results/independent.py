@@ -1,12 +1,10 @@
 """The draws and diagnostics of independent fits (`mode: each`)."""
 
-from functools import partial
-
 import numpy as np
 
 from shardwise.inference.diagnostics import MAX_DIVERGENT, MAX_R_HAT
 from shardwise.io import storage
-from shardwise.models.outcome import Outcome, dataset, listing, write_table
+from shardwise.models.outcome import Outcome, dataset, listing
 from shardwise.workflow.plan import Plan
 
 _MIN_ESS = 100
@@ -56,7 +54,4 @@ def independent_outcome(plan: Plan) -> Outcome:
             "diagnostics.csv. Raise `sampling.warmup` and `sampling.draws`, or reparameterise "
             "the model if they diverge."
         )
-    columns = ["dataset", "rows", "status", *_CHECKS, "message"]
-    cells = zip(*(outcome.groups["diagnostics"][name].values for name in columns), strict=True)
-    outcome.files["diagnostics.csv"] = partial(write_table, rows=[columns, *map(list, cells)])
     return outcome

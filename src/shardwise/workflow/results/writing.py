@@ -1,7 +1,6 @@
-"""Write the posterior, the summary and the report into the work folder."""
+"""Write posterior.nc and summary.json into the work folder."""
 
 import json
-from functools import partial
 
 from shardwise import runtime
 from shardwise.io import storage
@@ -10,6 +9,7 @@ from shardwise.models.dimensions import element_labels
 from shardwise.models.outcome import Outcome
 from shardwise.types import Json
 from shardwise.workflow.plan import Plan
+from shardwise.workflow.results.independent import independent_outcome
 from shardwise.workflow.stages import receipts
 
 _NO_ROUNDS = dict.fromkeys(["pareto_k", "log_evidence", "log_evidence_error"]) | {
@@ -20,11 +20,7 @@ _NO_ROUNDS = dict.fromkeys(["pareto_k", "log_evidence", "log_evidence_error"]) |
 
 def write(plan: Plan, refined: Outcome, used: list[tuple[str, Json]]) -> None:
     """`used` is what each step of refinement took."""
-    import xarray as xr  # these are slow to import, for the jobs that end before the results
-
-    from shardwise.products import corner, report
-    from shardwise.products.style import add_caveats, save_pdf
-    from shardwise.workflow.results.independent import independent_outcome
+    import xarray as xr  # slow to import, for the jobs that end before the results
 
     outcome = independent_outcome(plan) if plan.has_fits else Outcome()
     outcome.warnings += plan.description.warnings
@@ -37,28 +33,28 @@ def write(plan: Plan, refined: Outcome, used: list[tuple[str, Json]]) -> None:
     if "parameters" in outcome.summary:
         labels, figures = element_labels(outcome.groups["posterior"]), outcome.summary["parameters"]
         outcome.summary["parameters"] = dict(zip(labels, figures.values(), strict=True))
-    corners = corner.by_group(plan.description, outcome)
-    for figure in filter(None, [*corners.values(), *(one.figure for one in outcome.sections)]):
-        add_caveats(figure, outcome.summary.get("caveats", []))
-    outcome.files["corner.pdf"] = partial(save_pdf, list(corners.values()))
-    files = [plan.staged(path) for path in plan.result_files]
-    posterior, summary_file, report_file, *others = files
-    for path in others:
-        with storage.atomic(path) as scratch:
-            outcome.files[path.name](scratch)
 
     summary = storage.plain(_summary(plan, outcome) | _cost(plan, used) | _provenance(plan))
+    described = plan.description
+    details = {"groups": described.groups, "symbols": described.symbols} | outcome.details
+    report = {"sections": [vars(one) for one in outcome.sections], "details": details}
     attributes = {
         "format_version": storage.FORMAT_VERSION,
         "inference_library": "shardwise",
         "trusted": int(summary["trusted"]),
         "summary": json.dumps(summary),
+        "report": json.dumps(report, default=lambda array: array.tolist()),
     }
+    files = [plan.staged(path) for path in plan.result_files]
+    posterior, summary_file, *others = files
     tree = xr.DataTree.from_dict({"/": xr.Dataset(attrs=attributes), **outcome.groups})
     with storage.atomic(posterior) as scratch:
         tree.to_netcdf(scratch, engine="netcdf4")
-    storage.write_text(report_file, report.render(summary, outcome, corners))
     storage.write_json(summary_file, summary)
+
+    from shardwise.products import writing as products
+
+    products.write(posterior, others)
     receipts.write(plan.staged(plan.receipt_file), plan.keys["results"], files)
 
 

@@ -10,8 +10,8 @@ from shardwise.io import storage
 from shardwise.models import loo
 from shardwise.models.base import Model
 from shardwise.models.kinds import model_class
-from shardwise.models.outcome import Section, Table, write_table
-from shardwise.products import report
+from shardwise.models.outcome import Section, Table
+from shardwise.products.spreadsheet import write_table
 from shardwise.types import Json
 from shardwise.workflow.plan import Plan
 
@@ -32,6 +32,7 @@ _MOST_DRAWN, _MOST_PARAMETERS = 7, 300
 
 
 def run(plans: list[Plan], files: list[Path]) -> None:
+    """`files` are comparison.csv, summary.json and, if it is wanted, report.html."""
     members = {p.output.name: storage.read_json(p.output / "summary.json") for p in plans}
     kind, folders = model_class(plans[0].kind), {p.output.name: p.output for p in plans}
     pairs = [
@@ -59,6 +60,19 @@ def run(plans: list[Plan], files: list[Path]) -> None:
         "bayes_factors": pairs,
     }
     factors: Table = [_COLUMNS, *([pair[key] for key in _COLUMNS] for pair in pairs)]
+    table_file, summary_file, *report_file = files
+    with storage.atomic(table_file, shared=True) as scratch:
+        write_table(scratch, factors)
+    if report_file:
+        page = _report(summary, members, factors, folders if plans[0].kind == "gw" else {})
+        storage.write_text(report_file[0], page, shared=True)
+    storage.write_json(summary_file, summary, shared=True)
+
+
+def _report(summary: Json, members: Json, factors: Table, populations: dict[str, Path]) -> str:
+    from shardwise.products import report  # Matplotlib is slow to import
+    from shardwise.products.gw.overlay import overlay
+
     text = (
         "A positive value favours the first analysis. Bayes factors depend on the priors. The "
         "error joins that of the sampling with any Monte Carlo error of the likelihood itself."
@@ -76,24 +90,18 @@ def run(plans: list[Plan], files: list[Path]) -> None:
         Section("Log Bayes factors", [text], table=_titled([row[:7] for row in factors])),
         Section("Leave-one-out", [predicting], table=_titled([r[:2] + r[7:] for r in factors])),
     ]
+    drawn = {}
     with suppress(InputError):  # an analysis without draws has no distributions
-        if drawn := kind.overlay(dict(list(folders.items())[:_MOST_DRAWN])):
-            sections.append(Section("The populations", drawn[1], drawn[0]))
+        if populations:
+            drawn["overlay"], notes = overlay(dict(list(populations.items())[:_MOST_DRAWN]))
+            sections.append(Section("The populations", notes, "overlay"))
     caveats = [
         f"{name}: {text}" for name, one in members.items() for text in one.get("caveats", [])
     ]
     sections.append(
         Section("Parameters", ["Medians and 90% intervals.", *caveats], table=_parameters(members))
     )
-    table_file, summary_file, report_file = files
-    with storage.atomic(table_file, shared=True) as scratch:
-        write_table(scratch, factors)
-    storage.write_text(
-        report_file,
-        report.fill("comparison.html.j2", summary=summary, sections=sections),
-        shared=True,
-    )
-    storage.write_json(summary_file, summary, shared=True)
+    return report.fill("comparison.html.j2", summary=summary, sections=sections, drawn=drawn)
 
 
 def bayes_factor(kind: type[Model], members: dict[str, Json]) -> Json:

@@ -57,29 +57,10 @@ def describe(
     )
 
 
-def table(events: xr.Dataset, columns: list[str]) -> Table:
-    moved = events["leave_one_out_shift"].values
-    most, is_known = np.abs(moved).argmax(axis=1), np.isfinite(moved).all(axis=1)
-    largest = np.array(
-        [moved[np.arange(len(most)), most], events["parameter"].values[most]], object
-    )
-    largest[:, ~is_known] = None
-    cells = {
-        "event": events["event"].values,
-        "leave_one_out_shift": largest[0],
-        "most_moved_parameter": largest[1],
-        "leave_one_out_pareto_k": events["leave_one_out_pareto_k"].values,
-        "median_ess": np.median(events["ess"].values, axis=0),
-    }
-    for name in columns:
-        quantiles = np.percentile(events[name].values, [5, 50, 95], axis=0)
-        cells |= {
-            f"{name}_{q}": one for q, one in zip(["q05", "median", "q95"], quantiles, strict=True)
-        }
-    return [list(cells), *map(list, zip(*(one.tolist() for one in cells.values()), strict=True))]
-
-
-def section(rows: Table) -> Section:
+def section(events: xr.Dataset) -> Section:
+    shifts, names = events["leave_one_out_shift"].values, events["event"].values
+    largest = np.abs(shifts).max(axis=1)
+    ranked = np.argsort(-np.nan_to_num(largest, nan=np.inf), kind="stable")
     header = [
         "event",
         "shift without it, sd",
@@ -88,16 +69,21 @@ def section(rows: Table) -> Section:
         "median ESS",
         "population-informed m₁",
     ]
-    ranked = sorted(rows[1:], key=lambda row: -np.inf if row[1] is None else -abs(row[1]))
     text = [
         "The events whose removal would move a posterior mean most, by reweighting the draws. "
         "events.csv lists every event."
     ]
-    if unknown := [row[0] for row in ranked if row[1] is None]:
+    if unknown := list(names[np.isnan(largest)]):
         text.append(
             f"No shift is given for {listing(unknown)}. Without such an event the posterior would "
             "reach where it has few draws or none, as when it sets an edge or a cut, so its "
             "shift may be the largest. Run again with the event in `gw.exclude`."
         )
-    shown = ([*row[:5], row[6]] for row in ranked[:_SHOWN])
-    return Section("Influential events", text, table=[header, *shown])
+    table: Table = [header]
+    for at in ranked[:_SHOWN]:
+        most, own = np.abs(shifts[at]).argmax(), events.isel(event=at)
+        shift = [shifts[at, most], events["parameter"].values[most]]
+        medians = [np.median(own[name].values) for name in ("ess", "mass_1")]
+        known = [None, None] if np.isnan(largest[at]) else shift
+        table.append([names[at], *known, own["leave_one_out_pareto_k"].item(), *medians])
+    return Section("Influential events", text, table=table)

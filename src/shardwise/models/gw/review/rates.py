@@ -1,18 +1,17 @@
-"""The distributions and rates as the results hold them: groups, figures and text."""
+"""The distributions and rates as the results hold them: groups and text."""
 
-from dataclasses import dataclass
-from functools import partial
+import warnings
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from shardwise.core.draws import Draws
 from shardwise.models.analysis import Analysis
+from shardwise.models.gw.review import derived
 from shardwise.models.gw.review.distributions import NEAR_ZERO, Distributions, Pair, middles
 from shardwise.models.outcome import Outcome, Section, Table, as_chains, describe
 from shardwise.pools.evaluation import Evaluation
-from shardwise.products.gw import figures, tables
-from shardwise.products.style import blank, save_pdf
 from shardwise.types import Arrays, Json
 
 _QUANTILES = [0.05, 0.5, 0.95]
@@ -25,32 +24,21 @@ _LINES = (
 _SHADED = "No injection lies in a grey region, so the data say nothing of the rate there."
 
 
-@dataclass(frozen=True)
-class Shapes:
-    outcome: Outcome
-    published: np.ndarray
-    """Which of the posterior's draws `curves` are for."""
-    curves: figures.Curves
-    """Rates where those are known, and else densities."""
-    rates: Arrays
-    attributes: Json
-    """What each curve is."""
-    derived: tables.Derived
-
-
 def shapes(
     analysis: Analysis,
     evaluation: Evaluation,
     final: Draws,
     catalogues: np.ndarray,
     prior: np.ndarray,
-) -> Shapes:
+) -> Outcome:
     """`prior` are points from it, if it has any."""
     facts, points = analysis.description.facts, final.posterior
     found = Distributions(evaluation, points[catalogues])
     marginals, reference = found.marginals, found.reference
     outcome = Outcome(reasons=found.reasons)
-    stored = {f"p_{name}": (("catalogue", name), one.density) for name, one in marginals.items()}
+    stored = {
+        f"p_{name}": (("catalogue", name), _single(one.density)) for name, one in marginals.items()
+    }
     attributes: Json = {name: {"quantity": "probability density"} for name in marginals}
     text, rates = [f"{_LINES} {_SHADED}"], {}
 
@@ -61,7 +49,7 @@ def shapes(
         scale = (detections / selection / facts["years"])[:, None]
         at_two = scale * found.rates(points, np.maximum([0, reference], NEAR_ZERO))
         rates = {"rate": at_two[:, 0], "reference_rate": at_two[:, 1]}
-        stored["rate"] = ("catalogue", "redshift"), scale[catalogues] * found.evolution
+        stored["rate"] = ("catalogue", "redshift"), _single(scale[catalogues] * found.evolution)
         attributes["redshift"] = {"quantity": "rate per Gpc^3 per year"}
         for name in _AS_RATES:
             attributes[name] = {
@@ -88,40 +76,44 @@ def shapes(
             values["redshift"] = own.evolution * rate / np.where(here > 0, here, np.nan)
         return values
 
-    def on_grids(values: Arrays) -> figures.Curves:
-        return {name: (marginals[name].centres, one) for name, one in values.items()}
-
-    curves, published = on_grids(curves_of(found, catalogues)), _published(len(points), catalogues)
-    every = {name: np.empty((len(published), len(grid))) for name, (grid, _) in curves.items()}
-    for name, (_, values) in curves.items():
-        every[name][np.searchsorted(published, catalogues)] = values
+    published, curves = _published(len(points), catalogues), curves_of(found, catalogues)
+    every = {n: np.empty((len(published), one.shape[1]), np.float32) for n, one in curves.items()}
+    for name, values in curves.items():
+        every[name][np.searchsorted(published, catalogues)] = _single(values)
     rest = np.flatnonzero(~np.isin(published, catalogues))
     for some in (rest[at : at + _AT_ONCE] for at in range(0, len(rest), _AT_ONCE)):
         for name, values in curves_of(found.at(points[published[some]]), published[some]).items():
-            every[name][some] = values
-    with np.errstate(all="ignore"):
+            every[name][some] = _single(values)
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         before = curves_of(found.at(prior), np.resize(catalogues, len(prior))) if len(prior) else {}
+        bands = {name: np.nanpercentile(one, [5, 95], axis=0) for name, one in before.items()}
     bins = found.population.settings.mass_bins or _MASS_BINS
     own_rates = {name: one[catalogues] for name, one in rates.items()}
-    derived = tables.derived(marginals["mass_1"], own_rates, reference, bins)
-    derived |= {name: (derived[name][0], one) for name, one in rates.items()}
-    outcome.summary["derived"] = {name: describe(one) for name, (_, one) in derived.items()}
-    grids = {name: one.centres for name, one in marginals.items()} | {"catalogue": catalogues}
-    outcome.groups["distributions"] = xr.Dataset(stored, grids)
-    parts = {
-        label: {
-            name: curves[name][1] * one.density / np.maximum(marginals[name].density, 1e-300)
-            for name, one in own.items()
-        }
-        for label, own in found.subpopulations.items()
+    quantities = derived.quantities(marginals["mass_1"], own_rates, reference, bins)
+    quantities |= {name: (quantities[name][0], one) for name, one in rates.items()}
+    outcome.summary["derived"] = {name: describe(one) for name, (_, one) in quantities.items()}
+    outcome.details = {
+        "derived_labels": {name: label for name, (label, _) in quantities.items()},
+        "prior_bands": bands,
+        "extent": facts["extent"],
     }
-    figure = figures.distributions(curves, bool(rates), facts["extent"], parts, before)
-    table = _subpopulations(found, grids, outcome) if parts else None
-    outcome.sections.append(Section("The population", text, figure, table))
-    outcome.files["distributions.pdf"] = partial(save_pdf, [figure])
-    _pairs(found.pairs, catalogues, facts["extent"], outcome)
-    outcome.sections.append(tables.section(derived))
-    return Shapes(outcome, published, on_grids(every), rates, attributes, derived)
+    grids = {name: one.centres for name, one in marginals.items()}
+    outcome.groups["curves"] = xr.Dataset(
+        {f"over_{name}": (("draw", name), one, attributes[name]) for name, one in every.items()},
+        grids | {"draw": published},
+    )
+    grids["catalogue"] = catalogues
+    outcome.groups["distributions"] = xr.Dataset(stored, grids)
+    table = _subpopulations(found, grids, outcome) if found.subpopulations else None
+    outcome.sections.append(Section("The population", text, "distributions", table))
+    _pairs(found.pairs, catalogues, outcome)
+    outcome.sections.append(derived.section(quantities))
+    return outcome
+
+
+@np.errstate(over="ignore", under="ignore")
+def _single(values: ArrayLike) -> np.ndarray:
+    return np.asarray(values, np.float32)
 
 
 def _published(total: int, catalogues: np.ndarray) -> np.ndarray:
@@ -137,7 +129,7 @@ def _subpopulations(found: Distributions, grids: Arrays, outcome: Outcome) -> Ta
     stored = {
         f"p_{name}": (
             ("subpopulation", "catalogue", name),
-            [own[name].density for own in each.values()],
+            _single([own[name].density for own in each.values()]),
         )
         for name in columns
     }
@@ -153,10 +145,10 @@ def _subpopulations(found: Distributions, grids: Arrays, outcome: Outcome) -> Ta
     return [["share of the mergers", "5%", "median", "95%"], *rows]
 
 
-def _pairs(pairs: list[Pair], catalogues: np.ndarray, extent: Json, outcome: Outcome) -> None:
+def _pairs(pairs: list[Pair], catalogues: np.ndarray, outcome: Outcome) -> None:
     """Adds to `outcome`."""
     stored: Json = {}
-    grids, panels = {"catalogue": catalogues, "quantile": np.array(_QUANTILES)}, []
+    grids = {"catalogue": catalogues, "quantile": np.array(_QUANTILES)}
     for pair in pairs:
         (x, x_edges), (y, y_edges) = pair.edges.items()
         grids |= {x: middles(x_edges), y: middles(y_edges)}
@@ -174,14 +166,14 @@ def _pairs(pairs: list[Pair], catalogues: np.ndarray, extent: Json, outcome: Out
             f"mean_{y}_given_{x}": (("catalogue", x), mean),
             f"sd_{y}_given_{x}": (("catalogue", x), width),
         }
-        panels.append((pair.edges, joint[1], mean))
-    figure = figures.pairs(panels, extent) if pairs else blank("No two columns are linked.")
-    outcome.files["joint.pdf"] = partial(save_pdf, [figure])
     if pairs:
-        outcome.groups["joint"] = xr.Dataset(stored, grids)
+        group = outcome.groups["joint"] = xr.Dataset(stored, grids)
+        for name, edges in (one for pair in pairs for one in pair.edges.items()):
+            group[name].attrs["edges"] = edges
+        outcome.details["pairs"] = [list(pair.edges) for pair in pairs]
         text = (
             "The pairs that depend on each other most. Blue is their median density, over four "
             "decades. The line is the mean of the second given the first, with a band that holds "
             f"90%. {_SHADED}"
         )
-        outcome.sections.append(Section("Pairs of columns", [text], figure))
+        outcome.sections.append(Section("Pairs of columns", [text], "joint"))

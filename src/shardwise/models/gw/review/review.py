@@ -1,9 +1,6 @@
-"""Assemble the products of a GW analysis."""
+"""Assemble the results of a GW analysis."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -19,13 +16,10 @@ from shardwise.models.gw.review import cuts, edges, error, events, hard_edges
 from shardwise.models.gw.review.distributions import reference_redshift
 from shardwise.models.gw.review.inspection import Inspection, gather
 from shardwise.models.gw.review.rates import shapes
-from shardwise.models.outcome import Outcome, Section, Table, as_chains, scalar_columns, write_table
+from shardwise.models.outcome import Outcome, Section, Table, as_chains, scalar_columns
 from shardwise.numerics import predictive
 from shardwise.numerics.loo import psis_loo
 from shardwise.pools.evaluation import Evaluation
-from shardwise.products.gw import figures, tables
-from shardwise.products.gw.popsummary import write_popsummary
-from shardwise.products.style import save_pdf
 from shardwise.program.chunks import in_chunks
 from shardwise.types import Arrays, Json
 
@@ -50,16 +44,17 @@ def review(
         "model_names": [name for _, name in components.named(settings)],
         "reference_redshift": reference_redshift(settings),
     }
+    details = {"popsummary": metadata, "deterministic": analysis.description.derived}
     if len(final.chosen) == 0:
-        return _without_draws(analysis, metadata, draws)
+        return Outcome(details=details)
 
     values = {name: one[final.chosen] for name, one in final.values.items()}
     seen = gather(analysis, density.population, final, answers)
     inspected = {name: one[seen.draws] for name, one in draws.items()}
 
     prior = _from_prior(analysis, density)
-    found = shapes(analysis, evaluation, final, seen.catalogues, prior[:_PRIOR_CURVES])
-    outcome = found.outcome
+    outcome = shapes(analysis, evaluation, final, seen.catalogues, prior[:_PRIOR_CURVES])
+    outcome.details |= details
     outcome.reasons += facts["reasons"]
     outcome.extend(effect.assess(facts, density.population, final, draws))
     _predictive(seen, outcome)
@@ -68,34 +63,18 @@ def review(
     outcome.extend(error.assess(facts, final, seen, draws, at_edges))
     outcome.extend(cuts.assess(density.cuts, facts, final, seen, inspected))
     outcome.summary["monte_carlo"]["cuts"] = outcome.summary.pop("cuts")
-    caveats, errors = outcome.summary["caveats"], outcome.summary["monte_carlo"]["error"]
     probes = edges.probes(final.posterior[seen.draws])
     log_prior = in_chunks(jax.jit(jax.vmap(lambda x: density.log_prior(x))), probes.points, 128)
     gains = edges.gains(seen.probed, log_prior, facts, density.excess)
     outcome.groups["events"] = events.describe(
         names, seen, inspected, values["selection"][seen.draws], probes, gains
     )
-    rows = events.table(outcome.groups["events"], list(seen.observed))
-    outcome.sections.append(events.section(rows))
+    outcome.sections.append(events.section(outcome.groups["events"]))
     holds_edge = outcome.groups["events"]["holds_an_edge"].values
     outcome.extend(_leave_one_out(names, seen, values["selection"], holds_edge, final.chains))
-    fixed = density.population.prior.scalars.fixed
-    columns = draws | {name: np.full(len(final.chosen), one) for name, one in fixed.items()}
-    # A parameter keeps its name, whatever else would have it.
-    added = {
-        f"shardwise_{name}" if name in columns else name: one
-        for name, one in (found.rates | values).items()
-    }
     report = jax.jit(jax.vmap(lambda x: density.report(x)))
     before = scalar_columns(as_chains(in_chunks(report, prior, 128))) if len(prior) else {}
-    outcome.files |= tables.files(
-        analysis, draws, before, found.derived, errors, at_edges, caveats
-    ) | {
-        "events.csv": partial(write_table, rows=rows),
-        "popsummary.h5": lambda path: write_popsummary(
-            path, metadata | {"caveats": " ".join(caveats)}, columns | added, seen, found
-        ),
-    }
+    outcome.details["prior_intervals"] = {n: np.percentile(v, [5, 95]) for n, v in before.items()}
     return outcome
 
 
@@ -135,16 +114,5 @@ def _predictive(seen: Inspection, outcome: Outcome) -> None:
     variables = {name: (("catalogue", "detection"), one) for name, one in seen.predicted.items()}
     outcome.groups["predicted"] = xr.Dataset(variables, {"catalogue": seen.catalogues})
     text = "The events, reweighted to the population, beside as many predicted detections."
-    figure = figures.predictive_check(seen)
     table: Table = [["", *p_values], ["p-value", *p_values.values()]]
-    outcome.sections.append(Section("Predictive check", [text], figure, table))
-    outcome.files["predictive.pdf"] = partial(save_pdf, [figure])
-
-
-def _without_draws(analysis: Analysis, metadata: Json, draws: Arrays) -> Outcome:
-    files: dict[str, Callable[[Path], None]] = {
-        "events.csv": partial(write_table, rows=[["event"], *([n] for n in metadata["events"])]),
-        "popsummary.h5": lambda path: write_popsummary(path, metadata, draws, None, None),
-    }
-    blanks = {name: partial(save_pdf, []) for name in analysis.products if name.endswith(".pdf")}
-    return Outcome(files=files | blanks | tables.files(analysis, {}, {}, {}, {}, [], []))
+    outcome.sections.append(Section("Predictive check", [text], "predictive", table))

@@ -5,7 +5,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from matplotlib.figure import Figure
 
 from shardwise.core.draws import Draws
 from shardwise.io import storage
@@ -15,7 +14,6 @@ from shardwise.models.table.predictions.replicates import forward, mask_of
 from shardwise.models.table.program import jit_for_one_call
 from shardwise.models.table.rows import RowDensity
 from shardwise.numerics import predictive
-from shardwise.products.style import BLUE, ORANGE
 
 _ROWS, _REPLICATES, _MOST_VALUES, _MOST_SITES = 1000, 200, 5000, 6
 _POOR_FIT = 0.01
@@ -44,7 +42,8 @@ def check(analysis: Analysis, density: RowDensity, final: Draws) -> Outcome:
             for name, p in p_values.items()
             if p < _POOR_FIT
         ],
-        sections=[Section("Predictive check", [text], _figure(sites), table)],
+        sections=[Section("Predictive check", [text], "replicates", table)],
+        details={"replicates": {name: _curves(*one) for name, one in sites.items()}},
     )
 
 
@@ -94,24 +93,9 @@ def _replicated(
     return dict(list(sites.items())[:_MOST_SITES])
 
 
-def _figure(sites: dict[str, Any]) -> Any:
-    count, lines = min(len(sites), 3), -(-len(sites) // 3)
-    figure = Figure(figsize=(3.2 * count + 1, 3 * lines))
-    figure.subplots_adjust(0.17 / count, 0.18 / lines, 0.98, 0.97, wspace=0.3, hspace=0.3)
-    for index, (name, (seen, new)) in enumerate(sites.items(), 1):
-        axes, grid = figure.add_subplot(lines, count, index), predictive.common_grid(seen, new)
-        grid = np.append(grid[0] - 0.02 * (np.ptp(grid) or 1), grid)
-        low, high = np.percentile(predictive.cumulative(new, grid), [5, 95], axis=0)
-        band: dict[str, Any] = {
-            "step": "post",
-            "color": BLUE,
-            "alpha": 0.4,
-            "label": "replicates, 90%",
-        }
-        axes.fill_between(grid, low, high, **band)
-        observed = predictive.cumulative(seen[None], grid)[0]
-        axes.step(grid, observed, where="post", color=ORANGE, linewidth=1, label="observed")
-        axes.set_xlabel(name, parse_math=False)
-        axes.set_ylabel("share of values below")
-    figure.axes[0].legend(frameon=False, fontsize=8)
-    return figure
+def _curves(seen: np.ndarray, new: np.ndarray) -> list[np.ndarray]:
+    """A grid, and the share of values below it: the replicates' 90% band, and the observed."""
+    grid = predictive.common_grid(seen, new)
+    grid = np.append(grid[0] - 0.02 * (np.ptp(grid) or 1), grid)
+    band = np.percentile(predictive.cumulative(new, grid), [5, 95], axis=0)
+    return [grid, *band, *predictive.cumulative(seen[None], grid)]
