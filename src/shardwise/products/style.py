@@ -21,14 +21,14 @@ def save_pdf(figures: Sequence[Figure], path: Path) -> None:
             pages.savefig(figure)
 
 
-def add_caveats(figure: Figure, caveats: Sequence[str]) -> None:
+def add_caveats(figure: Figure, caveats: Sequence[str]) -> Figure:
     """Below the panels, which keep their size, so that a copy of the figure carries them too."""
     width, height = figure.get_size_inches()
     lines = [
         line for one in caveats for line in textwrap.wrap(one.replace("`", ""), int(14 * width))
     ]
     if not lines:
-        return
+        return figure
     added = 0.1 + 0.15 * len(lines)
     figure.set_figheight(height + added)
     kept = height / (height + added)
@@ -36,6 +36,7 @@ def add_caveats(figure: Figure, caveats: Sequence[str]) -> None:
         left, bottom, across, up = axes.get_position().bounds
         axes.set_position((left, 1 - kept * (1 - bottom), across, kept * up))
     figure.text(0.01, 0.07 / (height + added), as_text("\n".join(lines)), size=8, color=ORANGE)
+    return figure
 
 
 def blank(text: str) -> Figure:

@@ -1,12 +1,15 @@
 """Write the report, the figures and the tables of a finished analysis."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
 from pathlib import Path
 
 import xarray as xr
+from matplotlib.figure import Figure
 
 from shardwise.io import storage
+from shardwise.models.kinds import PRODUCTS
 from shardwise.products import corner, figures, report
 from shardwise.products.gw import figures as gw_figures
 from shardwise.products.gw import tables
@@ -24,31 +27,57 @@ _FIGURES = {
 _OF_FITS = ["dataset", "rows", "status", "r_hat", "ess", "divergent_fraction", "message"]
 
 
+def names(posterior: Path) -> list[str]:
+    """Of the files that `write` can make from this one."""
+    with _opened(posterior) as result:
+        own = PRODUCTS["gw"] if "gw" in result.summary["config"] else []
+        return ["report.html", *(["diagnostics.csv"] if "diagnostics" in result.groups else own)]
+
+
 def write(posterior: Path, files: list[Path]) -> None:
-    """Each of the `files` is known by its name, such as report.html."""
-    with xr.open_datatree(posterior, engine="netcdf4", decode_times=False) as tree:
-        writers = _writers(Stored.of(tree, posterior))
+    """Each of the `files` is known by its name. If one fails, the others are still written."""
+    with _opened(posterior) as result, ExitStack() as each:
+        writers = _writers(result)
         for path in files:
-            with storage.atomic(path, shared=True) as scratch:
-                writers[path.name](scratch)
+            each.callback(_write_one, writers[path.name], path)
+
+
+@contextmanager
+def _opened(posterior: Path) -> Iterator[Stored]:
+    with xr.open_datatree(posterior, engine="netcdf4", decode_times=False) as tree:
+        yield Stored.of(tree, posterior)
+
+
+def _write_one(writer: Callable[[Path], object], path: Path) -> None:
+    with storage.atomic(path, shared=True) as scratch:
+        writer(scratch)
 
 
 def _writers(result: Stored) -> dict[str, Callable[[Path], object]]:
-    corners = corner.by_group(result)
-    drawn = {one.figure: _FIGURES[one.figure](result) for one in result.sections if one.figure}
-    for figure in (*corners.values(), *drawn.values()):
-        add_caveats(figure, result.caveats)
+    shown = [one.figure for one in result.sections if one.figure]
 
-    def page(name: str, path: Path) -> None:
-        if name == "joint" and name not in drawn and corners:
-            save_pdf([blank("No two columns are linked.")], path)
-        else:
-            save_pdf([drawn[name]] if name in drawn else [], path)
+    @cache
+    def corners() -> dict[str, Figure]:
+        return {n: add_caveats(one, result.caveats) for n, one in corner.by_group(result).items()}
+
+    @cache
+    def drawn(name: str) -> Figure:
+        return add_caveats(_FIGURES[name](result), result.caveats)
+
+    def pages(name: str) -> list[Figure]:
+        if name in shown:
+            return [drawn(name)]
+        return [blank("No two columns are linked.")] if name == "joint" and shown else []
+
+    def page() -> str:
+        return report.render(result, corners(), {name: drawn(name) for name in shown})
 
     return {
-        "report.html": lambda path: path.write_text(report.render(result, corners, drawn), "utf-8"),
-        "corner.pdf": partial(save_pdf, list(corners.values())),
-        **{f"{name}.pdf": partial(page, name) for name in _FIGURES},
+        "report.html": lambda path: path.write_text(page(), "utf-8"),
+        "corner.pdf": lambda path: save_pdf(list(corners().values()), path),
+        "distributions.pdf": lambda path: save_pdf(pages("distributions"), path),
+        "joint.pdf": lambda path: save_pdf(pages("joint"), path),
+        "predictive.pdf": lambda path: save_pdf(pages("predictive"), path),
         "diagnostics.csv": partial(_write_fits, result),
         "events.csv": partial(tables.write_events, result),
         "parameters.csv": partial(tables.write_parameters, result),

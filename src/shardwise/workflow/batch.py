@@ -73,7 +73,7 @@ class Batch:
     def compare(self) -> None:
         from shardwise.workflow.stages import compare  # slow to import
 
-        compare.run(self.plans, self.result_files)
+        compare.run({one.output.name: one.output for one in self.plans}, self.result_files)
         receipts.write(self.receipt_file, self.key, self.result_files)
 
     def adopt(self) -> list[BaseFileLock]:

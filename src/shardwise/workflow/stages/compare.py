@@ -13,7 +13,6 @@ from shardwise.models.kinds import model_class
 from shardwise.models.outcome import Section, Table
 from shardwise.products.spreadsheet import write_table
 from shardwise.types import Json
-from shardwise.workflow.plan import Plan
 
 _COLUMNS = [
     "analysis",
@@ -31,10 +30,11 @@ _OWN = ("trusted", "data", "ess", "rounds", "log_evidence", "log_evidence_error"
 _MOST_DRAWN, _MOST_PARAMETERS = 7, 300
 
 
-def run(plans: list[Plan], files: list[Path]) -> None:
-    """`files` are comparison.csv, summary.json and, if it is wanted, report.html."""
-    members = {p.output.name: storage.read_json(p.output / "summary.json") for p in plans}
-    kind, folders = model_class(plans[0].kind), {p.output.name: p.output for p in plans}
+def run(folders: dict[str, Path], files: list[Path]) -> None:
+    """`folders` are the analyses'. `files` are any of comparison.csv, report.html, summary.json."""
+    members = {name: storage.read_json(one / "summary.json") for name, one in folders.items()}
+    is_gw = all("gw" in one["config"] for one in members.values())
+    kind = model_class("gw" if is_gw else "table")
     pairs = [
         dict.fromkeys(_COLUMNS)
         | {"analysis": name, "against": against}
@@ -60,13 +60,15 @@ def run(plans: list[Plan], files: list[Path]) -> None:
         "bayes_factors": pairs,
     }
     factors: Table = [_COLUMNS, *([pair[key] for key in _COLUMNS] for pair in pairs)]
-    table_file, summary_file, *report_file = files
-    with storage.atomic(table_file, shared=True) as scratch:
-        write_table(scratch, factors)
-    if report_file:
-        page = _report(summary, members, factors, folders if plans[0].kind == "gw" else {})
-        storage.write_text(report_file[0], page, shared=True)
-    storage.write_json(summary_file, summary, shared=True)
+    paths = {path.name: path for path in files}
+    if path := paths.get("comparison.csv"):
+        with storage.atomic(path, shared=True) as scratch:
+            write_table(scratch, factors)
+    if path := paths.get("report.html"):
+        page = _report(summary, members, factors, folders if is_gw else {})
+        storage.write_text(path, page, shared=True)
+    if path := paths.get("summary.json"):
+        storage.write_json(path, summary, shared=True)
 
 
 def _report(summary: Json, members: Json, factors: Table, populations: dict[str, Path]) -> str:
