@@ -14,7 +14,7 @@ from scipy import stats
 from shardwise import InputError, runtime
 from shardwise.io.config.loading import parse_config
 from shardwise.models.gw import components
-from shardwise.models.gw.likelihood.detections import GWDensity
+from shardwise.models.gw.likelihood.catalogue import CatalogueLikelihood
 from shardwise.models.gw.review.distributions import Distributions
 from shardwise.pools.evaluation import Evaluation
 from shardwise.workflow.check import make_plan
@@ -177,7 +177,7 @@ def test_a_subclass_covers_the_priors(own):
     population = population_of(config)
     assert population.prior.axes == ["mmax", "mmin", "sigpp"]
     point = stats.norm.ppf([[60 / 70, 3.5 / 4.5, 1 / 3]])  # 170, 5 and 3
-    found = Distributions(Evaluation(GWDensity(population, np.dtype("float32"))), point)
+    found = Distributions(Evaluation(CatalogueLikelihood(population, np.dtype("float32"))), point)
     own = found.marginals["mass_1"]
     below = np.interp([100, 171], own.edges[1:], np.cumsum(own.masses[0]))
     assert below[1] == pytest.approx(1)

@@ -19,7 +19,7 @@ from shardwise.inference.diagnostics import Chains, diagnose
 from shardwise.inference.hmc import sampler
 from shardwise.inference.hmc.metric import Metric
 from shardwise.inference.hmc.state import Settings
-from shardwise.inference.hmc.steps import Target
+from shardwise.inference.hmc.target import Target
 from shardwise.inference.state import ChainRound
 from shardwise.inference.verdict import Criteria
 from shardwise.program.batching import points_last

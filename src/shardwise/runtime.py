@@ -29,26 +29,18 @@ _cores = 1
 def claim(cores: int, gpus: int | None = None) -> None:
     """Limit this process to its share of the machine. Call before NumPy and JAX are imported.
 
-    Each core runs one chain or one chunk of points, so the arithmetic is the same for any number
-    of cores. `gpus=None` leaves the choice of platform to JAX.
+    Each core takes one chain, shard or chunk of points, so the arithmetic is the same for any
+    number of cores. `gpus=None` leaves the choice of platform to JAX.
     """
-    global _cores
-    _cores = cores
+    global _cores, _claimed
+    _cores, _claimed = cores, True
     os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
-    os.environ["JAX_NUM_CPU_DEVICES"] = os.environ["PJRT_NPROC"] = str(cores)
+    os.environ.update(JAX_NUM_CPU_DEVICES=str(cores), PJRT_NPROC="1")
     flags = "--xla_cpu_prefer_vector_width=512 --xla_cpu_multi_thread_eigen=false"
     os.environ["XLA_FLAGS"] = f"{flags} {os.environ.get('XLA_FLAGS', '')}"
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if gpus == 0:
         os.environ["JAX_PLATFORMS"] = "cpu"
-
-
-def share_one_device() -> None:
-    """For a job without NUTS. Its threads then share one copy of the data and of each program."""
-    os.environ["JAX_NUM_CPU_DEVICES"] = os.environ["PJRT_NPROC"] = "1"
-    import jax  # which reads the environment, so this comes after the other settings
-
-    jax.config.update("jax_cpu_enable_async_dispatch", False)  # or the threads would take turns
 
 
 def cores() -> int:
@@ -161,11 +153,9 @@ def cached_compilation() -> Iterator[None]:
 
 def claim_once(cores: int) -> None:
     """For a long-lived worker, which takes whatever device JAX finds there."""
-    global _claimed
     if not _claimed:
         claim(cores)
         cache_compilation()
-        _claimed = True
 
 
 def require_gpu() -> None:
@@ -186,6 +176,8 @@ def double_precision() -> Iterator[None]:
     """
     import jax
 
+    if _claimed:  # or threads that call programs would take turns
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
     # Importing ArviZ leaves a lazy stand-in for NumPyro, which breaks `numpyro.factor` if one of
     # its submodules is imported first. Touching it loads the real package.
     getattr(sys.modules.get("numpyro"), "sample", None)

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -13,19 +13,24 @@ import jax.numpy as jnp
 import numpy as np
 
 from shardwise import runtime
+from shardwise.core.density import Density, Prior, Shard, Term
 from shardwise.errors import InputError, suggest
 from shardwise.inference import diagnostics, verdict
 from shardwise.inference.hmc import sampler as hmc
 from shardwise.inference.hmc.state import Settings
+from shardwise.inference.hmc.target import Target
 from shardwise.inference.nuts.running import run_nuts
 from shardwise.inference.nuts.sampler import MAX_DENSE, Nuts, Start, Tuning
 from shardwise.io import storage
-from shardwise.pools.mesh import OnMesh, place_pieces, summed
-from shardwise.program.devices import SHARED, SPLIT, Devices
+from shardwise.pools.devices import IN_PROGRAM, OnDevices
+from shardwise.program import compiled
+from shardwise.program.devices import Devices
+from shardwise.types import Parameters, Values
 from shardwise.workflow.checkpoint import Checkpoint
 from shardwise.workflow.progress import Progress
 
 _LEAST_ESS, _MOST_LEAPFROGS = 400, 32
+_CPU_LANES = 8
 
 
 @dataclass(frozen=True, repr=False)
@@ -84,52 +89,61 @@ def sample(
     points = points[np.arange(chains) % len(points)]
 
     with runtime.double_precision(), Progress(sys.stderr if progress else None) as shown:
-        target = (
-            whole_target(log_density)
-            if log_likelihood is None
-            else split_target(log_density, log_likelihood, data, devices)
-        )
-        values = _at_start(target, points, devices)
+        pool = pool_of(log_density, log_likelihood, data, devices, points)
+        target = Target(pool, chains)
+        values = _at_start(target, points)
         owner = storage.digest(
             version("shardwise"),
             [sampler, local, warmup, draws, seed, points, [f"{v:.9g}" for v in values]],
         )
         saved, extra = Checkpoint(Path(checkpoint) if checkpoint else None, owner), {}
         if sampler == "flow":
-            most, batched = (
-                1 if local == "mala" else _MOST_LEAPFROGS,
-                target.target(devices, chains),
-            )
+            most = 1 if local == "mala" else _MOST_LEAPFROGS
             settings = Settings(seed, warmup, most, jumps=True, explores=True, devices=devices)
-            first = hmc.start(batched, points)
-            state, found = hmc.run(batched, settings, first, draws, saved, shown)
+            first = hmc.start(target, points)
+            state, found = hmc.run(target, settings, first, draws, saved, shown)
             extra = state.acceptance
         else:
             tuning = Tuning(chains, warmup, draws, 10, dense_mass=points.shape[1] <= MAX_DENSE)
-            nuts = Nuts(
-                lambda x, _, own: target.log_density(x[None], own)[0],
-                tuning,
-                devices=devices,
-                shared_as=target.data_as,
-            )
+            nuts = Nuts(pool.log_density, tuning, devices=devices, shared_as=IN_PROGRAM)
             seeds = np.random.default_rng(seed).integers(2**31, size=chains)
-            found = run_nuts(nuts, Start(seeds, points), target.data, saved, shown)
+            found = run_nuts(nuts, Start(seeds, points), pool.arguments, saved, shown)
     criteria = verdict.Criteria(_LEAST_ESS, axes=[])
     judged = verdict.of_chains(diagnostics.diagnose([found]), criteria, "`warmup` and `draws`")
     summary = judged.summary | {"acceptance": extra}
     return Samples(found.draws, found.log_density, found.diverging, summary, judged.objections)
 
 
-def whole_target(log_density: Callable[..., jax.Array]) -> OnMesh:
-    return OnMesh(lambda points, _: jax.vmap(log_density)(points).astype(float))
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _Rows(Term):
+    """A shard is some rows, and which of them count."""
+
+    function: compiled.Function
+
+    def statistics(self, prepared: Parameters, shard: Any) -> Values:
+        values = jax.vmap(self.function.__call__, (0, None))(prepared["x"], shard[0])
+        return {"log_likelihood": jnp.where(shard[1], values, 0).astype(float).sum(axis=1)}
 
 
-def split_target(
+def pool_of(
     log_prior: Callable[..., jax.Array],
-    log_likelihood: Callable[..., jax.Array],
+    log_likelihood: Callable[..., jax.Array] | None,
     data: Any,
     devices: Devices,
-) -> OnMesh:
+    points: np.ndarray,
+) -> OnDevices:
+    """With a shard for each device along the data axis. `points` are one for each chain."""
+
+    def prior(x: jax.Array) -> Any:
+        if jnp.shape(value := log_prior(x)):
+            raise InputError("`log_density` must return one number.")
+        return {"x": x}, {}, {"x": jnp.asarray(value, float)}
+
+    density = Density(Prior(compiled.trace(prior, points[0])), {})
+    lanes = _CPU_LANES if jax.default_backend() == "cpu" else -(-len(points) // devices.count)
+    if log_likelihood is None:
+        return OnDevices(density, lambda _: {}, 1, devices, lanes)
     data = jax.tree.map(np.asarray, data)
     lengths = {leaf.shape[:1] for leaf in jax.tree.leaves(data)}
     if len(lengths) != 1 or lengths & {(), (0,)}:
@@ -137,21 +151,20 @@ def split_target(
     rows = lengths.pop()[0]
     size = -(-rows // devices.data)
 
-    def piece(index: int) -> Any:
+    def shard(index: int) -> Shard:
         """Copies of the last row fill it up. They are masked, and unlike zeros cause no NaN."""
         wanted = index * size + np.arange(size)
-        return jax.tree.map(lambda leaf: leaf[np.minimum(wanted, rows - 1)], data), wanted < rows
+        own = jax.tree.map(lambda leaf: leaf[np.minimum(wanted, rows - 1)], data)
+        return {"rows": (own, wanted < rows)}
 
-    def total(points: jax.Array, piece: Any) -> jax.Array:
-        values = jax.vmap(log_likelihood, (0, None))(points, piece[0])
-        if values.shape[1:] != (size,):
+    def of_rows(x: jax.Array, own: Any) -> jax.Array:
+        if jnp.shape(values := log_likelihood(x, own)) != (size,):
             raise InputError("`log_likelihood` must return one value per row. Do not sum them.")
-        return jnp.where(piece[1], values, 0).astype(float).sum(axis=1)
+        return values
 
-    def log_density(points: jax.Array, own: Any) -> jax.Array:
-        return jax.vmap(log_prior)(points) + summed(total, points, own)
-
-    return OnMesh(log_density, place_pieces(devices, piece), SPLIT)
+    like = jax.tree.map(lambda a: jax.ShapeDtypeStruct((size, *a.shape[1:]), a.dtype), data)
+    density = replace(density, terms={"rows": _Rows(compiled.trace(of_rows, points[0], like))})
+    return OnDevices(density, shard, devices.data, devices, lanes)
 
 
 def _check(
@@ -185,14 +198,9 @@ def _mesh(data: int) -> Devices:
     return Devices(jax.devices(), data)
 
 
-def _at_start(target: OnMesh, points: np.ndarray, devices: Devices) -> np.ndarray:
-    def one_by_one(points: jax.Array, data: Any) -> jax.Array:
-        return jax.lax.map(lambda x: target.log_density(x[None], data)[0], points)
-
-    evaluate = jax.jit(devices.manual(one_by_one, (SHARED, target.data_as), SHARED))
-    values = devices.fetch(evaluate(devices.share(points), target.data))
-    if values.shape != points.shape[:1]:
-        raise InputError("`log_density` must return one number.")
+def _at_start(target: Target, points: np.ndarray) -> np.ndarray:
+    found = target.values(points)
+    values = found["log_prior"] + found["log_likelihood"]
     if bad := np.flatnonzero(~np.isfinite(values)).tolist():
         raise InputError(
             f"The log-density is {values[bad[0]]} at the start of chain {bad[0]}. Move `start`."

@@ -1,46 +1,80 @@
-"""A prior, and a likelihood made of statistics that add over shards."""
+"""A prior, and a likelihood whose terms are made of statistics that add over shards.
+
+    log posterior(x) = log prior(x) + Σ term.log_likelihood(Σ term.statistics(θ(x), shard))
+
+`x` is a point of the unconstrained space, and θ(x) are the model's own parameters. Each class here
+is a pytree of its numbers, so that compiled programs take a density as an argument.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import Any, ClassVar, Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from shardwise.types import Arrays, Json
+from shardwise.numerics.statistics import pack, unpack
+from shardwise.program.chunks import in_chunks
+from shardwise.program.compiled import STATIC, Function
+from shardwise.types import Arrays, Parameters, Values
 
-if TYPE_CHECKING:
-    from jax import Array
+type Shard = dict[str, Any]
+"""By the name of a term, its own part of the data."""
 
-type Parameters = dict[str, Any]
-type Values = dict[str, Any]
-"""Arrays of NumPy or of JAX, with an entry per point."""
+_NUMBERS_AT_ONCE = 2**20
 
 
-class Density(ABC):
-    """`x` is one point of the unconstrained space, and `shard` is what `load` returned.
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Prior:
+    function: Function
+    """From `x` to the parameters, the values derived from them, and the terms of its log-density.
 
-    log posterior = log_prior(x) + log_likelihood(Σ statistics(prepare(constrain(x)), shard))
+    Those terms include the Jacobian of the map.
     """
+    is_normal: bool = field(default=False, metadata=STATIC)
+    """Whether it is nearly a standard normal, in few dimensions. SMC and a surrogate need that."""
 
-    is_sum = False
-    """Whether `log_likelihood` is itself a statistic, whose gradient is cheap."""
-    has_cuts = False
-    """Whether `excess` can be above 0."""
+    def constrain(self, x: Any) -> Parameters:
+        return self.function(x)[0]
 
-    @abstractmethod
-    def load(self, arrays: Arrays, meta: Json) -> Any:
-        """Turn a shard file into a pytree whose shapes are the same for every shard."""
+    def report(self, x: Any) -> Parameters:
+        """What the results hold for one point."""
+        parameters, derived, _ = self.function(x)
+        return parameters | derived
 
-    @abstractmethod
-    def constrain(self, x: "Array") -> Parameters:
-        """The model's own parameters."""
+    def log_density(self, x: Any) -> jax.Array:
+        return jnp.asarray(sum(self.function(x)[2].values()))
 
-    @abstractmethod
-    def log_prior(self, x: "Array") -> "Array":
-        """The prior density of `x`, with the Jacobian of `constrain`."""
+    def reports(self, points: np.ndarray) -> Arrays:
+        return self._at_rows(_reports, points)
+
+    def log_densities(self, points: np.ndarray) -> np.ndarray:
+        return self._at_rows(_log_densities, points) if len(points) else np.zeros(0)
+
+    def _at_rows(self, program: Any, points: np.ndarray) -> Any:
+        chunk = int(np.clip(_NUMBERS_AT_ONCE // points.shape[1], 16, 1024))
+        return in_chunks(lambda some: program(self, some), points, chunk)
+
+
+_reports = jax.jit(jax.vmap(Prior.report, (None, 0)))
+_log_densities = jax.jit(jax.vmap(Prior.log_density, (None, 0)))
+
+
+class Term(ABC):
+    """A part of the likelihood. To add a kind, write `statistics` and register it as a pytree."""
+
+    is_sum: ClassVar[bool] = True
+    """Whether `log_likelihood` is itself the statistic of that name."""
+    is_sharded: ClassVar[bool] = True
+    """If not, it holds what data it has, and its `statistics` are taken once."""
+    has_boundary: ClassVar[bool] = False
+    """Whether `log_likelihood` gives an `excess`."""
 
     def prepare(self, parameters: Parameters) -> Any:
-        """The work on a chunk of points, along the leading axis, that all shards share."""
+        """The work on some points, along the leading axis, that all shards share."""
         return parameters
 
     @abstractmethod
@@ -48,57 +82,98 @@ class Density(ABC):
         """They add over shards, except that those named `least_…` are merged by their minimum."""
 
     def log_likelihood(self, total: Values) -> Values:
-        """`log_likelihood` before any cut, and other values to keep beside it."""
+        """`log_likelihood`, and any other values to keep beside it.
+
+        A term with a boundary adds each point's `excess`, its distance beyond that. Where this is
+        above 0 the likelihood is zero, whatever its value.
+        """
         return total
 
-    def excess(self, values: Values) -> Any:
-        """The log of the factor by which each point fails the cuts. Above 0 it has no weight."""
-        return (
-            values["log_likelihood"]
-            .__array_namespace__()
-            .full(values["log_likelihood"].shape, -1.0)
-        )
+    def points_at_once(self, shard: Any) -> int:
+        return 32
 
-    @abstractmethod
-    def chunk(self, shard: Any) -> int:
-        """How many points to pass to `statistics` at once."""
+    def for_one_of(self, shards: int) -> Self:
+        """For one shard's own sampler. That only starts the refinement, so may be inexact."""
+        return self
 
-    def normal_prior(self) -> Callable[[np.ndarray], np.ndarray] | None:
-        """If the prior is a standard normal cut by constraints, its log-density at rows of points.
-
-        The shards can then be sampled by SMC, and proposals guided by a surrogate.
-        """
-        return None
-
-    # The shards' draws only start the refinement, so these may be inexact.
-
-    def load_to_sample(self, arrays: Arrays, meta: Json) -> Any:
-        return self.load(arrays, meta)
-
-    def subsample(self, arrays: Arrays, meta: Json, rng: np.random.Generator) -> tuple[Any, float]:
-        """Part of a large shard, for chains to find their way on, and its share. Else None."""
-        return None, 1.0
-
-    def shard_log_likelihood(self, statistics: Values) -> Any:
-        """Of one shard on its own."""
-        return self.log_likelihood(statistics)["log_likelihood"]
-
-    @abstractmethod
-    def smooth_log_likelihood(self, parameters: Parameters, shard: Any) -> "Array":
-        """The same at one point, for a sampler that follows gradients."""
-
-    def report(self, x: "Array") -> Parameters:
-        """What the results hold for one point."""
-        return self.constrain(x)
-
-    def blame(self, parameters: Parameters, shard: Any) -> str:
-        """Name the part of the model that is not finite at one point."""
-        return "the likelihood"
+    def in_single_precision(self) -> Self:
+        """For gradients, whose errors bias nothing."""
+        return self
 
 
-def describe_point(parameters: Parameters) -> str:
-    text = ", ".join(
-        f"{name} = {np.array2string(np.asarray(value), precision=4, threshold=8, edgeitems=2)}"
-        for name, value in parameters.items()
-    )
-    return " ".join(text.split())
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Density:
+    """Statistics are named `TERM/NAME`. All methods take points along the leading axis."""
+
+    prior: Prior
+    terms: dict[str, Term]
+    prior_power: Any = 1.0
+
+    @property
+    def is_sum(self) -> bool:
+        return all(term.is_sum for term in self.terms.values())
+
+    @property
+    def has_boundary(self) -> bool:
+        return any(term.has_boundary for term in self.terms.values())
+
+    def for_one_of(self, shards: int, prior_power: float) -> Self:
+        terms = {name: term.for_one_of(shards) for name, term in self.terms.items()}
+        return replace(self, terms=terms, prior_power=prior_power)
+
+    def in_single_precision(self) -> Self:
+        return replace(self, terms={n: one.in_single_precision() for n, one in self.terms.items()})
+
+    def points_at_once(self, shard: Shard) -> int:
+        return min(self.terms[name].points_at_once(own) for name, own in shard.items())
+
+    def log_prior(self, points: Any) -> jax.Array:
+        return self.prior_power * jax.vmap(self.prior.log_density)(points)
+
+    def constrain(self, points: Any) -> Parameters:
+        return jax.vmap(self.prior.constrain)(points)
+
+    def prepare(self, parameters: Parameters) -> dict[str, Any]:
+        return {name: term.prepare(parameters) for name, term in self.terms.items()}
+
+    @jax.jit
+    def prepared(self, points: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        """All the work that needs no shard, as one program: its results, and `prepare`'s."""
+        parameters = self.constrain(points)
+        prepared = self.prepare(parameters)
+        shared = {
+            "log_prior": self.log_prior(points),
+            "parameters": jnp.hstack([one.reshape(len(points), -1) for one in parameters.values()]),
+            "unsharded": self.unsharded(prepared),
+        }
+        return shared, prepared
+
+    def unsharded(self, prepared: dict[str, Any]) -> Values:
+        """The statistics of the terms that have no shards."""
+        own = dict.fromkeys(name for name, term in self.terms.items() if not term.is_sharded)
+        return statistics(self.terms, prepared, own)
+
+    def log_likelihood(self, total: Values) -> Values:
+        """The terms' values, of which `log_likelihood` is summed and `excess` is the largest."""
+        each = [term.log_likelihood(unpack(name, total)) for name, term in self.terms.items()]
+        values = {name: one for own in each for name, one in own.items()}
+        if excesses := [own["excess"] for own in each if "excess" in own]:
+            values["excess"] = reduce(excesses[0].__array_namespace__().maximum, excesses)
+        return values | {"log_likelihood": sum(own["log_likelihood"] for own in each)}
+
+    def log_posterior(self, x: jax.Array, shard: Shard) -> jax.Array:
+        """At one point, as if that shard were all the data, and without any boundary."""
+        prepared = self.prepare(self.constrain(x[None]))
+        total = self.unsharded(prepared) | statistics(self.terms, prepared, shard)
+        return (self.log_prior(x[None]) + self.log_likelihood(total)["log_likelihood"])[0]
+
+
+def statistics(terms: dict[str, Term], prepared: dict[str, Any], shard: Shard) -> Values:
+    each = (pack(name, terms[name].statistics(prepared[name], own)) for name, own in shard.items())
+    return {name: one for own in each for name, one in own.items()}
+
+
+def weighted_sum(slopes: Values, found: Values) -> Any:
+    """Given the log-likelihood's `slopes` in all statistics, it has the gradient due to these."""
+    return sum((jnp.sum(slopes[name] * one) for name, one in found.items() if name in slopes), 0.0)

@@ -1,30 +1,55 @@
-"""A pool puts a request to every shard, and adds up their answers."""
+"""A pool holds the shards, and adds up their statistics: in float64, and in the shards' order.
+
+So the sums, and the draws that follow from them, are the same wherever the shards are.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
 from shardwise import runtime
 from shardwise.core.density import Density
-from shardwise.io import storage
-from shardwise.numerics.statistics import merge
-from shardwise.types import Arrays, Json
+from shardwise.numerics.statistics import merge, pack, unpack
+from shardwise.types import Arrays, Json, Values
 
 type Answer = tuple[Arrays, Json]
 
 
+class Sums(Protocol):
+    """A pool as compiled code calls it. It takes and gives JAX's arrays there, and else NumPy's."""
+
+    @property
+    def density(self) -> Density: ...
+
+    def totals(self, points: Any) -> tuple[Any, Values]:
+        """The log-prior, and the statistics of all the data."""
+
+    def gradients(self, points: Any, slopes: Values, *, single: bool = False) -> Any:
+        """Of the log-posterior, given the `slopes` of the log-likelihood in the statistics.
+
+        With `single`, a term may work in single precision.
+        """
+
+
+type Job = Callable[[Sums, Values], Values]
+
+
+class Caller(Protocol):
+    @property
+    def density(self) -> Density: ...
+
+    def call(self, job: Job, given: Arrays) -> Arrays:
+        """`job(sums, given)`, if possible as one compiled program with all the sums in it."""
+
+
 @dataclass(frozen=True)
 class Request:
-    kind: Literal["evaluate", "differentiate", "inspect", "stop"]
+    kind: Literal["evaluate", "differentiate", "inspect"]
     arrays: Arrays
-
-    @cached_property
-    def identity(self) -> str:
-        return storage.digest(self.kind, storage.array_hashes(self.arrays))
 
 
 @dataclass(frozen=True)
@@ -34,9 +59,8 @@ class Evaluated:
     log_prior: np.ndarray
     parameters: np.ndarray
     """(point, scalar parameter), in the model's own terms."""
-    statistics: Arrays
     values: Arrays
-    """What `Density.log_likelihood` gave."""
+    """What `Density.log_likelihood` gave, but for the `excess`."""
     excess: np.ndarray
     gradients: np.ndarray
     """Of `log_target`, for the first so many points. NaN where they overflowed."""
@@ -61,6 +85,8 @@ class Evaluated:
 
 
 class Pool(ABC):
+    """To add a kind, write `map`."""
+
     def __init__(self, density: Density) -> None:
         self.density = density
         self.used_elsewhere = runtime.added([])
@@ -75,14 +101,18 @@ class Pool(ABC):
     def map(self, request: Request) -> Iterator[Answer]:
         """Every shard's answer, in the order of the shards."""
 
-    @property
-    def at_hand(self) -> "Pool":
-        """One that answers at once, as chains need at every step."""
-        return self
+    def call(self, job: Job, given: Arrays) -> Arrays:
+        """As `Caller.call`. Here the job runs in NumPy, and each sum is a request."""
+        with np.errstate(all="ignore"):
+            return job(self, given)
 
-    def gradients(self, points: np.ndarray, slopes: Arrays, quick: bool = False) -> np.ndarray:
-        """Of the log-posterior, given the `slopes` of the log-likelihood in the statistics."""
-        asked = {"points": points, "quick": np.array(quick)} | storage.pack("slopes", slopes)
+    def totals(self, points: np.ndarray) -> tuple[np.ndarray, Arrays]:
+        total, _ = self._summed({"points": points, "gradients": np.array(0)})
+        return total["log_prior"], unpack("statistics", total)
+
+    def gradients(self, points: np.ndarray, slopes: Values, *, single: bool = False) -> np.ndarray:
+        own = {name: np.asarray(one) for name, one in slopes.items()}
+        asked = {"points": points, "single": np.array(single)} | pack("slopes", own)
         answers = self.map(Request("differentiate", asked))
         with np.errstate(all="ignore"):
             return reduce(np.add, (arrays["gradients"] for arrays, _ in answers))
@@ -90,28 +120,32 @@ class Pool(ABC):
     def evaluate(
         self, points: np.ndarray, rank: np.ndarray | None = None, gradients: int = 0
     ) -> Evaluated:
-        """Summed in float64 and in shard order, so the result is the same in every kind of pool.
-
-        Of the points where the likelihood is NaN, the one that is highest in `rank` is explained.
-        """
+        """Of the points where the likelihood is NaN, the highest in `rank` is explained."""
         asked = {"points": points, "gradients": np.array(gradients)}
-        asked |= {} if rank is None else {"rank": rank}
-        total: Arrays = {}
-        nans = []
-        for arrays, meta in self.map(Request("evaluate", asked)):
-            total = merge(total, arrays)
-            nans += [meta["nan"]] if meta["nan"] else []
+        total, nans = self._summed(asked if rank is None else asked | {"rank": rank})
         with np.errstate(all="ignore"):
-            statistics = storage.unpack("statistics", total)
-            values = self.density.log_likelihood(statistics)
-            excess = self.density.excess(values)
+            values = self.density.log_likelihood(unpack("statistics", total))
+        excess = values.pop("excess", np.full(len(points), -1.0))
         slopes = total.get("gradients", points[:0])
         return Evaluated(
             total["log_prior"],
             total["parameters"],
-            statistics,
             values,
             excess,
             np.where(np.abs(slopes) < 1e30, slopes, np.nan),
             max(nans, key=lambda nan: nan["rank"], default={"text": ""})["text"],
         )
+
+    def _summed(self, asked: Arrays) -> tuple[Arrays, list[Json]]:
+        total: Arrays = {}
+        nans = []
+        for arrays, meta in self.map(Request("evaluate", asked)):
+            total = merge(total, arrays)
+            nans += [meta["nan"]] if meta["nan"] else []
+        return total, nans
+
+
+def unit_slopes(density: Density, points: Any) -> Values:
+    """Those of a density that `is_sum`."""
+    ones = points.__array_namespace__().ones(len(points))
+    return {f"{name}/log_likelihood": ones for name in density.terms}

@@ -1,13 +1,12 @@
 """Keep refinement to one period of an angle, and away from values that rounding has ruined."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Protocol, Self
 
 import numpy as np
 
-from shardwise.core.pool import Answer, Evaluated, Pool, Request
-from shardwise.models.description import Space
+from shardwise.core.pool import Evaluated
+from shardwise.core.space import Space
 
 _LARGE = 15.0, 745.0
 """Coordinates whose exponential can swamp the other terms of a sum, and is still a number."""
@@ -39,10 +38,19 @@ class Bounds:
     limits: list[Limit] = field(default_factory=list)
 
     def contain(self, points: np.ndarray) -> np.ndarray:
-        inside = np.all(np.abs(points[..., self.angles] - self.centres) <= np.pi, axis=-1)
+        low, high = self.box(points.shape[-1])
+        return np.all((points >= low) & (points <= high), axis=-1)
+
+    def box(self, dimension: int) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the greatest value along each axis."""
+        low, high = np.full(dimension, -np.inf), np.full(dimension, np.inf)
+        low[self.angles], high[self.angles] = self.centres - np.pi, self.centres + np.pi
         for limit in self.limits:
-            inside &= points[..., limit.axis] / limit.value < 1
-        return inside
+            if limit.value > 0:
+                high[limit.axis] = min(high[limit.axis], limit.value)
+            else:
+                low[limit.axis] = max(low[limit.axis], limit.value)
+        return low, high
 
     def wrapped(self, points: np.ndarray) -> np.ndarray:
         if not self.angles:
@@ -115,23 +123,3 @@ def of_angles(evaluate: Evaluate, space: Space, points: np.ndarray) -> Bounds:
     repeats, is_constant = is_same.reshape(2, -1)
     angles = np.flatnonzero(np.isin(sites, np.array(flat)[repeats & ~is_constant]))
     return Bounds(angles.tolist(), np.angle(np.exp(1j * points[:, angles]).mean(axis=0)))
-
-
-class Within(Pool):
-    """Another pool, with a prior of zero outside the bounds."""
-
-    def __init__(self, pool: Pool, bounds: Bounds) -> None:
-        super().__init__(pool.density)
-        self._pool, self._bounds = pool, bounds
-
-    @property
-    def at_hand(self) -> Pool:
-        return Within(self._pool.at_hand, self._bounds)
-
-    def map(self, request: Request) -> Iterator[Answer]:
-        return self._pool.map(request)
-
-    def evaluate(
-        self, points: np.ndarray, rank: np.ndarray | None = None, gradients: int = 0
-    ) -> Evaluated:
-        return self._bounds.applied(points, self._pool.evaluate(points, rank, gradients))

@@ -3,16 +3,14 @@
 Chains step around a NaN without a word, and cannot see a mode that they lack. So each round also
 has some independent draws, around the chains and in every region that the shards visited.
 
-A gradient cannot see a cut either. Beyond one the density falls off smoothly, and the draws there
-are dropped: those that are left follow the cut posterior exactly.
+A gradient cannot see a likelihood's boundary either. Beyond it the density falls off smoothly, and
+the draws there are dropped: those that are left follow the posterior exactly.
 """
 
 import math
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -22,20 +20,29 @@ from shardwise.errors import ShardwiseError
 from shardwise.inference import tuning, verdict
 from shardwise.inference.diagnostics import Chains, Diagnosis, diagnose
 from shardwise.inference.hmc import sampler
+from shardwise.inference.hmc.block import penalty
 from shardwise.inference.hmc.exploration import most_apart
 from shardwise.inference.hmc.metric import Metric
-from shardwise.inference.hmc.state import BLOCK, SOFTEST, Settings, State
-from shardwise.inference.hmc.steps import Target
+from shardwise.inference.hmc.state import Settings, State
+from shardwise.inference.hmc.target import BLOCK, SOFTEST, Target
 from shardwise.inference.importance.sizing import Budget
-from shardwise.inference.importance.training import mixture_of
 from shardwise.inference.proposal import Around, Proposal
-from shardwise.inference.state import ChainRound, History, Merged, Query, Refiner
-from shardwise.io.config import Refinement
-from shardwise.numerics.mixture import MAX_COMPONENTS
-from shardwise.pools.evaluation import slopes_of
-from shardwise.types import Arrays
-from shardwise.workflow.checkpoint import Checkpoint
-from shardwise.workflow.progress import Progress
+from shardwise.inference.refiner import Refiner
+from shardwise.inference.state import ChainRound, History, Merged, Query
+from shardwise.inference.watching import Checkpoint, Progress
+from shardwise.numerics.mixture import MAX_COMPONENTS, mixture_of
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """The user's. What is None is chosen for them."""
+
+    jumps: bool | None = None
+    chains: int | None = None
+    warmup: int | None = None
+    acceptance: float | None = None
+    is_mala: bool = False
+    start: list[float | None] | None = None
 
 
 @dataclass(frozen=True)
@@ -43,23 +50,29 @@ class ChainRefiner(Refiner):
     merged: Merged
     budget: Budget
     criteria: verdict.Criteria
-    wanted: Refinement
-    initial: list[float | None] | None = None
+    wanted: Wishes
     watch: Callable[[int], tuple[Checkpoint, AbstractContextManager[Progress]]] = lambda _: (
-        Checkpoint(None),
-        Progress(None),
+        Checkpoint(),
+        nullcontext(Progress()),
     )
     """Gives a round the file that saves its steps, and their display."""
 
     def ask(self, rng: np.random.Generator, history: History, pool: Pool) -> Query:
         earlier = [one.query.chains for one in history if one.query.chains]
         regions = history[-1].regions if history else self.merged.regions
-        has_cuts = pool.density.has_cuts
+        has_boundary = pool.density.has_boundary
         settings = (
-            earlier[-1].settings if earlier else self._settings(rng, len(regions) > 1, has_cuts)
+            earlier[-1].settings if earlier else self._settings(rng, len(regions) > 1, has_boundary)
         )
-        # Jumps are weighted for the evidence, so they need the cut as it is.
-        target = self._target(pool.at_hand, has_cuts and not settings.jumps)
+        bounds = history[-1].bounds if history else self.merged.bounds
+        target = Target(
+            pool,
+            self.wanted.chains or self.budget.chains,
+            bounds.box(self.budget.dimension),
+            # Jumps are weighted for the evidence, so they need the boundary as it is.
+            stiffness=SOFTEST if has_boundary and not settings.jumps else None,
+            is_single=False if pool.density.is_sum and self.budget.is_dear else None,
+        )
         state = earlier[-1].state if earlier else self._start(rng, target, history)
         steps = self._steps(earlier, len(state.step_size), settings)
         thin = self._thin(earlier, len(state.step_size), steps)
@@ -110,50 +123,36 @@ class ChainRefiner(Refiner):
             values.pop("log_density"),
             chains.draws.reshape(-1, chains.draws.shape[2]),
         )
+        del values["log_prior"]
+        values["diverging"] = np.concatenate(chains.diverging)
         (kept, count), uncut = _within_cuts(chains), None
         if "excess" in values:
-            uncut = _wall(values.pop("excess"), rounds[-1].state.stiffness)
+            uncut = penalty(values.pop("excess"), rounds[-1].state.stiffness)
         log_weights = np.where(kept.ravel(), 0.0, -np.inf)
         return Draws(points, log_weights, log_target, values, np.flatnonzero(kept), count, uncut)
 
-    def _target(self, pool: Pool, has_wall: bool) -> Target:
-        if has_wall:
-            return _walled(pool)
-        slopes = slopes_of(lambda total: pool.density.log_likelihood(total)["log_likelihood"])
-
-        def values(points: np.ndarray) -> Arrays:
-            found = pool.evaluate(points)
-            return found.values | {"log_density": found.log_target}
-
-        def of_sum(points: np.ndarray, quick: bool = False) -> np.ndarray:
-            return pool.gradients(points, {"log_likelihood": np.ones(len(points))}, quick)
-
-        if not pool.density.is_sum:
-            return Target(values, lambda x: pool.gradients(x, slopes(pool.evaluate(x).statistics)))
-        return Target(values, of_sum, partial(of_sum, quick=True) if self.budget.is_dear else None)
-
     def _settings(self, rng: np.random.Generator, has_modes: bool, is_rough: bool) -> Settings:
         wanted = self.wanted
-        jumps = wanted.method == "flow" or (wanted.method == "auto" and has_modes)
-        most = 1 if wanted.local == "mala" else tuning.MOST_LEAPFROGS[jumps]
+        jumps = has_modes if wanted.jumps is None else wanted.jumps
+        most = 1 if wanted.is_mala else tuning.MOST_LEAPFROGS[jumps]
         warmup = (
             wanted.warmup or (tuning.DEAR_WARMUP if self.budget.is_dear else tuning.WARMUP)[jumps]
         )
-        acceptance = wanted.target_acceptance or (tuning.ROUGH_ACCEPTANCE if is_rough else None)
+        acceptance = wanted.acceptance or (tuning.ROUGH_ACCEPTANCE if is_rough else None)
         return Settings(int(rng.integers(2**31)), warmup, most, acceptance, jumps)
 
     def _start(self, rng: np.random.Generator, target: Target, history: History) -> State:
         """Half of the chains start at the best candidates. The others start as far apart as the
         shards' chains ended, so that R-hat shows any mode which one of those found.
         """
-        count = self.wanted.chains or self.budget.chains
+        count = target.chains
         candidates = self._candidates(rng, history, count)
         heights = target.values(candidates)["log_density"]
         if not np.isfinite(heights).any():
             advice = "Use `refinement: {method: importance}`, which searches further."
             raise ShardwiseError(
                 "The full likelihood is zero wherever the chains could start. "
-                f"{'Change `refinement.initial_values`.' if self.initial else advice} "
+                f"{'Change `refinement.initial_values`.' if self.wanted.start else advice} "
                 f"{self.criteria.cut_advice}"
             )
         ranked = candidates[np.argsort(-heights)[: np.isfinite(heights).sum()]]
@@ -167,7 +166,7 @@ class ChainRefiner(Refiner):
         sources = [self.merged.consensus, self.merged.ends]
         sources += [one.query.points[np.unique(one.probes)] for one in history[-1:]]
         found = np.vstack([rng.permutation(one)[: tuning.CANDIDATES * count] for one in sources])
-        given = np.array(self.initial or [None], float)
+        given = np.array(self.wanted.start or [None], float)
         return np.where(np.isnan(given), found, given)
 
     def _steps(self, earlier: list[ChainRound], count: int, settings: Settings) -> int:
@@ -193,38 +192,6 @@ class ChainRefiner(Refiner):
             share = _within_cuts(Chains.joined(_thinned(earlier, least)))[0].mean()
         surplus = share * steps * count / (tuning.DRAWS_PER_ESS * self.criteria.target_ess)
         return 2 ** int(np.log2(max(min(surplus, steps / tuning.FEWEST_STEPS), least)))
-
-
-def _wall(excess: Any, stiffness: float) -> Any:
-    """A parabola that goes on straight. One that steepened for ever would make steps diverge."""
-    beyond = excess.clip(min=0)
-    curved = beyond.clip(max=tuning.WALL_KNEE)
-    return stiffness * curved * (2 * beyond - curved)
-
-
-def _walled(pool: Pool) -> Target:
-    density = pool.density
-
-    def log_likelihood(total: Arrays, stiffness: float) -> Any:
-        values = density.log_likelihood(total)
-        return values["log_likelihood"] - _wall(density.excess(values), stiffness)
-
-    slopes = slopes_of(log_likelihood)
-
-    def with_wall(stiffness: float) -> Target:
-        def values(points: np.ndarray) -> Arrays:
-            found = pool.evaluate(points)
-            height = np.nan_to_num(
-                found.uncut - _wall(found.excess, stiffness), nan=-np.inf, neginf=-np.inf
-            )
-            return found.values | {"log_density": height, "excess": found.excess}
-
-        def gradients(points: np.ndarray) -> np.ndarray:
-            return pool.gradients(points, slopes(pool.evaluate(points).statistics, stiffness))
-
-        return Target(values, gradients, with_wall=with_wall)
-
-    return with_wall(SOFTEST)
 
 
 def _within_cuts(chains: Chains) -> tuple[np.ndarray, int]:

@@ -9,7 +9,8 @@ from shardwise.core.pool import Pool
 from shardwise.inference import tuning
 from shardwise.inference.chains import ChainRefiner
 from shardwise.inference.importance.refiner import Importance
-from shardwise.inference.state import History, Query, Refiner
+from shardwise.inference.refiner import Refiner
+from shardwise.inference.state import History, Query
 from shardwise.inference.verdict import Criteria, Verdict
 
 

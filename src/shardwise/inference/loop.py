@@ -8,10 +8,11 @@ import numpy as np
 
 from shardwise.core.pool import Evaluated, Pool
 from shardwise.inference import regions, tuning
-from shardwise.inference.bounds import Bounds, Evaluate, Within
+from shardwise.inference.bounds import Bounds, Evaluate
 from shardwise.inference.checks import reach
+from shardwise.inference.refiner import Refiner
 from shardwise.inference.regions import Region
-from shardwise.inference.state import History, Merged, Query, Refiner, Round
+from shardwise.inference.state import History, Merged, Query, Round
 from shardwise.inference.verdict import Verdict
 from shardwise.numerics import weights
 
@@ -43,17 +44,21 @@ def refine(
 
     def ask() -> Query:
         """Fit a proposal to the rounds so far and draw from it, or run the chains further."""
-        return refiner.ask(rng(len(history)), history, Within(pool, bounds))
+        return refiner.ask(rng(len(history)), history, pool)
 
     def evaluate() -> Evaluated:
         """Sum the shards' statistics at those points."""
-        return Within(pool, bounds).evaluate(query.points, query.log_proposal, query.gradients)
+        return pool.evaluate(query.points, query.log_proposal, query.gradients)
 
     while True:
         number = len(history)
         query = journal.keep(number, Query, ask)
         found = journal.keep(number, Evaluated, evaluate)
-        one = Round(query, found, history[-1].regions if history else merged.regions)
+        one = Round(
+            query,
+            bounds.applied(query.points, found),
+            history[-1].regions if history else merged.regions,
+        )
         if (peak := _lone_peak(one)) is not None:
             usual = np.median(merged.consensus, axis=0)
             bounds = bounds.before_rounding(for_checks(pool, bounds, journal, number), peak, usual)
@@ -78,10 +83,8 @@ def for_checks(pool: Pool, bounds: Bounds, journal: Journal, number: int) -> Eva
 
     def evaluate(name: str, points: np.ndarray, gradients: int = 0) -> Evaluated:
         asked = journal.keep(number, Asked, lambda: Asked(points), name).points
-        within = Within(pool, bounds)
-        return journal.keep(
-            number, Evaluated, lambda: within.evaluate(asked, None, gradients), name
-        )
+        found = journal.keep(number, Evaluated, lambda: pool.evaluate(asked, None, gradients), name)
+        return bounds.applied(asked, found)
 
     return evaluate
 

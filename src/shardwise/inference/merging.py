@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from shardwise.core.space import Space
 from shardwise.inference import regions, tuning
 from shardwise.inference.bounds import Bounds, Evaluate, of_angles
 from shardwise.inference.combiners import merge, merge_by_axis
 from shardwise.inference.combiners.prior import PriorSummary
 from shardwise.inference.state import Merged, Outline
-from shardwise.models.description import Space
 from shardwise.numerics import weights
 from shardwise.numerics.gaussian import Gaussian
 from shardwise.numerics.mixture import Mixture, fit_mixture

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from shardwise.models.description import Space
+from shardwise.core.space import Space
 
 _START_ATTEMPTS = 200
 _HOPELESS = 1e6

@@ -1,15 +1,12 @@
 """What refinement knows, and also its checkpoint: the merged shards and a record of each round."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from shardwise.core.draws import Draws
-from shardwise.core.pool import Evaluated, Pool
+from shardwise.core.pool import Evaluated
 from shardwise.inference.bounds import Bounds
 from shardwise.inference.diagnostics import Chains, Diagnosis
 from shardwise.inference.hmc.state import Settings, State
@@ -18,9 +15,6 @@ from shardwise.numerics import weights
 from shardwise.numerics.gaussian import Gaussian
 from shardwise.numerics.mixture import Mixture
 from shardwise.types import Arrays
-
-if TYPE_CHECKING:
-    from shardwise.inference.verdict import Criteria, Verdict
 
 
 @dataclass(frozen=True)
@@ -132,21 +126,6 @@ class Round:
 
 
 type History = Sequence[Round]
-
-
-class Refiner(ABC):
-    """Its steps depend on the rounds so far and on `rng`, and on nothing else."""
-
-    criteria: "Criteria"
-
-    @abstractmethod
-    def ask(self, rng: np.random.Generator, history: History, pool: Pool) -> Query: ...
-
-    @abstractmethod
-    def judge(self, history: History) -> "Verdict": ...
-
-    @abstractmethod
-    def draws(self, rng: np.random.Generator, history: History) -> Draws: ...
 
 
 def counted(history: History) -> History:

@@ -91,8 +91,6 @@ WARMUP, DEAR_WARMUP, MOST_LEAPFROGS = (200, 1000), (120, 1000), (256, 32)
 ROUGH_ACCEPTANCE = 0.6
 """A Monte Carlo likelihood jumps as an edge passes a sample. No step is short enough to avoid that,
 so a higher aim would shrink the steps without end."""
-WALL_KNEE = 0.2
-"""The excess over a cut from which its soft wall gets no steeper."""
 FLOW_CHAINS = 32
 CANDIDATES = 4
 """For each chain's start, from each source."""

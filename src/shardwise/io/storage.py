@@ -100,15 +100,6 @@ def from_bytes(content: bytes) -> tuple[Arrays, Json]:
     return _read(io.BytesIO(content), Path("a message from another process"))
 
 
-def pack(prefix: str, arrays: Arrays) -> Arrays:
-    return {f"{prefix}/{name}": values for name, values in arrays.items()}
-
-
-def unpack(prefix: str, arrays: Arrays) -> Arrays:
-    start = f"{prefix}/"
-    return {name.removeprefix(start): v for name, v in arrays.items() if name.startswith(start)}
-
-
 def load_meta(path: Path) -> Json:
     with _reading(path), zipfile.ZipFile(path) as archive:
         return _decode(path, archive.read(_META))

@@ -8,19 +8,44 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from shardwise.core.density import Density
 from shardwise.core.draws import Draws
 from shardwise.io.config import Config
 from shardwise.models.analysis import Analysis, Functions
 from shardwise.models.description import Description
 from shardwise.models.outcome import Outcome
-from shardwise.types import Arrays, Json
+from shardwise.types import Arrays, Json, Parameters
 
 if TYPE_CHECKING:
-    from shardwise.pools.evaluation import Evaluation
+    from shardwise.core.density import Density, Shard
 
 type Inspector = Callable[[int, Any, Arrays], tuple[Arrays, Json]]
-"""From a shard's index, the shard as `Density.load` gives it, and the question."""
+"""From a shard's index, the shard as `Likelihood.shard` gives it, and the question."""
+
+
+class Likelihood(ABC):
+    """A model's density, and how the contents of a shard's file become its shard."""
+
+    has_alike_shards = True
+    """Whether all have the same shapes, so that one compiled program serves them."""
+
+    @property
+    @abstractmethod
+    def density(self) -> "Density": ...
+
+    @abstractmethod
+    def shard(self, arrays: Arrays, meta: Json) -> "Shard": ...
+
+    def shard_to_sample(self, arrays: Arrays, meta: Json) -> "Shard":
+        """For the shard's own sampler. That only starts the refinement, so this may be inexact."""
+        return self.shard(arrays, meta)
+
+    def subsample(self, arrays: Arrays, rng: np.random.Generator) -> "tuple[Shard, float] | None":
+        """Part of a large shard, for chains to find their way on, and its share."""
+        return None
+
+    def blame(self, parameters: Parameters, arrays: Arrays, meta: Json) -> str:
+        """Name the part of the model that is not finite at one point."""
+        return "the likelihood"
 
 
 class Model(ABC):
@@ -40,14 +65,12 @@ class Model(ABC):
         """Write every shard's file."""
 
     @abstractmethod
-    def density(self, *, exact: bool = False) -> Density:
+    def make_likelihood(self, *, exact: bool = False) -> Likelihood:
         """`exact` forbids lower precision for the sake of speed."""
 
     @cached_property
-    def evaluation(self) -> "Evaluation":
-        from shardwise.pools.evaluation import Evaluation  # which needs JAX
-
-        return Evaluation(self.density())
+    def likelihood(self) -> Likelihood:
+        return self.make_likelihood()
 
     def question(self, draws: Draws) -> Arrays:
         """What every shard is asked once the posterior is known. If empty, none is inspected."""

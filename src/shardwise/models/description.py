@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from shardwise import limits
+from shardwise.core.space import Space
 from shardwise.errors import InputError
 from shardwise.io.config import Config
 from shardwise.models.dimensions import Dimensions
@@ -15,32 +16,6 @@ _FEWEST_SHARDS = 4
 _DEAR_VALUES = 100_000
 _JOB_MB, _IDLE_MB = 2000, 900
 _MEMORY_PER_BYTE = 16  # of a shard file, once it is laid out and being worked on
-
-
-@dataclass(frozen=True)
-class Space:
-    """The unconstrained space, in which all sampling and merging is done."""
-
-    axes: list[str]
-    prior_mean: list[float]
-    prior_precision: list[float]
-    """Zero along an axis where the prior is flat."""
-    identity: str
-    """A name for the map to the parameters. A run can start from another with the same."""
-
-    @property
-    def dimension(self) -> int:
-        return len(self.axes)
-
-    @property
-    def is_large(self) -> bool:
-        """Then no step may cost more than in proportion to the dimension."""
-        return self.dimension > limits.MAX_DENSE_PARAMETERS
-
-    @property
-    def prior_spread(self) -> np.ndarray:
-        precision = np.array(self.prior_precision)
-        return np.where(precision > 0, precision, 0.25) ** -0.5
 
 
 @dataclass(frozen=True)

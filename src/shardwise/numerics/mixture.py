@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from shardwise.numerics.gaussian import Gaussian
-from shardwise.numerics.weights import log_sum_exp
+from shardwise.numerics.weights import log_sum_exp, resample
 
 NEARLY_GAUSSIAN = 1000.0
 MAX_COMPONENTS = 32
@@ -112,6 +112,14 @@ def fit_mixture(
             failures += 1
         size *= 2
     return best
+
+
+def mixture_of(
+    rng: np.random.Generator, points: np.ndarray, shares: np.ndarray, size: int, components: int
+) -> Mixture:
+    """Fitted to `size` resampled points, which costs less than fitting to all."""
+    chosen, counts = np.unique(resample(rng, shares, size), return_counts=True)
+    return fit_mixture(rng, points[chosen], counts, components)
 
 
 def fit_components(

@@ -16,3 +16,12 @@ def merge(total: dict[str, np.ndarray], more: dict[str, np.ndarray]) -> dict[str
             values = values.astype(np.float64)
             merged[name] = join(total[name], values) if name in total else values
     return merged
+
+
+def pack[T](prefix: str, arrays: dict[str, T]) -> dict[str, T]:
+    return {f"{prefix}/{name}": values for name, values in arrays.items()}
+
+
+def unpack[T](prefix: str, arrays: dict[str, T]) -> dict[str, T]:
+    start = f"{prefix}/"
+    return {name.removeprefix(start): v for name, v in arrays.items() if name.startswith(start)}

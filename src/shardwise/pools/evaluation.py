@@ -1,98 +1,75 @@
 """A density's compiled programs, applied to any number of points and of loaded shards."""
 
-import threading
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from shardwise.core.density import Density, Values
+from shardwise.core.density import Density, Shard, statistics, weighted_sum
 from shardwise.program.chunks import in_chunks, in_threads
-from shardwise.types import Arrays
+from shardwise.types import Arrays, Values
 
 _WORTH_THREADS = 100_000  # numbers in a shard, times points
-# Any thread may be the first to need a program, and all share NumPyro's handlers.
-TRACING = threading.RLock()
 
 
 class Evaluation:
     """The work that needs no data is a program of its own, which all shards and jobs share."""
 
     def __init__(self, density: Density) -> None:
-        self.density = density
+        self.density = jax.device_put(density)
 
-        def prepare(points: jax.Array) -> tuple[dict[str, jax.Array], Any]:
-            parameters = jax.vmap(density.constrain)(points)
-            columns = [one.reshape(len(points), -1) for one in parameters.values()]
-            log_prior = jax.vmap(density.log_prior)(points)
-            shared = {"log_prior": log_prior, "parameters": jnp.hstack(columns)}
-            return shared, density.prepare(parameters)
-
-        def height(points: jax.Array, slopes: Values, shard: Any, power: Any, quick: bool) -> Any:
-            """Its gradient is the shard's part of the log-posterior's."""
-            prepared = density.prepare(jax.vmap(density.constrain)(points))
-            if quick:
-                prepared = jax.tree.map(jnp.float32, prepared)
-            found = density.statistics(prepared, shard)
-            total = sum(jnp.sum(slopes[name] * found[name]) for name in slopes)
-            prior = jax.checkpoint(lambda x: power * jax.vmap(density.log_prior)(x).sum())
-            return total + jax.lax.cond(power > 0, prior, lambda _: 0.0, points)
-
-        self._prepare = _compiled(prepare)
-        self._statistics = _compiled(density.statistics)
-        self._gradients = _compiled(jax.grad(height), static_argnums=4)
-
-    def prepare(self, points: np.ndarray) -> Any:
-        return self._prepare(points)[1]
-
-    def statistics(self, points: np.ndarray, shards: Sequence[Any]) -> tuple[Arrays, list[Arrays]]:
-        """The `log_prior` and `parameters` of the points, and each shard's statistics."""
+    def statistics(
+        self, points: np.ndarray, shards: Sequence[Shard]
+    ) -> tuple[dict[str, Any], list[Arrays]]:
+        """The `log_prior`, `parameters` and `unsharded` statistics, and those of each shard."""
 
         def at(points: np.ndarray) -> Any:
-            shared, prepared = self._prepare(points)
-            return shared, self._each(lambda k: self._statistics(prepared, shards[k]), shards)
+            shared, prepared = self.density.prepared(points)
+            terms = self.density.terms
+            return shared, self._each(lambda k: _statistics(terms, prepared, shards[k]), shards)
 
-        return in_chunks(at, points, self.density.chunk(shards[0]))
+        return in_chunks(at, points, self.density.points_at_once(shards[0]))
 
     def gradients(
         self,
         points: np.ndarray,
         slopes: Arrays,
-        shards: Sequence[Any],
-        prior_power: float,
-        quick: bool = False,
+        shards: Sequence[Shard],
+        *,
+        with_first: bool,
+        single: bool = False,
     ) -> list[np.ndarray]:
-        """Each shard's part of the log-posterior's gradient. The first includes the prior's.
+        """Each shard's part of the log-posterior's gradient.
 
-        `slopes` are those of the log-likelihood in the statistics. `quick` is single precision.
+        The first of all shards takes on the prior, and the terms that have no shards.
         """
-        powers = np.eye(1, len(shards))[0] * prior_power
+        density = self.density.in_single_precision() if single else self.density
 
         def at(given: Any) -> Any:
-            return self._each(
-                lambda k: self._gradients(*given, shards[k], powers[k], quick), shards
-            )
+            def of_shard(k: int) -> jax.Array:
+                return _gradients(*given, density, shards[k], with_first and k == 0)
 
-        return in_chunks(at, (points, slopes), self.density.chunk(shards[0]))
+            return self._each(of_shard, shards)
 
-    def _each(self, function: Callable[[int], Any], shards: Sequence[Any]) -> list[Any]:
-        size = sum(leaf.size for leaf in jax.tree.leaves(shards[0])) * self.density.chunk(shards[0])
-        run = partial(in_threads, first_alone=False) if size > _WORTH_THREADS else map
-        return list(run(function, range(len(shards))))
+        return in_chunks(at, (points, slopes), density.points_at_once(shards[0]))
 
-
-def slopes_of(log_likelihood: Callable[..., Any]) -> Callable[..., Arrays]:
-    """From statistics, and any other arguments of a function, to its slopes in the statistics."""
-    slopes = jax.jit(jax.grad(lambda *given: log_likelihood(*given).sum()))
-    return lambda *given: jax.tree.map(np.array, slopes(*given))
+    def _each(self, function: Callable[[int], Any], shards: Sequence[Shard]) -> list[Any]:
+        size = sum(leaf.size for leaf in jax.tree.leaves(shards[0]))
+        is_large = size * self.density.points_at_once(shards[0]) > _WORTH_THREADS
+        return list((in_threads if is_large else map)(function, range(len(shards))))
 
 
-def _compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    def traced(*arguments: Any) -> Any:
-        with TRACING:
-            return function(*arguments)
+_statistics = jax.jit(statistics)
 
-    return jax.jit(traced, **options)
+
+@jax.jit
+@jax.grad
+def _gradients(points: Any, slopes: Values, density: Density, shard: Shard, is_first: Any) -> Any:
+    @jax.checkpoint
+    def of_the_rest(points: jax.Array) -> jax.Array:
+        unsharded = density.unsharded(density.prepare(density.constrain(points)))
+        return density.log_prior(points).sum() + weighted_sum(slopes, unsharded)
+
+    found = statistics(density.terms, density.prepare(density.constrain(points)), shard)
+    return weighted_sum(slopes, found) + jax.lax.cond(is_first, of_the_rest, lambda _: 0.0, points)

@@ -1,11 +1,13 @@
 """Shards that other jobs hold: a request is a file, and a wave of jobs answers it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
-from shardwise.core.pool import Answer, Pool, Request
+from shardwise.core.pool import Answer, Job, Pool, Request
 from shardwise.errors import DamagedFileError
 from shardwise.io import storage
 from shardwise.pools.worker import LocalPool, Worker
+from shardwise.types import Arrays
 
 
 class Pending(Exception):
@@ -13,25 +15,29 @@ class Pending(Exception):
 
 
 class QueuedPool(Pool):
-    def __init__(self, worker: Worker, wave: int) -> None:
-        """It has the answers of the wave before, and writes the request of `wave`."""
+    def __init__(self, worker: Worker, answer: Callable[[int], Path], request: Path) -> None:
+        """It has each shard's `answer` from the wave before, and writes the next `request`."""
         super().__init__(worker.density)
-        self._worker, self._plan, self._wave = worker, worker.model.analysis, wave
-
-    @property
-    def at_hand(self) -> Pool:
-        return LocalPool(self._worker)
+        self._worker, self._answer, self._request = worker, answer, request
 
     def map(self, request: Request) -> Iterator[Answer]:
-        for shard in range(self._plan.shards):
+        wanted = identity(request)
+        for shard in range(self._worker.shards):
             try:
-                arrays, meta = storage.load(self._plan.answer_file(self._wave - 1, shard))
+                arrays, meta = storage.load(self._answer(shard))
             except (FileNotFoundError, DamagedFileError):
                 meta = {}
             # A job of a killed run can finish late, with the answer to another request.
-            if meta.get("request") != request.identity:
-                path = self._plan.request_file(self._wave)
-                storage.save(path, request.arrays, {"kind": request.kind})
+            if meta.get("request") != wanted:
+                storage.save(self._request, request.arrays, {"kind": request.kind})
                 raise Pending
             self.charge([meta["used"]])
             yield arrays, meta
+
+    def call(self, job: Job, given: Arrays) -> Arrays:
+        """Chains need an answer at every step, so this job loads all the shards."""
+        return LocalPool(self._worker).call(job, given)
+
+
+def identity(request: Request) -> str:
+    return storage.digest(request.kind, storage.array_hashes(request.arrays))

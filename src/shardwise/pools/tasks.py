@@ -1,6 +1,7 @@
 """Shards dealt to the processes of one job, which `jax.distributed` joins. The first one leads."""
 
 import socket
+from collections import deque
 from collections.abc import Iterator
 
 import jax
@@ -8,28 +9,45 @@ import numpy as np
 from jax.experimental.multihost_utils import broadcast_one_to_all, process_allgather
 
 from shardwise import runtime
-from shardwise.core.pool import Answer, Pool, Request
+from shardwise.core.pool import Answer, Job, Pool, Request
+from shardwise.inference.hmc import block
 from shardwise.io import storage
 from shardwise.pools.worker import Worker
+from shardwise.types import Arrays
+
+_JOBS: dict[str, Job] = {job.__name__: job for job in [block.steps]}
 
 
 class TaskPool(Pool):
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker.density)
-        self.worker, self._shards = worker, worker.model.analysis.shards
+        self.worker, self._shards = worker, worker.shards
 
     def map(self, request: Request) -> Iterator[Answer]:
-        _send(request)
+        _send(request.kind, request.arrays)
         return self._answers(request)
 
+    def call(self, job: Job, given: Arrays) -> Arrays:
+        """Every process runs the same program, whose collectives join them."""
+        if not self.worker.model.likelihood.has_alike_shards:
+            return super().call(job, given)
+        _send(job.__name__, given)
+        return self._called(job, given)
+
     def dismiss(self) -> None:
-        _send(Request("stop", {}))
+        _send("stop", {})
 
     def serve(self) -> None:
         """What every process but the first does, until it is dismissed."""
-        while (asked := _broadcast(b""))[1]["kind"] != "stop":
-            for _ in self._answers(Request(asked[1]["kind"], asked[0])):
-                pass
+        while (kind := (asked := _broadcast(b""))[1]["kind"]) != "stop":
+            if kind in _JOBS:
+                self._called(_JOBS[kind], asked[0])
+            else:
+                deque(self._answers(Request(kind, asked[0])), maxlen=0)
+
+    def _called(self, job: Job, given: Arrays) -> Arrays:
+        assert self.worker.on_devices
+        return self.worker.on_devices.call(job, given)
 
     def _answers(self, request: Request) -> Iterator[Answer]:
         tasks = jax.process_count()
@@ -46,8 +64,8 @@ class TaskPool(Pool):
             yield from found[: self._shards - first]
 
 
-def _send(request: Request) -> None:
-    _broadcast(storage.to_bytes(request.arrays, {"kind": request.kind}))
+def _send(kind: str, arrays: Arrays) -> None:
+    _broadcast(storage.to_bytes(arrays, {"kind": kind}))
 
 
 def _broadcast(content: bytes) -> Answer:

@@ -3,15 +3,19 @@
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import batched, groupby
-from typing import Any
 
 import jax
 import numpy as np
 
-from shardwise.core.density import describe_point
-from shardwise.core.pool import Answer, Pool, Request
+from shardwise.core.density import Shard
+from shardwise.core.pool import Answer, Job, Pool, Request, unit_slopes
+from shardwise.core.space import describe_point
 from shardwise.io import storage
 from shardwise.models.base import Inspector, Model
+from shardwise.numerics.statistics import pack, unpack
+from shardwise.pools.devices import OnDevices
+from shardwise.pools.evaluation import Evaluation
+from shardwise.program.devices import Devices
 from shardwise.types import Arrays, Json
 
 _MOST_AT_ONCE = 32
@@ -20,9 +24,10 @@ _MOST_AT_ONCE = 32
 class Worker:
     def __init__(self, model: Model, room: int) -> None:
         """It keeps up to `room` shards, and reads any others again for each request."""
-        self.model, self.density, self._room = model, model.evaluation.density, room
-        self.evaluation = model.evaluation
-        self._kept: dict[int, Any] = {}
+        self.model, self.density, self._room = model, model.likelihood.density, room
+        self.shards = model.analysis.shards
+        self._evaluation = Evaluation(self.density)
+        self._kept: dict[int, Shard] = {}
 
     def answer(self, request: Request, shards: Sequence[int]) -> Iterator[Answer]:
         fit = len(self._kept.keys() | set(shards)) <= self._room
@@ -30,21 +35,30 @@ class Worker:
             loaded = {shard: self._load(shard) for shard in group}
             if request.kind == "inspect":
                 yield from (self._inspector(*one, request.arrays) for one in loaded.items())
-            else:
-                # A shard's rounding must not depend on which others are evaluated beside it.
-                for _, alike in groupby(loaded.items(), lambda one: self.density.chunk(one[1])):
-                    respond = self._evaluate if request.kind == "evaluate" else self._differentiate
-                    yield from respond(request.arrays, dict(alike))
+                continue
+            respond = self._evaluate if request.kind == "evaluate" else self._differentiate
+            # A shard's rounding must not depend on which others are evaluated beside it.
+            for _, alike in groupby(loaded.items(), lambda x: self.density.points_at_once(x[1])):
+                yield from respond(request.arrays, dict(alike))
+
+    @cached_property
+    def on_devices(self) -> OnDevices | None:
+        """The shards on the devices of all the job's processes, if one program serves them all."""
+        if not self.model.likelihood.has_alike_shards:
+            return None
+        return OnDevices(self.density, self._load, self.shards, Devices.for_shards(self.shards))
 
     @cached_property
     def _inspector(self) -> Inspector:
         return self.model.inspector()
 
-    def _load(self, shard: int) -> Any:
+    def _stored(self, shard: int) -> tuple[Arrays, Json]:
+        return storage.load(self.model.analysis.likelihood_file(shard))
+
+    def _load(self, shard: int) -> Shard:
         if shard in self._kept:
             return self._kept[shard]
-        data = self.density.load(*storage.load(self.model.analysis.likelihood_file(shard)))
-        devices = jax.local_devices()
+        data, devices = self.model.likelihood.shard(*self._stored(shard)), jax.local_devices()
         if jax.default_backend() != "cpu" and len(devices) > 1:
             data = jax.device_put(data, devices[len(self._kept) % len(devices)])
         else:
@@ -53,38 +67,39 @@ class Worker:
             self._kept[shard] = data
         return data
 
-    def _differentiate(self, asked: Arrays, loaded: dict[int, Any]) -> Iterator[Answer]:
-        given = asked["points"], storage.unpack("slopes", asked), list(loaded.values())
-        for found in self.evaluation.gradients(*given, 0 in loaded, bool(asked.get("quick"))):
+    def _differentiate(self, asked: Arrays, loaded: dict[int, Shard]) -> Iterator[Answer]:
+        given = asked["points"], unpack("slopes", asked), list(loaded.values())
+        single = bool(asked.get("single"))
+        for found in self._evaluation.gradients(*given, with_first=0 in loaded, single=single):
             yield {"gradients": found}, {}
 
-    def _evaluate(self, asked: Arrays, loaded: dict[int, Any]) -> Iterator[Answer]:
+    def _evaluate(self, asked: Arrays, loaded: dict[int, Shard]) -> Iterator[Answer]:
         points, count = asked["points"], int(asked["gradients"])
-        shared, found = self.evaluation.statistics(points, list(loaded.values()))
-        first = {"points": points[:count], "slopes/log_likelihood": np.ones(count)}
-        gradients = self._differentiate(first, loaded)
-        for (shard, data), statistics in zip(loaded.items(), found, strict=True):
+        shared, found = self._evaluation.statistics(points, list(loaded.values()))
+        shared |= pack("statistics", shared.pop("unsharded"))
+        slopes = pack("slopes", unit_slopes(self.density, points[:count]))
+        gradients = self._differentiate({"points": points[:count]} | slopes, loaded)
+        for shard, statistics in zip(loaded, found, strict=True):
             # What does not depend on the data is counted once, with the first shard.
-            arrays = storage.pack("statistics", statistics) | (shared if shard == 0 else {})
-            nan = "rank" in asked and self._blame(shard, data, asked, shared, statistics)
+            arrays = pack("statistics", statistics) | (shared if shard == 0 else {})
+            nan = "rank" in asked and self._blame(shard, asked, shared["log_prior"], arrays)
             yield arrays | (next(gradients)[0] if count else {}), {"nan": nan}
 
-    def _blame(self, shard: int, data: Any, asked: Arrays, shared: Arrays, found: Arrays) -> Json:
-        broken = [np.isnan(one).reshape(len(one), -1).any(axis=1) for one in found.values()]
-        broken += [found["log_likelihood"] == np.inf] if "log_likelihood" in found else []
-        where = np.flatnonzero(np.any(broken, axis=0) & np.isfinite(shared["log_prior"]))
+    def _blame(self, shard: int, asked: Arrays, log_prior: np.ndarray, arrays: Arrays) -> Json:
+        found = {n: one.reshape(len(one), -1) for n, one in unpack("statistics", arrays).items()}
+        is_nan = np.any([np.isnan(one).any(axis=1) for one in found.values()], axis=0)
+        infinite = [
+            one[:, 0] == np.inf for n, one in found.items() if n.endswith("/log_likelihood")
+        ]
+        where = np.flatnonzero(np.any([is_nan, *infinite], axis=0) & np.isfinite(log_prior))
         if not len(where):
             return {}
         point = where[asked["rank"][where].argmax()]
-        parameters = self._constrain(asked["points"][point])
-        culprit, shown = self.density.blame(parameters, data), describe_point(parameters)
-        rank = np.nan_to_num(asked["rank"][point])
-        what = "NaN" if np.any(broken[: len(found)], axis=0)[point] else "infinite"
-        return {"rank": rank, "text": f"in shard {shard}, {culprit} is {what} at {shown}"}
-
-    @cached_property
-    def _constrain(self) -> Any:
-        return jax.jit(lambda x: self.density.constrain(x))
+        parameters = self.density.prior.constrain(asked["points"][point])
+        culprit = self.model.likelihood.blame(parameters, *self._stored(shard))
+        what = "NaN" if is_nan[point] else "infinite"
+        text = f"in shard {shard}, {culprit} is {what} at {describe_point(parameters)}"
+        return {"rank": np.nan_to_num(asked["rank"][point]), "text": text}
 
 
 class LocalPool(Pool):
@@ -95,4 +110,7 @@ class LocalPool(Pool):
         self.worker = worker
 
     def map(self, request: Request) -> Iterator[Answer]:
-        return self.worker.answer(request, range(self.worker.model.analysis.shards))
+        return self.worker.answer(request, range(self.worker.shards))
+
+    def call(self, job: Job, given: Arrays) -> Arrays:
+        return (self.worker.on_devices or super()).call(job, given)

@@ -9,7 +9,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Literal
+
+from shardwise.program.graph import bind, walk
 
 _ELEMENTWISE = {"add", "sub", "mul", "div", "max", "min", "select_n", "clamp", "and", "or"}
 _ELEMENTWISE |= {"eq", "ne", "lt", "le", "gt", "ge"}
@@ -29,45 +30,27 @@ def points_last(function: Callable[[Any], Any], points: Any) -> Any:
 
 
 def _run(program: Any, inputs: Sequence[Value]) -> list[Value]:
-    jaxpr = program.jaxpr
-    known = dict(zip(jaxpr.invars, inputs, strict=True))
-    known |= {var: (one, False) for var, one in zip(jaxpr.constvars, program.consts, strict=True)}
-
-    def read(var: Any) -> Value:
-        return (var.val, False) if isinstance(var, Literal) else known[var]
-
-    for eqn in jaxpr.eqns:
-        known.update(zip(eqn.outvars, _apply(eqn, list(map(read, eqn.invars))), strict=True))
-    return list(map(read, jaxpr.outvars))
+    return walk(program, inputs, lambda _, value: (value, False), _apply)
 
 
 def _apply(eqn: Any, inputs: list[Value]) -> list[Value]:
     values, batched = [value for value, _ in inputs], [has for _, has in inputs]
     name, settings = eqn.primitive.name, eqn.params
-
-    def bind(*values: Any) -> list[Any]:
-        found = eqn.primitive.bind(*values, **eqn.primitive.get_bind_params(settings))
-        return list(found) if eqn.primitive.multiple_results else [found]
-
     if not any(batched):
-        return [(one, False) for one in bind(*values)]
+        return [(one, False) for one in bind(eqn, values)]
     if name == "jit":
         return _run(settings["jaxpr"], inputs)
     if name in _ELEMENTWISE:
         shape = (*eqn.outvars[0].aval.shape, values[batched.index(True)].shape[-1])
         whole = [jnp.broadcast_to(one if has else _repeated(one, 1), shape) for one, has in inputs]
-        return [(bind(*whole)[0], True)]
+        return [(bind(eqn, whole)[0], True)]
     if name == "gather" and not batched[1]:
         numbers = settings["dimension_numbers"]
-        settings = settings | {
-            "dimension_numbers": numbers._replace(
-                offset_dims=(*numbers.offset_dims, eqn.outvars[0].aval.ndim)
-            ),
-            "slice_sizes": (*settings["slice_sizes"], values[0].shape[-1]),
-        }
-        return [(bind(*values)[0], True)]
+        wider = numbers._replace(offset_dims=(*numbers.offset_dims, eqn.outvars[0].aval.ndim))
+        sizes = (*settings["slice_sizes"], values[0].shape[-1])
+        return [(bind(eqn, values, dimension_numbers=wider, slice_sizes=sizes)[0], True)]
     axes = [-1 if has else None for has in batched]
-    return [(one, True) for one in jax.vmap(bind, axes, -1)(*values)]
+    return [(one, True) for one in jax.vmap(lambda *own: bind(eqn, own), axes, -1)(*values)]
 
 
 def _repeated(value: Any, count: int) -> jax.Array:

@@ -25,20 +25,19 @@ def in_chunks(function: Callable[[Any], Any], points: Any, chunk: int) -> Any:
     def at(start: int) -> None:
         own = repeat_last(jax.tree.map(lambda leaf: leaf[start : start + chunk], points), chunk)
         piece = jax.tree.map(np.asarray, function(own))
-        if not start:  # the first runs alone. Joining the pieces would hold the result twice.
+        if not start:  # joining the pieces would hold the result twice
             found.append(jax.tree.map(lambda a: np.empty((total, *a.shape[1:]), a.dtype), piece))
         for whole, part in zip(*map(jax.tree.leaves, (found, piece)), strict=True):
             whole[start : start + chunk] = part[: total - start]
 
-    in_threads(at, range(0, total, chunk))
+    at(0)  # alone, as it may trace
+    in_threads(at, range(chunk, total, chunk))
     return found[0]
 
 
-def in_threads[T, R](
-    function: Callable[[T], R], items: Sequence[T], first_alone: bool = True
-) -> list[R]:
-    """The first call may trace, and threads share NumPyro's handlers."""
-    if runtime.cores() == 1 or len(items) < 2 + first_alone or hasattr(_local, "is_helper"):
+def in_threads[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """`function` must not call NumPyro, whose handlers all threads share."""
+    if runtime.cores() == 1 or len(items) < 2 or hasattr(_local, "is_helper"):
         return list(map(function, items))
     double, products = jax.config.jax_enable_x64, jax.config.jax_default_matmul_precision
 
@@ -48,8 +47,7 @@ def in_threads[T, R](
         with jax.enable_x64(double), jax.default_matmul_precision(products):
             return function(item)
 
-    first = list(map(function, items[:first_alone]))
-    return [*first, *_threads(runtime.cores()).map(in_thread, items[first_alone:])]
+    return list(_threads(runtime.cores()).map(in_thread, items))
 
 
 @cache
@@ -59,7 +57,11 @@ def _threads(count: int) -> ThreadPoolExecutor:
 
 def repeat_last(tree: Any, size: int) -> Any:
     """Lengthen the leading axis to `size`, so that a last, short piece needs no new compilation."""
-    return jax.tree.map(lambda leaf: leaf[np.minimum(np.arange(size), len(leaf) - 1)], tree)
+
+    def fitted(leaf: Any) -> Any:
+        return leaf[:size] if len(leaf) >= size else leaf[np.arange(size).clip(max=len(leaf) - 1)]
+
+    return jax.tree.map(fitted, tree)
 
 
 def points_per_call(bytes_per_point: int, *, on_cpu: int) -> int:

@@ -24,6 +24,20 @@ class Devices:
     def local(cls, limit: int | None = None) -> Self:
         return cls(jax.local_devices()[:limit])
 
+    @classmethod
+    def for_shards(cls, shards: int) -> Self:
+        """One row, in which the processes take turns. Each has as many devices as it can use."""
+        processes = range(jax.process_count())
+        each = max(min(jax.local_device_count(), shards // len(processes)), 1)
+        own = [jax.local_devices(process_index=process)[:each] for process in processes]
+        return cls(np.transpose(own).ravel().tolist(), each * len(processes))
+
+    def __hash__(self) -> int:
+        return hash(self.mesh)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Devices) and self.mesh == other.mesh
+
     def map(
         self, function: Callable[[Any, Any], Any], shared: Any = SHARED
     ) -> Callable[[Any, Any], Any]:
@@ -57,6 +71,21 @@ class Devices:
             lambda a: jax.make_array_from_callback(a.shape, sharding, a.__getitem__), arrays
         )
 
+    def split(self, load: Callable[[int], Any]) -> Any:
+        """`load` gives a pytree for a place along the data axis, with a first axis of length one.
+
+        A process loads only its own.
+        """
+        sharding, load = self.sharding(SPLIT), cache(load)
+        own: Any = sharding.addressable_devices_indices_map((self.data,))
+        parts = [jax.device_put(load(index[0].start or 0), device) for device, index in own.items()]
+
+        def join(*arrays: jax.Array) -> jax.Array:
+            shape = (self.data, *arrays[0].shape[1:])
+            return jax.make_array_from_single_device_arrays(shape, sharding, list(arrays))
+
+        return jax.tree.map(join, *parts)
+
     def deal(self, tree: Any) -> Any:
         return self.put(tree, DEALT)
 
@@ -65,9 +94,18 @@ class Devices:
 
     def fetch(self, tree: Any) -> Any:
         """Whole copies in NumPy, in every process."""
-        if not self.sharding(SHARED).is_fully_addressable:
+        if not all(x.is_fully_addressable or x.is_fully_replicated for x in jax.tree.leaves(tree)):
             tree = jax.jit(_unchanged, out_shardings=self.sharding(SHARED))(tree)
         return jax.tree.map(np.array, tree)
+
+
+def agreed(value: float) -> float:
+    """The first process's value. Processes that share a mesh must all decide alike."""
+    if jax.process_count() == 1:
+        return value
+    from jax.experimental.multihost_utils import broadcast_one_to_all  # slow to import
+
+    return float(broadcast_one_to_all(np.float64(value)))
 
 
 def _unchanged(tree: Any) -> Any:

@@ -8,9 +8,9 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Literal, jaxprs_in_params
+from jax.extend.core import jaxprs_in_params
 
-from shardwise.program.dependence.propagation import called
+from shardwise.program.graph import called, walk
 
 # Of a column that holds one value, these give the same whatever its length.
 _PICKS = {"slice", "dynamic_slice", "gather", "reduce_max", "reduce_min"}
@@ -20,7 +20,7 @@ _LENGTHS = {"shape", "length", "limit_indices", "slice_sizes"}
 
 def of_array(value: Any) -> str:
     array = _as_array(value)
-    return _digest(array.shape, array.dtype.str, hashlib.sha256(array.tobytes()).hexdigest())
+    return digest_of(array.shape, array.dtype.str, hashlib.sha256(array.tobytes()).hexdigest())
 
 
 def of_outputs(
@@ -31,32 +31,27 @@ def of_outputs(
     shapes: bool = True,
 ) -> list[str]:
     """For each output, a digest of the operations and constants that lead to it."""
-    known = {var: inputs[at] if inputs else str(at) for at, var in enumerate(jaxpr.invars)}
-    known.update(zip(jaxpr.constvars, map(of_value, jaxpr.consts), strict=True))
     inside = partial(of_outputs, of_value=of_value, shapes=shapes)
 
-    def read(var: Any) -> str:
-        return of_value(var.val) if isinstance(var, Literal) else known[var]
-
-    for eqn in jaxpr.eqns:
-        name, operands = eqn.primitive.name, [read(var) for var in eqn.invars]
+    def apply(eqn: Any, operands: list[str]) -> list[str]:
+        name = eqn.primitive.name
         if (body := called(eqn)) is not None:
-            known.update(zip(eqn.outvars, inside(body, operands), strict=True))
-            continue
+            return inside(body, operands)
         if name in _RESHAPES and not shapes:
-            known[eqn.outvars[0]] = operands[0]
-            continue
+            return operands[:1]
         shaped = eqn.outvars if name in _PICKS else [*eqn.invars, *eqn.outvars]
         plain = {key: value for key, value in eqn.params.items() if is_plain(value)}
-        digest = _digest(
+        digest = digest_of(
             name,
             operands,
             [getattr(var.aval, "shape", ()) for var in shaped if shapes],
             [value for key, value in plain.items() if shapes or key not in _LENGTHS],
             [inside(inner) for inner in jaxprs_in_params(eqn.params)],
         )
-        known.update((var, f"{digest}.{at}") for at, var in enumerate(eqn.outvars))
-    return [read(var) for var in jaxpr.outvars]
+        return [f"{digest}.{at}" for at in range(len(eqn.outvars))]
+
+    given = inputs or list(map(str, range(len(jaxpr.invars))))
+    return walk(jaxpr, given, lambda _, value: of_value(value), apply)
 
 
 def whatever_the_size(jaxpr: Any) -> list[str]:
@@ -92,5 +87,5 @@ def is_plain(value: Any) -> bool:
     return value is None or isinstance(value, int | float | str | np.generic | np.dtype)
 
 
-def _digest(*parts: Any) -> str:
+def digest_of(*parts: Any) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]

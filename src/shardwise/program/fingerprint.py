@@ -5,17 +5,14 @@ digits depend on the processor, so here the floats go into one sum, which has a 
 process loops over a set of names in its own order, so that of sites and of added terms is ignored.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax.extend.core import Literal, jaxprs_in_params
+from jax.extend.core import jaxprs_in_params
 
-from shardwise.io import storage
-from shardwise.models.table.bound import BoundModel
-from shardwise.models.table.structure import Traced
 from shardwise.program import digests
-from shardwise.program.dependence.propagation import called
+from shardwise.program.graph import called, walk
 
 _WEIGHT_OF_FLOAT32 = 1e-5
 
@@ -27,6 +24,10 @@ class _Value(NamedTuple):
     """Of a constant of floats, until it meets another value."""
 
 
+type Traced = tuple[Any, Sequence[Any]]
+"""A jaxpr, and a name for each of its outputs."""
+
+
 class Fingerprint:
     def __init__(self, traces: Iterable[Traced] = ()) -> None:
         self._operations, self._sum = "", 0.0
@@ -34,9 +35,9 @@ class Fingerprint:
             self.add(traced)
 
     def add(self, traced: Traced) -> None:
-        found = zip(traced.outputs, self._run(traced.jaxpr), strict=True)
+        found = zip(traced[1], self._run(traced[0]), strict=True)
         labels = sorted(self._join(output, [value]).label for output, value in found)
-        self._operations = storage.digest(self._operations, labels)
+        self._operations = digests.digest_of(self._operations, labels)
 
     def to_json(self) -> list[Any]:
         return [self._operations, self._sum]
@@ -46,18 +47,8 @@ class Fingerprint:
         return bool(self._operations == stored[0] and is_close)
 
     def _run(self, jaxpr: Any, inputs: Sequence[_Value] = ()) -> list[_Value]:
-        known = {
-            v: inputs[at] if inputs else _Value(_label(at)) for at, v in enumerate(jaxpr.invars)
-        }
-        known.update(zip(jaxpr.constvars, map(_constant, jaxpr.consts), strict=True))
-
-        def read(var: Any) -> _Value:
-            return _constant(var.val) if isinstance(var, Literal) else known[var]
-
-        for eqn in jaxpr.eqns:
-            found = self._apply(eqn, list(map(read, eqn.invars)))
-            known.update(zip(eqn.outvars, found, strict=True))
-        return list(map(read, jaxpr.outvars))
+        given = inputs or [_Value(_label(at)) for at in range(len(jaxpr.invars))]
+        return walk(jaxpr, given, lambda _, value: _constant(value), self._apply)
 
     def _apply(self, eqn: Any, operands: list[_Value]) -> list[_Value]:
         name = eqn.primitive.name
@@ -94,13 +85,4 @@ def _constant(value: Any) -> _Value:
 
 
 def _label(*parts: Any) -> int:
-    return int(storage.digest(*parts), 16)
-
-
-def traces_in_blocks(
-    model: BoundModel, pieces: Iterable[np.ndarray], size: int, anchors: np.ndarray
-) -> Iterator[Traced]:
-    """On all the rows, for a model that calls NumPy: what it looks up depends on their values."""
-    for rows in pieces:
-        for start in range(0, len(rows), size):
-            yield model.trace(np.concatenate([rows[start : start + size], anchors]))
+    return int(digests.digest_of(*parts)[:12], 16)

@@ -10,28 +10,26 @@ import jax
 from jax import lax
 from jax.extend.core import Literal, jaxprs_in_params
 
+from shardwise.program.graph import bind, walk
+
 _FREE = {"broadcast_in_dim", "reshape", "squeeze", "stop_gradient", "convert_element_type"}
 _COSTS = {"div": 4, "erf": 15, "erfc": 40, "log1p": 25, "expm1": 25, "tanh": 20, "sqrt": 4}
 _STORING = 8  # what it costs, in operations
 
 
 def sharing_work(function: Callable[..., Any], *arguments: Any, size: int) -> Any:
-    """`function(*arguments)`, storing the dear arrays of that `size` that several loops use."""
+    """`function(*arguments)`, storing the costly arrays of that `size` that several loops use."""
     program, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-    jaxpr, known = program.jaxpr, dict[Any, Any]()
-    known.update(zip(jaxpr.constvars, program.consts, strict=True))
-    known.update(zip(jaxpr.invars, jax.tree.leaves(arguments), strict=True))
+    plan = dict(_plan(program, size))
 
-    def read(var: Any) -> Any:
-        return var.val if isinstance(var, Literal) else known[var]
+    def apply(eqn: Any, values: list[Any]) -> list[Any]:
+        if eqn not in plan:
+            return [None] * len(eqn.outvars)
+        found = bind(eqn, values)
+        return lax.optimization_barrier(found) if plan[eqn] else found
 
-    for eqn, is_stored in _plan(jaxpr, size):
-        found = eqn.primitive.bind(
-            *map(read, eqn.invars), **eqn.primitive.get_bind_params(eqn.params)
-        )
-        found = lax.optimization_barrier(found) if is_stored else found
-        known.update(zip(eqn.outvars, jax.tree.leaves(found), strict=True))
-    return jax.tree.unflatten(jax.tree.structure(shapes), map(read, jaxpr.outvars))
+    results = walk(program, jax.tree.leaves(arguments), lambda _, value: value, apply)
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
 def _plan(jaxpr: Any, size: int) -> list[tuple[Any, bool]]:

@@ -193,7 +193,6 @@ def _main(answer: Path, keep: bool) -> None:
     runtime.collect_rarely()
     runtime.claim(cores=1, gpus=0)
     runtime.cache_compilation()
-    runtime.share_one_device()
     try:
         plans = make_plans_privately(config, keep=keep)
         storage.write_json(answer, {"plans": [plan.to_json() for plan in plans]})

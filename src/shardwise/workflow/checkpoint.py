@@ -6,22 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
 from shardwise.errors import DamagedFileError
+from shardwise.inference import watching
 from shardwise.io import records, storage
 
 
-def agreed(value: float) -> float:
-    """The first process's value. Processes that share a mesh must all decide alike."""
-    if jax.process_count() == 1:
-        return value
-    from jax.experimental.multihost_utils import broadcast_one_to_all
-
-    return float(broadcast_one_to_all(np.float64(value)))
-
-
-class Checkpoint:
+class Checkpoint(watching.Checkpoint):
     """Of several processes, the first writes it and all read it. A `path` of None saves nothing."""
 
     def __init__(self, path: Path | None, owner: str = "") -> None:

@@ -79,8 +79,6 @@ def _run(arguments: argparse.Namespace) -> None:
         processes.launch(command, tasks, arguments.cores, by_srun=by_srun)
     else:
         runtime.cache_compilation()
-        if job.stage not in graph.LOCAL and not plan.runs_nuts(job.stage):
-            runtime.share_one_device()
         progress.log_to(sys.stdout)
         with processes.joined(arguments.gpus) if processes.is_task() else nullcontext():
             if arguments.gpus:

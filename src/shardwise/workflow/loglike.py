@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from shardwise import runtime
+from shardwise.core.density import Density, Shard, statistics
 from shardwise.errors import InputError
 from shardwise.io import storage
 from shardwise.io.tables.cells import as_text
@@ -31,17 +32,22 @@ def log_likelihood(plan: Plan, parameters: Arrays) -> Arrays:
         plan = replace(plan, config=plan.config.model_copy(update={"output": scratch}))
         model = model_of(plan)
         model.split()
-        density = model.density(exact=True)
-        statistics = jax.jit(lambda points, data: density.statistics(density.prepare(points), data))
-        total: Arrays = {}
-        for shard in range(plan.shards):
-            data = jax.device_put(density.load(*storage.load(plan.shard_file(shard))))
-            at = partial(statistics, data=data)
-            total = merge(total, in_chunks(at, parameters, density.chunk(data)))
+        likelihood = model.make_likelihood(exact=True)
+        density, total = likelihood.density, dict[str, np.ndarray]()
+        for index in range(plan.shards):
+            shard = jax.device_put(likelihood.shard(*storage.load(plan.shard_file(index))))
+            unsharded = [name for name, term in density.terms.items() if not term.is_sharded]
+            at = partial(_statistics, density, shard | dict.fromkeys([] if index else unsharded))
+            total = merge(total, in_chunks(at, parameters, density.points_at_once(shard)))
         with np.errstate(all="ignore"):
             values = density.log_likelihood(total)
         model.audit_log_likelihood(parameters, np.asarray(values["log_likelihood"]))
     return {name: values[name] for name in plan.description.loglike}
+
+
+@jax.jit
+def _statistics(density: Density, shard: Shard, parameters: Arrays) -> Arrays:
+    return statistics(density.terms, density.prepare(parameters), shard)
 
 
 def write_log_likelihood(plan: Plan, points: Path, out: Path) -> None:

@@ -12,6 +12,7 @@ from typing import Self, TextIO
 
 import numpy as np
 
+from shardwise.inference import watching
 from shardwise.io import storage
 from shardwise.types import Json
 from shardwise.workflow.plan import Plan
@@ -67,7 +68,7 @@ class Screen:
         print(text, end="", file=self._stream, flush=True)
 
 
-class Progress:
+class Progress(watching.Progress):
     def __init__(self, stream: TextIO | None, file: Path | None = None) -> None:
         jax = sys.modules.get("jax")
         if jax and jax.process_index() > 0:  # the first process speaks for all

@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass
 
-import jax.numpy as jnp
 import numpy as np
 
-from shardwise.core.density import Density, describe_point
+from shardwise.core.density import Density
 from shardwise.core.draws import Draws
+from shardwise.core.space import describe_point
 from shardwise.inference import regions, verdict
 from shardwise.inference.bounds import Evaluate
 from shardwise.inference.checks import nans, neck, reach
-from shardwise.inference.importance.training import mixture_of
 from shardwise.inference.state import History, Merged, counted
 from shardwise.numerics import weights
+from shardwise.numerics.mixture import mixture_of
 
 _NEAR_LIMIT, _MOST_NEAR_LIMIT = 0.9, 0.002
 
@@ -143,7 +143,7 @@ class Finished:
             if near > _MOST_NEAR_LIMIT:
                 name, point = self.criteria.axes[limit.axis], np.median(points, axis=0)
                 point[limit.axis] = limit.value
-                shown = describe_point({name: self.density.constrain(jnp.asarray(point))[name]})
+                shown = describe_point({name: self.density.prior.constrain(point)[name]})
                 reasons[name] = (
                     f"Rounding error swamps the likelihood beyond {shown}, so the draws stop "
                     f"there, although the posterior does not. Narrow the prior of '{name}', or "

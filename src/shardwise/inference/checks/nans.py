@@ -8,9 +8,9 @@ import numpy as np
 
 from shardwise.core.draws import Draws
 from shardwise.inference.bounds import Evaluate
-from shardwise.inference.importance.training import mixture_of
 from shardwise.inference.state import History, counted
 from shardwise.numerics import weights
+from shardwise.numerics.mixture import mixture_of
 
 NEGLIGIBLE = 0.001
 """The share of a smooth fit to the draws that may lie where the likelihood is NaN."""

@@ -19,11 +19,10 @@ import numpy as np
 
 from shardwise.core.draws import Draws
 from shardwise.inference.bounds import Evaluate
-from shardwise.inference.importance.training import mixture_of
 from shardwise.inference.proposal import Proposal
 from shardwise.inference.state import Missed
 from shardwise.numerics import weights
-from shardwise.numerics.mixture import Mixture, fit_components
+from shardwise.numerics.mixture import Mixture, fit_components, mixture_of
 
 WALKERS, PROPOSALS, STEPS, FRESH_DRAWS = 128, 3, 5, 768
 FRONTIER = 0.04

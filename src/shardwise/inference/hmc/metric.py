@@ -9,9 +9,10 @@ from typing import Self
 import numpy as np
 
 from shardwise.numerics.gaussian import Gaussian
+from shardwise.types import Arrays
 
 _DENSE, _FEWEST_DIRECTIONS = 300, 32
-_DRAWS_PER_DIRECTION = 5
+_DRAWS_PER_DIRECTION, _SET = 5, 16
 _CHANGE = 0.01, 10.0  # of a scale, in one fit
 _NEGLIGIBLE = 0.4  # the logarithm of a stretch
 
@@ -48,7 +49,7 @@ class Metric:
         scale = np.sqrt(np.divide(spread, steepness, out=spread**2, where=steepness > 0))
         scale = self.scale * np.clip(scale / self.scale, *_CHANGE)
         x, g, dimension = x / scale, g * scale, len(scale)
-        count = min(len(x) // _DRAWS_PER_DIRECTION, max(_DENSE**2 // dimension, _FEWEST_DIRECTIONS))
+        count = min(len(x) // _DRAWS_PER_DIRECTION, _most_directions(dimension))
         # Where the scales alone would do, x + g is zero.
         basis = np.eye(dimension) if count >= dimension else _main_directions(x + g, count)
         if not basis.size or not steepness.any():
@@ -61,8 +62,30 @@ class Metric:
         matters = np.abs(np.log(stretch)) > _NEGLIGIBLE * (count < dimension)
         return type(self)(scale, basis @ directions[:, matters], stretch[matters])
 
+    def in_sets(self) -> Arrays:
+        """With the directions in sets, whose shapes depend on the dimension alone.
+
+        So one program serves any metric, and spends time only on the sets that are in use.
+        """
+        dimension, count = self.directions.shape
+        most = min(_most_directions(dimension), dimension)
+        width = most if dimension <= _FEWEST_DIRECTIONS else _SET
+        sets = -(-most // width)
+        directions, stretch = np.zeros((sets * width, dimension)), np.ones(sets * width)
+        directions[:count], stretch[:count] = self.directions.T, self.stretch
+        return {
+            "scale": self.scale,
+            "directions": directions.reshape(sets, width, dimension),
+            "stretch": stretch.reshape(sets, width),
+            "direction_sets": np.array(-(-count // width)),
+        }
+
     def _stretched(self, rows: np.ndarray, stretch: np.ndarray) -> np.ndarray:
         return rows + (rows @ self.directions * (stretch - 1)) @ self.directions.T
+
+
+def _most_directions(dimension: int) -> int:
+    return max(_DENSE**2 // dimension, _FEWEST_DIRECTIONS)
 
 
 def _main_directions(rows: np.ndarray, count: int) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Start the chains, and run them a block at a time. Only after the warm-up are draws kept."""
 
-import math
 from dataclasses import dataclass, field, replace
 
 import jax
@@ -8,17 +7,15 @@ import numpy as np
 
 from shardwise.inference.diagnostics import Chains
 from shardwise.inference.hmc import warmup
+from shardwise.inference.hmc.jumps import jump
 from shardwise.inference.hmc.metric import Metric
-from shardwise.inference.hmc.state import BLOCK, FAR_BEYOND, Settings, State
-from shardwise.inference.hmc.steps import Points, Target, finite, hamiltonian, jump
-from shardwise.types import Arrays
-from shardwise.workflow.checkpoint import Checkpoint
-from shardwise.workflow.progress import Progress
+from shardwise.inference.hmc.state import Settings, State
+from shardwise.inference.hmc.target import BLOCK, Target, Tuning
+from shardwise.inference.watching import Checkpoint, Progress
 
 _ACCEPTANCE, _MALA_ACCEPTANCE = 0.8, 0.57
 _DIVERGENCE = 50.0
 """How many rejections one counts as, so that the step size leaves well under 1% of them."""
-_JITTER = 0.35  # of a trajectory's length
 _FIRST_LEAPFROGS = 4  # the limit doubles with each block
 
 
@@ -30,12 +27,13 @@ class Run:
 
 def start(target: Target, points: np.ndarray, metric: Metric | None = None) -> State:
     """One point for each chain, where the density is finite."""
-    here = Points(points, target.values(points), finite(target.gradients(points)))
+    here = target.visit(points)
     if metric is None:
         spread = np.where(points.std(axis=0) > 0, points.std(axis=0), 1.0)
         steepness = np.median(np.abs(here.gradient), axis=0)
         metric = Metric.diagonal(spread / np.sqrt(1 + spread * steepness))
-    return State(here, metric, np.full(len(points), 0.5 / points.shape[1] ** 0.25), points)
+    step_size = np.full(len(points), 0.5 / points.shape[1] ** 0.25)
+    return State(replace(here, gradient=None), metric, step_size, points)
 
 
 def run(
@@ -71,73 +69,44 @@ def run(
 
 def advance(target: Target, settings: Settings, state: State) -> tuple[State, Chains]:
     """One block. Once there are jumps, every other block is of those."""
-    target = target.with_wall(state.stiffness) if target.with_wall else target
-    rng, own = np.random.default_rng([settings.seed, state.block]), target
-    if state.is_quick and target.quick_gradients:
-        own = replace(target, gradients=target.quick_gradients)
-    log_weights = np.zeros(0)
+    target = target.adapted(state.stiffness, state.is_single)
+    rng, log_weights = np.random.default_rng([settings.seed, state.block]), np.zeros(0)
     if state.jumps and state.block % 2:
-        steps, log_weights, taken, by_flow = jump(rng, own, state.here, state.jumps, BLOCK)
+        path, log_weights, taken, by_flow = jump(rng, target, state.here, state.jumps, BLOCK)
         counts = [[0, np.sum(one & by_flow), np.sum(one & ~by_flow)] for one in (taken, True)]
+        evaluations = state.evaluations + len(taken)
+        state = replace(state, counts=state.counts + counts, evaluations=evaluations)
+        diverging = np.zeros(path.log_density.shape, dtype=bool)
+        # With a momentum such as the next Hamiltonian step would draw.
+        energy = rng.chisquare(path.position.shape[2], diverging.shape) / 2 - path.log_density
+    else:
+        path, found = target.steps(rng, state.here.position, _tuning(settings, state))
+        diverging, energy, chances = found["diverging"], found["energy"], found["chance"]
         state = replace(
             state,
-            here=replace(steps[-1], gradient=finite(own.gradients(steps[-1].position))),
-            counts=state.counts + counts,
-            evaluations=state.evaluations + len(taken) + len(state.step_size),
+            step_size=found["step_size"][:, -1],
+            counts=state.counts + np.outer([chances.sum(), chances.size], [1, 0, 0]),
+            evaluations=state.evaluations + int(np.sum(found["leapfrogs"] + 1)) + 2 * len(chances),
         )
-        diverging = np.zeros((len(state.step_size), BLOCK), dtype=bool)
-    else:
-        state, steps, diverging = _local_steps(rng, own, settings, state)
-    path = jax.tree.map(lambda *leaves: np.stack(leaves, axis=1), *steps)
-    state = replace(state, block=state.block + 1)
+    here = jax.tree.map(lambda leaf: leaf[:, -1], replace(path, gradient=None))
+    state = replace(state, here=here, block=state.block + 1)
     if state.block <= settings.blocks:
         state = warmup.adapt(rng, target, settings, state, path)
-    return state, Chains(path.position, diverging, path.values, log_weights)
+    return state, Chains(path.position, diverging, path.values | {"energy": energy}, log_weights)
 
 
-def _local_steps(
-    rng: np.random.Generator, target: Target, settings: Settings, state: State
-) -> tuple[State, list[Points], np.ndarray]:
+def _tuning(settings: Settings, state: State) -> Tuning:
     most = min(settings.most_leapfrogs, _FIRST_LEAPFROGS * 2 ** min(state.block, 20))
-    wanted = settings.acceptance or (_MALA_ACCEPTANCE if most == 1 else _ACCEPTANCE)
-    is_shared = state.block >= warmup.end_of(warmup.GATHERED, settings) and not settings.apart
-    gain = 0.0 if state.block >= settings.blocks else 1.0 if state.block < 3 else 0.3
-    here, step_size, evaluations, accepted = state.here, state.step_size, 0, 0.0
-    steps, diverged = [], []
-    for _ in range(BLOCK):
-        leapfrogs = min(state.length / np.median(step_size), most) * rng.uniform(
-            1 - _JITTER, 1 + _JITTER
-        )
-        leapfrogs = min(math.ceil(leapfrogs), most)
-        own = _fenced(target, here) if is_shared and target.with_wall else target
-        here, chance, diverging = hamiltonian(rng, own, here, state.metric, step_size, leapfrogs)
-        surplus = chance - wanted
-        if is_shared:
-            surplus = max(np.mean(surplus - _DIVERGENCE * diverging * (not state.jumps)), -1)
-        step_size = step_size * np.exp(gain * surplus)
-        evaluations, accepted = evaluations + (leapfrogs + 1) * len(chance), accepted + chance.sum()
-        steps.append(here)
-        diverged.append(diverging)
-    state = replace(
-        state,
-        here=here,
-        step_size=step_size,
-        counts=state.counts + np.outer([accepted, BLOCK * len(step_size)], [1, 0, 0]),
-        evaluations=state.evaluations + evaluations,
+    return Tuning(
+        state.metric,
+        state.step_size,
+        float(state.length),
+        float(most),
+        acceptance=settings.acceptance or (_MALA_ACCEPTANCE if most == 1 else _ACCEPTANCE),
+        gain=0.0 if state.block >= settings.blocks else 1.0 if state.block < 3 else 0.3,
+        is_shared=state.block >= warmup.end_of(warmup.GATHERED, settings) and not settings.apart,
+        divergence_cost=0.0 if state.jumps else _DIVERGENCE,
     )
-    return state, steps, np.transpose(diverged)
-
-
-def _fenced(target: Target, here: Points) -> Target:
-    """No step leads from near a cut to far beyond it. That changes nothing within the cut."""
-    is_near = here.values["excess"] <= FAR_BEYOND
-
-    def values(points: np.ndarray) -> Arrays:
-        found = target.values(points)
-        leaves = is_near & (found["excess"] > FAR_BEYOND)
-        return found | {"log_density": np.where(leaves, -np.inf, found["log_density"])}
-
-    return replace(target, values=values)
 
 
 def _done(settings: Settings, state: State) -> int:

@@ -4,16 +4,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from shardwise.inference.hmc.jumps import Jumps
 from shardwise.inference.hmc.metric import Metric
-from shardwise.inference.hmc.steps import Jumps, Points
+from shardwise.inference.hmc.target import BLOCK, SOFTEST, Points
 from shardwise.program.devices import Devices
-
-BLOCK = 10
-"""Steps of one kind. The warm-up adapts between blocks."""
-SOFTEST = 50.0
-"""Of a wall: the log-density that it takes away, for each squared unit of excess over a cut."""
-FAR_BEYOND = 0.3
-"""The excess past which a Monte Carlo likelihood can soar above any wall, and hold a chain."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +42,7 @@ class State:
     block: int = 0
     evaluations: int = 0
     stiffness: float = SOFTEST
-    is_quick: bool = False
+    is_single: bool = False
     """Whether gradients are taken in single precision."""
     recent: list[Points] = field(default_factory=list)
     """The warm-up's last blocks of Hamiltonian steps, with shape (chain, step, ...)."""

@@ -7,9 +7,11 @@ import numpy as np
 
 from shardwise.inference.flows.flow import Flow, frame_for
 from shardwise.inference.hmc import exploration
+from shardwise.inference.hmc.block import FAR_BEYOND
+from shardwise.inference.hmc.jumps import Jumps
 from shardwise.inference.hmc.metric import Metric
-from shardwise.inference.hmc.state import FAR_BEYOND, SOFTEST, Settings, State
-from shardwise.inference.hmc.steps import Jumps, Points, Target, finite
+from shardwise.inference.hmc.state import Settings, State
+from shardwise.inference.hmc.target import SOFTEST, Points, Target
 from shardwise.numerics.mixture import fit_mixture
 from shardwise.program.devices import Devices
 
@@ -19,8 +21,8 @@ _FITS, _FITS_WITHOUT_FLOW = 8, 2
 _MIXTURE_POINTS, _COMPONENTS = 2500, 16
 _MOST_NUMBERS = 30_000_000  # of the positions that a metric is fitted to
 _LARGEST_STEP, _REACH = 2.0, 3.0
-_INSIDE = 0.5  # the share of the steps that a wall should keep within its cut
-_QUICK_ERROR = 0.03  # of a gradient in the metric's units, where its own size is 1
+_INSIDE = 0.5  # the share of the steps that a penalty should keep within its boundary
+_GRADIENT_ERROR = 0.03  # of a gradient in the metric's units, where its own size is 1
 
 
 def end_of(share: float, settings: Settings) -> int:
@@ -36,7 +38,7 @@ def adapt(
     steady = np.arange(len(path.position)) % (1 + is_exploring) == 0
     if path.gradient is not None and state.block <= end_of(FITTING_METRIC, settings):
         own = jax.tree.map(lambda leaf: leaf[steady], replace(path, values={}))
-        state = _with_precision(target, _with_metric(settings, state, own))
+        state = _with_precision(target, _with_metric(settings, state, own), path)
         state = _with_stiffness(target, state, path)
     typical = np.median(state.here.log_density[steady])
     sound = exploration.are_sound(state.here.log_density, path.position, typical)
@@ -46,7 +48,7 @@ def adapt(
         own = np.where(sound, np.arange(len(sound)), rng.choice(np.flatnonzero(sound), len(sound)))
         here, path = jax.tree.map(lambda leaf: leaf[own], (state.here, path))
         state = replace(state, here=here, step_size=0 * own + np.median(state.step_size[own]))
-    if target.with_wall and state.block >= gathered:
+    if target.stiffness and state.block >= gathered:
         state = _brought_back(rng, state, path)
     if settings.jumps and state.block >= gathered:
         state = _with_jumps(rng, settings, state, path.position, gathered)
@@ -87,29 +89,24 @@ def _widest(metric: Metric, offsets: np.ndarray) -> float:
     )
 
 
-def _with_precision(target: Target, state: State) -> State:
-    if target.quick_gradients is None:
+def _with_precision(target: Target, state: State, path: Points) -> State:
+    if target.is_single is None:
         return state
-    exact, quick = (one(state.here.position) for one in (target.gradients, target.quick_gradients))
-    errors = np.abs(state.metric.pull(finite(quick) - finite(exact))).max(axis=1)
-    is_quick = bool(np.median(errors) < _QUICK_ERROR)
-    here = replace(state.here, gradient=finite(quick if is_quick else exact))
-    return replace(state, is_quick=is_quick, here=here)
+    other = replace(target, is_single=not target.is_single).gradients(path.position[:, -1])
+    errors = np.abs(state.metric.pull(other - path.gradient[:, -1])).max(axis=1)
+    return replace(state, is_single=bool(np.median(errors) < _GRADIENT_ERROR))
 
 
 def _with_stiffness(target: Target, state: State, path: Points) -> State:
-    """A softer wall wastes draws beyond the cut, and a stiffer one needs shorter steps."""
-    if target.with_wall is None:
+    """A softer penalty wastes draws beyond the boundary, and a stiffer one needs shorter steps."""
+    if target.stiffness is None:
         return state
     change = 2 ** np.clip(5 * (_INSIDE - np.mean(path.values["excess"] <= 0)), -1, 1)
-    stiffness, position = float(max(state.stiffness * change, SOFTEST)), state.here.position
-    own = target.with_wall(stiffness)
-    here = Points(position, own.values(position), finite(own.gradients(position)))
-    return replace(state, stiffness=stiffness, here=here)
+    return replace(state, stiffness=float(max(state.stiffness * change, SOFTEST)))
 
 
 def _brought_back(rng: np.random.Generator, state: State, path: Points) -> State:
-    """A chain that spent the whole block far beyond a cut takes the place of one that did not."""
+    """A chain that spent the whole block far beyond a boundary takes the place of another."""
     nearest = path.values["excess"].min(axis=1)
     is_trapped, inside = nearest > FAR_BEYOND, np.flatnonzero(nearest <= 0)
     if not (is_trapped.any() and inside.size):
@@ -133,7 +130,7 @@ def _restarted(
         position[~steady] = exploration.most_apart(known, position[steady], state.metric, count)
     else:
         position[~steady] = exploration.restarts(rng, state.starts, known, state.metric, count)
-    there = Points(position, target.values(position), finite(target.gradients(position)))
+    there = Points(position, target.values(position))
     return replace(
         state,
         here=state.here.where(np.isfinite(there.log_density), there),

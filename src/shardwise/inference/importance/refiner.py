@@ -10,13 +10,15 @@ from shardwise.inference import tuning, verdict
 from shardwise.inference.importance import fits, pooling, training
 from shardwise.inference.importance.rejection import Accepted, reject
 from shardwise.inference.importance.sizing import Budget
-from shardwise.inference.importance.training import TrainingSet, mixture_of
+from shardwise.inference.importance.surrogate import explore, fit_surrogate
+from shardwise.inference.importance.training import TrainingSet
 from shardwise.inference.proposal import Parts, Proposal
+from shardwise.inference.refiner import Refiner
 from shardwise.inference.regions import Region
-from shardwise.inference.state import History, Outline, Query, Refiner, counted, log_weights_of
+from shardwise.inference.state import History, Outline, Query, counted, log_weights_of
 from shardwise.numerics import weights
 from shardwise.numerics.copula import Copula
-from shardwise.numerics.mixture import MAX_COMPONENTS, Mixture
+from shardwise.numerics.mixture import MAX_COMPONENTS, Mixture, mixture_of
 from shardwise.types import Arrays
 
 _FEWEST_DRAWS = 4
@@ -66,7 +68,7 @@ class Importance(Refiner):
             return self._first(size), {}
         if known is None:
             return self._searching(), {}
-        if pool.density.normal_prior():
+        if pool.density.prior.is_normal:
             return self._guided(rng, history, known, size, pool)
         return self._fitted(rng, history, known, self.budget.affords_flow(history, so_far))
 
@@ -137,11 +139,7 @@ class Importance(Refiner):
     def _guided(
         self, rng: np.random.Generator, history: History, known: TrainingSet, size: int, pool: Pool
     ) -> tuple[Proposal, Arrays]:
-        from shardwise.inference.importance.surrogate import explore, fit_surrogate
-
-        log_prior = pool.density.normal_prior()
-        assert log_prior is not None
-        surrogate = fit_surrogate(rng, log_prior, history)
+        surrogate = fit_surrogate(rng, pool.density.prior.log_densities, history)
         if surrogate is None:
             return self._fitted(rng, (), known)
         # Half of the particles start again from real weights, which no false peak can lead away.

@@ -7,7 +7,6 @@ import numpy as np
 from shardwise.inference import tuning
 from shardwise.inference.state import History
 from shardwise.numerics import weights
-from shardwise.numerics.mixture import Mixture, fit_mixture
 
 
 @dataclass(frozen=True)
@@ -55,11 +54,3 @@ def from_rounds(history: History) -> TrainingSet | None:
         np.concatenate([one.gradients for one in rounds])[keep],
         tempered,
     )
-
-
-def mixture_of(
-    rng: np.random.Generator, points: np.ndarray, shares: np.ndarray, size: int, components: int
-) -> Mixture:
-    """Fitted to `size` resampled points, which costs less than fitting to all."""
-    chosen, counts = np.unique(weights.resample(rng, shares, size), return_counts=True)
-    return fit_mixture(rng, points[chosen], counts, components)

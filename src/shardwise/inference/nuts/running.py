@@ -9,9 +9,9 @@ import numpy as np
 
 from shardwise.inference.diagnostics import Chains
 from shardwise.inference.nuts.sampler import SEGMENT, Nuts, Start, Tuning
+from shardwise.inference.watching import Checkpoint, Progress
+from shardwise.program.devices import agreed
 from shardwise.types import Arrays
-from shardwise.workflow.checkpoint import Checkpoint, agreed
-from shardwise.workflow.progress import Progress
 
 _FIRST_BUDGET = 64
 
@@ -23,8 +23,8 @@ def run_nuts(
     checkpoint: Checkpoint,
     progress: Progress,
 ) -> Chains:
+    """`shared` is on the devices already, as `nuts` expects it."""
     tuning, (count, dimension) = nuts.tuning, start.points.shape
-    shared = nuts.devices.put(shared, nuts.shared_as)
     waves = [slice(first, min(first + nuts.width, count)) for first in range(0, count, nuts.width)]
     states = [nuts.start(jax.tree.map(itemgetter(wave), start), shared) for wave in waves]
     record = {

@@ -4,35 +4,31 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 
 from shardwise import limits
+from shardwise.core.space import Space
 from shardwise.errors import InputError
 from shardwise.io import storage
 from shardwise.io.config import Config, GravitationalWaves
 from shardwise.models import loading
-from shardwise.models.description import (
-    Cost,
-    Dependence,
-    Description,
-    Effort,
-    Space,
-    resolve_shards,
-)
-from shardwise.models.gw import components, fingerprint, symbols, universe
+from shardwise.models.description import Cost, Dependence, Description, Effort, resolve_shards
+from shardwise.models.gw import components, symbols, universe
 from shardwise.models.gw.cosmology import volume_table
 from shardwise.models.gw.coverage import events as coverage
 from shardwise.models.gw.facts import Facts
 from shardwise.models.gw.likelihood import trial
-from shardwise.models.gw.likelihood.detections import GWDensity
+from shardwise.models.gw.likelihood.catalogue import CatalogueLikelihood
 from shardwise.models.gw.likelihood.population import Population, sites_of, traced
 from shardwise.models.gw.prior import prior_choice
 from shardwise.models.gw.prior.joint_prior import JointPrior
 from shardwise.models.gw.reading.catalogue import Catalogue, read_catalogue
 from shardwise.models.gw.reading.store import Store
 from shardwise.models.gw.simulation import truth
+from shardwise.program import compiled
 from shardwise.types import Json
 
 _MODEL_KEYS = {"mass", "spin", "redshift", "z_max", "cosmology", "spline_nodes", "precision"}
@@ -69,14 +65,14 @@ def describe(config: Config, stores: Sequence[Path]) -> Description:
     with _users_code(parts):
         uncovered = coverage.check(catalogue, population, points)
         given = prior.scalars.free if settings.prior_file else config.priors
-        density = GWDensity(population, np.dtype(settings.precision), events)
-        findings = trial.check(density, catalogue, points, source, given)
+        likelihood = CatalogueLikelihood(population, np.dtype(settings.precision), events)
+        findings = trial.check(likelihood, catalogue, points, source, given)
         facts, observed = (
-            _facts(catalogue, findings.density, uncovered),
+            _facts(catalogue, findings.likelihood, uncovered),
             _observed(population, points),
         )
     reasons = catalogue.reasons + uncovered
-    dearness = _dearness(findings.density, samples + found)
+    dearness = _dearness(findings.likelihood, samples + found)
     notes += of_truth + findings.notes + population.universe.notes + _idle_keys(population)
     notes += [note for part in parts for note in part.notes]
     if settings.population and prior.sites and prior.sites.factors:
@@ -95,7 +91,7 @@ def describe(config: Config, stores: Sequence[Path]) -> Description:
         storage.digest([event["size"] for event in facts["events"]], catalogue.generated),
     ]
     model = settings.model_dump(include=_MODEL_KEYS) | prior.scalars.to_json()
-    values, by_chains = (samples + found) / shards, findings.density.normal_prior() is None
+    values, by_chains = (samples + found) / shards, not prior.compiled.is_normal
     identity = [prior.axes, facts["prior"]["priors"]]
     if prior.sites:  # whose map to the parameters is in the code
         identity += [[storage.file_hash(Path(file)) for file in code], settings.arguments]
@@ -118,7 +114,7 @@ def describe(config: Config, stores: Sequence[Path]) -> Description:
         files=catalogue.hashes | dict.fromkeys([*code, *filter(None, [settings.prior_file])]),
         depends={
             "shards": Dependence(values=[data, population.conversion.columns, stated]),
-            "samples": Dependence(code, [model, facts["fingerprint"]]),
+            "samples": Dependence(code, [model, population.digests() if own else None]),
             "rounds": Dependence(values=settings.model_dump(include=_CUT_KEYS)),
             "results": Dependence(values=[catalogue.years, facts["extent"], of_products, reasons]),
         },
@@ -174,8 +170,13 @@ def _observed(population: Population, points: np.ndarray) -> dict[str, str]:
     if not (prior.sites and population.observed):
         return {}
     given = prior.sites.given
-    at = jax.jit(jax.vmap(lambda x: given(prior.from_normal(x) | prior.scalars.fixed).data))
-    values = np.hstack([np.reshape(one, (16, -1)) for one in at(points[:16]).values()])
+
+    def observed(x: jax.Array) -> list[Any]:
+        trace = given(prior.from_normal(x) | prior.scalars.fixed).trace
+        return [trace[name]["value"] for name in population.observed]
+
+    at = compiled.at_each(observed, briefly=True)
+    values = np.hstack([np.reshape(one, (16, -1)) for one in at(points[:16])])
     shown = [f"{one[0]:.9g}" if np.all(one == one[0]) else "" for one in values.T]
     return {"observed": storage.digest(sorted(shown))}
 
@@ -204,10 +205,10 @@ def _conventional(population: Population) -> list[str]:
     return [*built_in, *universe.LIMITS]
 
 
-def _dearness(density: GWDensity, samples: int) -> int:
+def _dearness(likelihood: CatalogueLikelihood, samples: int) -> int:
     """How many times the cost of a built-in model. It is counted, for it must not vary by run."""
-    of_pair, of_point = density.population.staged.work
-    slowing = 10 if density.population.as_written else 1
+    of_pair, of_point = likelihood.population.staged.work
+    slowing = 10 if likelihood.population.as_written else 1
     work = slowing * of_pair + _UNFUSED * of_point / max(samples, 10**5)
     return max(int(work / _USUAL_WORK), 1)
 
@@ -242,9 +243,9 @@ def _size(event: Json, settings: GravitationalWaves) -> int:
     return int(min(event["size"], settings.max_samples or event["size"]))
 
 
-def _facts(catalogue: Catalogue, density: GWDensity, uncovered: list[str]) -> Facts:
+def _facts(catalogue: Catalogue, likelihood: CatalogueLikelihood, uncovered: list[str]) -> Facts:
     ranges = [piece["extent"] for piece in catalogue.injections if piece["size"]]
-    population = density.population
+    population = likelihood.population
     sites = population.prior.sites
     return {
         "prior": population.prior.scalars.to_json(),
@@ -255,15 +256,15 @@ def _facts(catalogue: Catalogue, density: GWDensity, uncovered: list[str]) -> Fa
         "modelled": population.modelled,
         "subpopulations": population.subpopulations,
         "as_written": population.as_written,
-        "precision": density.dtype.name,
+        "precision": likelihood.dtype.name,
         "log_offset": population.log_offset,
         "has_custom": bool(population.source),
-        "fingerprint": fingerprint.of(population) if population.source else None,
+        "fingerprint": population.fingerprint().to_json() if population.source else None,
         "events": [
             {
                 "name": event["name"],
                 "path": event["path"],
-                "size": _size(event, density.settings),
+                "size": _size(event, likelihood.settings),
                 "analysis": event.get("analysis", ""),
             }
             for event in catalogue.events

@@ -29,7 +29,7 @@ class Facts(TypedDict):
     has_custom: bool
     """Whether any of its code is the user's."""
     fingerprint: Any
-    """Of that code, as `fingerprint.of` gives it."""
+    """Of that code, as `Population.fingerprint` gives it."""
     events: list[Event]
     injections: list[str]
     injection_files: dict[str, list[str]]

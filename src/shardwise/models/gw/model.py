@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from shardwise import runtime
 from shardwise.core.draws import Draws
 from shardwise.io.config import Config, GravitationalWaves
 from shardwise.models.analysis import Functions
@@ -18,12 +18,14 @@ from shardwise.models.outcome import Outcome
 from shardwise.types import Arrays, Json
 
 if TYPE_CHECKING:
-    from shardwise.models.gw.likelihood.detections import GWDensity
+    from shardwise.models.gw.likelihood.catalogue import CatalogueLikelihood
 
 # Imports inside methods keep JAX and the file readers out of the jobs that do not need them.
 
 
 class GWModel(Model):
+    likelihood: "CatalogueLikelihood"
+
     @classmethod
     def describe(cls, config: Config, functions: Functions, stores: Sequence[Path]) -> Description:
         from shardwise.models.gw.describe import describe
@@ -44,10 +46,10 @@ class GWModel(Model):
 
         split(self.analysis, self.facts)
 
-    def density(self, *, exact: bool = False) -> "GWDensity":
+    def make_likelihood(self, *, exact: bool = False) -> "CatalogueLikelihood":
         from shardwise.models.gw import components
         from shardwise.models.gw.likelihood import population
-        from shardwise.models.gw.likelihood.detections import GWDensity
+        from shardwise.models.gw.likelihood.catalogue import CatalogueLikelihood
         from shardwise.models.gw.prior.joint_prior import JointPrior
         from shardwise.models.gw.prior.priors import Priors
 
@@ -69,35 +71,29 @@ class GWModel(Model):
             facts["log_offset"],
         )
         dtype = np.dtype("float64" if exact else facts["precision"])
-        return GWDensity(whole, dtype, len(facts["events"]))
+        return CatalogueLikelihood(whole, dtype, len(facts["events"]))
 
     def is_as_checked(self, *, thoroughly: bool = False) -> bool:
         if not (checked := self.facts["fingerprint"]):
             return True
-        from shardwise import runtime
-        from shardwise.models.gw import fingerprint
-
-        with runtime.double_precision():
-            return fingerprint.matches(fingerprint.of(self._as_loaded.population), checked)
-
-    @cached_property
-    def _as_loaded(self) -> "GWDensity":
-        return self.density()
+        with runtime.double_precision():  # anew, as the code may read its file at each call
+            return replace(self.likelihood.population).fingerprint().matches(checked)
 
     def question(self, draws: Draws) -> Arrays:
         from shardwise.models.gw.review.inspection import question
 
-        return question(self.facts, draws, self.evaluation)
+        return question(self.facts, draws, self.likelihood)
 
     def inspector(self) -> Inspector:
         from shardwise.models.gw.review.inspection import ShardInspector
 
-        return ShardInspector(self.analysis, self.evaluation)
+        inspect = ShardInspector(self.analysis, self.likelihood)
+        return lambda index, shard, asked: inspect(index, shard["detections"], asked)
 
     def review(self, draws: Draws, columns: Arrays, answers: list[tuple[Arrays, Json]]) -> Outcome:
         from shardwise.models.gw.review.review import review
 
-        return review(self.analysis, self.evaluation, draws, columns, answers)
+        return review(self.analysis, self.likelihood, draws, columns, answers)
 
     @classmethod
     def other_data(cls, one: Json, other: Json) -> str:

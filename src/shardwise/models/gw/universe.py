@@ -13,10 +13,9 @@ from typing import TYPE_CHECKING, Any, Self
 import jax.numpy as jnp
 import numpy as np
 
-from shardwise.core.density import Parameters
 from shardwise.errors import InputError
 from shardwise.models.gw.cosmology import LIGHT, Volume, cosmology, cumulative, todays
-from shardwise.types import Arrays
+from shardwise.types import Arrays, Parameters
 
 if TYPE_CHECKING:
     from shardwise.models.gw.components import Component

@@ -1,6 +1,6 @@
 """A user's function with its arguments filled."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -69,6 +69,14 @@ class BoundModel:
             for name, column in self.binding.data(rows).items()
         }
         return structure.discover(self.function, self.binding.arguments, columns)
+
+    def traces_in_blocks(
+        self, pieces: Iterable[np.ndarray], size: int, anchors: np.ndarray
+    ) -> Iterator[Traced]:
+        """On all the rows, for a model that calls NumPy: what it looks up depends on them."""
+        for rows in pieces:
+            for start in range(0, len(rows), size):
+                yield self.trace(np.concatenate([rows[start : start + size], anchors]))
 
 
 @contextmanager

@@ -30,7 +30,6 @@ from shardwise.models.table.checks.additivity import Examined, examine
 from shardwise.models.table.facts import Facts
 from shardwise.models.table.initial import unconstrained
 from shardwise.models.table.predictions import fitted
-from shardwise.models.table.program import jit_for_one_call
 from shardwise.models.table.rows import RowDensity, points_at_once
 from shardwise.types import Json
 
@@ -219,7 +218,7 @@ def _observed(density: RowDensity, table: Table) -> str | None:
         ]
 
     with suppress(Exception):  # rows that are linked may not run apart from the others
-        found = map(np.atleast_1d, jit_for_one_call(values)(np.zeros(program.layout.dimension)))
+        found = map(np.atleast_1d(values)(np.zeros(program.layout.dimension)))
         flat = np.concatenate(
             [(one[: len(rows)] if len(one) == len(every) else one).ravel() for one in found]
         )

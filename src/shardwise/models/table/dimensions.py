@@ -12,8 +12,9 @@ from shardwise.errors import InputError, suggest
 from shardwise.io.config import Config
 from shardwise.models.dimensions import Dimensions
 from shardwise.models.names import stored_name, unfit
-from shardwise.models.table.program import Program, jit_for_one_call
+from shardwise.models.table.program import Program
 from shardwise.models.table.rows import RowDensity
+from shardwise.program import compiled
 
 _RESERVED = ("chain", "draw", "sample", "dataset", "row")
 _ROWS_TRIED = 16
@@ -122,7 +123,7 @@ def _reached(density: RowDensity, sites: list[str], rows: np.ndarray) -> list[An
     x = 0.3 * np.random.default_rng(0).standard_normal(layout.dimension)
 
     def slopes(x: jax.Array, shard: Any) -> dict[str, jax.Array]:
-        values = density.report(x)
+        values = density.prior.report(x)
         free = {name: values[name] for name in layout.free}
 
         def height(value: jax.Array, site: str) -> jax.Array:
@@ -130,16 +131,16 @@ def _reached(density: RowDensity, sites: list[str], rows: np.ndarray) -> list[An
             own = RowDensity(
                 Program(model, layout), density.binding, density.template, density.style
             )
-            return own.smooth_log_likelihood(free | {site: value} if site in free else free, shard)
+            return own.log_likelihood(free | {site: value} if site in free else free, shard)
 
         floats = (site for site in sites if values[site].dtype.kind == "f")
         return {site: 0 * values[site] for site in sites} | {
             site: jax.grad(height)(values[site], site) for site in floats
         }
 
-    compiled = jit_for_one_call(slopes)
+    of_row = compiled.jit(slopes, briefly=True)
     for row in rows:
         with suppress(Exception):  # a model that links rows may not run on one
-            own = compiled(x, density.load({"rows": np.stack([row, row])}, {"most_rows": 2}))
+            own = of_row(x, density.load({"rows": np.stack([row, row])}, {"most_rows": 2}))
             found.append(({site: np.abs(one) > 1e-9 for site, one in own.items()}, row))
     return found

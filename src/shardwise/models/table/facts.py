@@ -21,3 +21,5 @@ class Facts(TypedDict):
     anchors: list[list[float]]
     population: NotRequired[Json]
     """The layout of a population model."""
+    linked: NotRequired[Json]
+    """The shapes of the sites that it describes."""

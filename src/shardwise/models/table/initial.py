@@ -6,7 +6,8 @@ import numpy as np
 from numpyro.distributions.transforms import biject_to
 
 from shardwise.errors import InputError, suggest
-from shardwise.models.table.program import Site, free_shape, trace_with
+from shardwise.models.sites import Site, shape_of
+from shardwise.models.table.program import run_with
 from shardwise.models.table.rows import RowDensity
 
 
@@ -18,11 +19,11 @@ def unconstrained(density: RowDensity, key: str, given: dict[str, Any]) -> list[
         raise InputError(f"`{key}`: the model has no parameter '{name}'. {known}")
     found: dict[str, np.ndarray] = {}
 
-    def free_value(site: Site) -> np.ndarray:
+    def free_value(site: Site, free: tuple[int, ...]) -> np.ndarray:
         name, support = site["name"], site["fn"].support
         if name not in given:
-            return np.zeros(free_shape(site))
-        shape = site["fn"].shape(site["kwargs"].get("sample_shape") or ())
+            return np.zeros(free)
+        shape = shape_of(site)
         try:
             value = np.broadcast_to(np.array(given[name], float), shape)
         except (ValueError, TypeError):
@@ -35,6 +36,6 @@ def unconstrained(density: RowDensity, key: str, given: dict[str, Any]) -> list[
             raise InputError(f"`{key}`: give '{name}' a value inside its support, {support}.")
         return found[name]
 
-    trace_with(program.function, density.template_arguments, free_value)
+    run_with(program.function, density.template_arguments, free_value)
     free = [found.get(n, np.full(shape, None)) for n, shape in program.layout.free.items()]
     return [value for one in free for value in one.ravel().tolist()]

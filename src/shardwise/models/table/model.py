@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from shardwise import runtime
-from shardwise.core.density import Density
 from shardwise.core.draws import Draws
 from shardwise.io import storage
 from shardwise.io.config import Config
 from shardwise.io.tables.spill import spill
 from shardwise.models.analysis import Functions
-from shardwise.models.base import Inspector, Model
+from shardwise.models.base import Inspector, Likelihood, Model
 from shardwise.models.description import Description
 from shardwise.models.loading import load_function
 from shardwise.models.outcome import Outcome
@@ -43,35 +42,36 @@ class TableModel(Model):
                 meta = {"most_rows": most} | runtime.usage()
                 storage.save(analysis.shard_file(index), shard, meta)
 
-    def density(self, *, exact: bool = False) -> Density:
-        return self.row_density()
+    def make_likelihood(self, *, exact: bool = False) -> Likelihood:
+        return self.rows
 
     def audit(self, draws: Draws | None) -> Outcome:
         from shardwise.models.table.checks.audit import audit
 
         with runtime.double_precision():
-            return audit(
-                self.analysis, self.row_density(), None if self.analysis.has_fits else draws
-            )
+            return audit(self.analysis, self.rows, None if self.analysis.has_fits else draws)
 
     def audit_log_likelihood(self, parameters: Arrays, summed: np.ndarray) -> None:
         from shardwise.models.table.checks.audit import require_log_likelihood
 
-        require_log_likelihood(self.analysis, self.row_density(), parameters, summed)
+        require_log_likelihood(self.analysis, self.rows, parameters, summed)
 
     def is_as_checked(self, *, thoroughly: bool = False) -> bool:
-        from shardwise.program.fingerprint import Fingerprint, traces_in_blocks
+        from shardwise.program.fingerprint import Fingerprint
 
-        model, facts = self._as_loaded.model, self.facts
-        traces: dict[str, Iterable[Any]] = {"template": [model.trace(self._as_loaded.template)]}
+        model, facts = self.rows.model, self.facts
+        traces: dict[str, Iterable[Any]] = {"template": [model.trace(self.rows.template)]}
         files = self.analysis.description.files_of("shards")
         if thoroughly and model.concrete and all(map(self.analysis.is_unchanged, files)):
             pieces, anchors = (
                 (rows for _, rows in self._pieces()),
                 np.array(facts["anchors"], float),
             )
-            traces["table"] = traces_in_blocks(model, pieces, facts["rows_at_once"], anchors)
-        return all(Fingerprint(one).matches(facts["fingerprints"][n]) for n, one in traces.items())
+            traces["table"] = model.traces_in_blocks(pieces, facts["rows_at_once"], anchors)
+        return all(
+            Fingerprint(one.named for one in own).matches(facts["fingerprints"][name])
+            for name, own in traces.items()
+        )
 
     def question(self, draws: Draws) -> Arrays:
         from shardwise.models.table.predictions.pointwise import question
@@ -81,14 +81,14 @@ class TableModel(Model):
     def inspector(self) -> Inspector:
         from shardwise.models.table.predictions.pointwise import ShardInspector
 
-        return ShardInspector(self.analysis, self.row_density())
+        return ShardInspector(self.analysis, self.rows)
 
     def review(self, draws: Draws, columns: Arrays, answers: list[tuple[Arrays, Json]]) -> Outcome:
         from shardwise.models.table.predictions import pointwise, predictive_check
 
         outcome = Outcome()
         if len(draws.chosen):
-            outcome = predictive_check.check(self.analysis, self.row_density(), draws)
+            outcome = predictive_check.check(self.analysis, self.rows, draws)
         outcome.extend(pointwise.review(self.analysis, draws, answers))
         return outcome
 
@@ -106,14 +106,13 @@ class TableModel(Model):
         return facts
 
     @cached_property
-    def _as_loaded(self) -> "RowDensity":
-        return self.row_density()
-
-    def row_density(self) -> "RowDensity":
+    def rows(self) -> "RowDensity":
         from shardwise.models.table.rows import RowDensity
 
         function = load_function(self.analysis.config, "model", self.analysis.functions)
-        return RowDensity.from_facts(function, self.analysis.description.facts)
+        return RowDensity.from_facts(
+            function, self.facts, tries_single=self.analysis.description.is_dear
+        )
 
     def _numbered(self) -> Iterator[tuple[Arrays, np.ndarray]]:
         start = 0

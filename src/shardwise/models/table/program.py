@@ -2,61 +2,27 @@
 
 import math
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 from numpyro import handlers
-from numpyro.distributions.transforms import biject_to
 from numpyro.infer.util import compute_log_probs, log_density
 from numpyro.primitives import Messenger
 
-from shardwise.core.density import Parameters
-
-type Site = dict[str, Any]
-type Trace = dict[str, Site]
-
-
-def is_latent(site: Site) -> bool:
-    return site["type"] == "sample" and not site["is_observed"]
+from shardwise.models import sites
+from shardwise.models.sites import Run, Site, Trace
+from shardwise.types import Parameters
 
 
-def is_continuous_latent(site: Site) -> bool:
-    return is_latent(site) and not site["fn"].support.is_discrete
-
-
-def is_improper(distribution: Any) -> bool:
-    if isinstance(distribution, dist.MaskedDistribution) and distribution._mask is False:
-        return True
-    inner = getattr(distribution, "base_dist", None)
-    return isinstance(distribution, dist.ImproperUniform) or bool(inner and is_improper(inner))
-
-
-def free_shape(site: Site) -> tuple[int, ...]:
-    shape = site["fn"].shape(site["kwargs"].get("sample_shape") or ())
-    return tuple(biject_to(site["fn"].support).inverse_shape(shape))
-
-
-def trace_with(
-    function: Callable[..., Any],
-    arguments: dict[str, Any],
-    free_value: Callable[[Site], Any],
-    key: Any = 0,
-) -> Trace:
-    """Run a model with each continuous latent site at `free_value(site)`, unconstrained.
-
-    Supports are read as the model runs, so they may depend on other parameters.
-    """
-
-    def value(site: Site) -> Any:
-        free = free_value(site) if is_continuous_latent(site) else None
-        return None if free is None else biject_to(site["fn"].support)(free)
-
-    model = handlers.substitute(handlers.seed(function, key), substitute_fn=value)
-    return handlers.trace(model).get_trace(**copied(arguments))
+def run_with(
+    function: Callable[..., Any], arguments: dict[str, Any], free: sites.FreeValue, key: Any = 0
+) -> Run:
+    """Discrete latent sites are drawn with `key`."""
+    return sites.run(lambda: handlers.seed(function, key)(**copied(arguments)), free)
 
 
 def copied(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -65,16 +31,6 @@ def copied(arguments: dict[str, Any]) -> dict[str, Any]:
         name: one.copy() if isinstance(one, np.ndarray) or hasattr(one, "iloc") else one
         for name, one in arguments.items()
     }
-
-
-def jit_for_one_call(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Without the optimisations, which take about as long as all the rest of the compilation."""
-    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
-
-
-def site_log_prob(site: Site) -> jax.Array:
-    scale = 1.0 if site["scale"] is None else site["scale"]
-    return scale * site["fn"].log_prob(site["value"])
 
 
 class _Without(Messenger):
@@ -108,14 +64,7 @@ class Layout:
 
     @property
     def axes(self) -> list[str]:
-        return [name for name, shape in self.free.items() for _ in range(math.prod(shape))]
-
-    def unpack(self, x: Any) -> Parameters:
-        ends = np.cumsum([math.prod(shape) for shape in self.free.values()])
-        return {
-            name: x[end - math.prod(shape) : end].reshape(shape)
-            for (name, shape), end in zip(self.free.items(), ends, strict=True)
-        }
+        return sites.axes_of(self.free)
 
 
 @dataclass(frozen=True)
@@ -123,22 +72,35 @@ class Program:
     function: Callable[..., Any]
     layout: Layout
 
+    def run(self, x: jax.Array, arguments: dict[str, Any]) -> Run:
+        free = sites.unpacked(self.layout.free, x)
+        return run_with(self.function, arguments, lambda site, _: free.get(site["name"]))
+
     def trace(self, x: jax.Array, arguments: dict[str, Any]) -> Trace:
-        free = self.layout.unpack(x)
-        return trace_with(self.function, arguments, lambda site: free.get(site["name"]))
+        return self.run(x, arguments).trace
 
-    def values(self, x: jax.Array, arguments: dict[str, Any], names: Collection[str]) -> Parameters:
-        trace = self.trace(x, arguments)
-        return {name: jnp.asarray(trace[name]["value"]) for name in names}
+    def prior(
+        self, x: jax.Array, arguments: dict[str, Any]
+    ) -> tuple[Parameters, Parameters, Parameters]:
+        """As `Prior.function`, with a term for each site."""
+        return self._prior(self.run(x, arguments))
 
-    def site_log_priors(self, x: jax.Array, arguments: dict[str, Any]) -> dict[str, jax.Array]:
-        """Each prior site's log-density. A latent site's includes the Jacobian of its support."""
-        trace = self.trace(x, arguments)
-        jacobians = self._log_jacobians(x, trace)
-        return {n: site_log_prob(trace[n]).sum() + jacobians.get(n, 0) for n in self.layout.prior}
+    def terms(
+        self, x: jax.Array, arguments: dict[str, Any]
+    ) -> tuple[Parameters, Parameters, Parameters]:
+        """The parameters, and each site's term of the prior and of the likelihood."""
+        values, _, prior = self._prior(run := self.run(x, arguments))
+        if self.layout.discrete:
+            return values, prior, self.site_log_likelihoods(values, arguments)
+        rest = [n for n, site in run.trace.items() if site["type"] == "sample" and n not in prior]
+        return values, prior, {name: run.log_density(name) for name in rest}
 
-    def log_prior(self, x: jax.Array, arguments: dict[str, Any]) -> jax.Array:
-        return jnp.asarray(sum(self.site_log_priors(x, arguments).values()))
+    def _prior(self, run: Run) -> tuple[Parameters, Parameters, Parameters]:
+        values, derived = (
+            {name: jnp.asarray(run.trace[name]["value"]) for name in names}
+            for names in (self.layout.free, self.layout.derived)
+        )
+        return values, derived, {name: run.log_density(name) for name in self.layout.prior}
 
     def site_log_likelihoods(
         self, parameters: Parameters, arguments: dict[str, Any]
@@ -157,23 +119,14 @@ class Program:
 
     def log_joint(self, x: jax.Array, arguments: dict[str, Any]) -> jax.Array:
         """NumPyro's own `log_density`, with the Jacobian. No site's role enters it."""
-        trace = self.trace(x, arguments)
-        parameters = {name: trace[name]["value"] for name in self.layout.free}
+        run = self.run(x, arguments)
         model, density = handlers.seed(self.function, 0), log_density
         if self.layout.discrete:
             from numpyro.contrib import funsor
 
             model, density = self._enumerated(model), funsor.log_density
-        total = density(model, (), copied(arguments), parameters)[0]
-        return total + sum(self._log_jacobians(x, trace).values())
-
-    def _log_jacobians(self, x: jax.Array, trace: Trace) -> dict[str, jax.Array]:
-        return {
-            name: biject_to(trace[name]["fn"].support)
-            .log_abs_det_jacobian(free, trace[name]["value"])
-            .sum()
-            for name, free in self.layout.unpack(x).items()
-        }
+        total = density(model, (), copied(arguments), run.values)[0]
+        return total + sum(map(run.log_jacobian, run.free))
 
     def _enumerated(self, function: Callable[..., Any]) -> Any:
         from numpyro.contrib.funsor import config_enumerate, enum
@@ -182,22 +135,16 @@ class Program:
 
     def sample_prior(self, key: jax.Array, arguments: dict[str, Any]) -> jax.Array:
         """One unconstrained draw. Sites that cannot be sampled are uniform on (−2, 2)."""
-        own_key, model_key = jax.random.split(key)
-        fallback = self.layout.unpack(
-            jax.random.uniform(own_key, (self.layout.dimension,), minval=-2, maxval=2)
-        )
+        *keys, last = jax.random.split(key, len(self.layout.free) + 1)
+        own = dict(zip(self.layout.free, keys, strict=True))
 
-        def free_value(site: Site) -> Any:
-            try:
-                if not is_improper(site["fn"]):
-                    site["fn"].sample(own_key)
-                    return None
-            except NotImplementedError:
-                pass
-            return fallback.get(site["name"])
+        def free_value(site: Site, shape: tuple[int, ...]) -> Any:
+            if (name := site["name"]) not in own:
+                return None
+            with suppress(NotImplementedError):
+                if not sites.is_improper(site["fn"]):
+                    return sites.drawn(site, own[name])
+            return jax.random.uniform(own[name], shape, minval=-2, maxval=2)
 
-        trace = trace_with(self.function, arguments, free_value, model_key)
-        sites = [trace[name] for name in self.layout.free]
-        return jnp.concatenate(
-            [jnp.ravel(biject_to(site["fn"].support).inv(site["value"])) for site in sites]
-        )
+        run = run_with(self.function, arguments, free_value, last)
+        return jnp.concatenate([run.free[name].ravel() for name in self.layout.free])

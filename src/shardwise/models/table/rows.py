@@ -2,20 +2,22 @@
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from shardwise.core.density import Density, Parameters
+from shardwise.core.density import Density, Prior, Shard
 from shardwise.io.tables.binding import Binding
+from shardwise.models.base import Likelihood
 from shardwise.models.table.bound import BoundModel
 from shardwise.models.table.facts import Facts
 from shardwise.models.table.program import Layout, Program
-from shardwise.program.batching import points_last
-from shardwise.program.chunks import points_per_call
-from shardwise.types import Arrays, Json
+from shardwise.models.table.sums import Rows, RowShard
+from shardwise.program import compiled
+from shardwise.types import Arrays, Json, Parameters
 
 _POINTS, _VALUES_PER_CALL = (16, 64), 2**15
 """At once. Their fewest fill a vector register, and more repay the cost of a call on few rows."""
@@ -26,7 +28,7 @@ _UNTILED_VALUES = 2**20
 FILLER_ROWS = 2
 
 
-class RowDensity(Density):
+class RowDensity(Likelihood):
     """A shard is its own rows and some extra ones, whose likelihood is taken out again.
 
     That masks rows without knowing which axis of which site they lie on, and since the extra rows
@@ -38,19 +40,88 @@ class RowDensity(Density):
     - `plain` and `concrete`: none, for models that link the rows of a group or dataset.
     """
 
-    is_sum = True
-
-    def __init__(self, program: Program, binding: Binding, template: np.ndarray, style: str):
+    def __init__(
+        self,
+        program: Program,
+        binding: Binding,
+        template: np.ndarray,
+        style: str,
+        *,
+        tries_single: bool = False,
+    ):
+        """With `tries_single`, the shards can also give gradients in single precision."""
         self.program, self.binding, self.template, self.style = program, binding, template, style
+        self.has_alike_shards, self._tries_single = style == "padded", tries_single
+        self._traced = compiled.by_shape(self._of_rows)
 
     @classmethod
-    def from_facts(cls, function: Callable[..., Any], facts: Facts) -> "RowDensity":
-        program = Program(function, Layout(**facts["layout"]))
+    def from_facts(
+        cls, function: Callable[..., Any], facts: Facts, *, tries_single: bool = False
+    ) -> "RowDensity":
+        program, binding = Program(function, Layout(**facts["layout"])), Binding(**facts["binding"])
         template = np.array(facts["template"], float)  # where null is a missing cell
-        return cls(program, Binding(**facts["binding"]), template, facts["style"])
+        return cls(program, binding, template, facts["style"], tries_single=tries_single)
+
+    @cached_property
+    def prior(self) -> Prior:
+        x = np.zeros(self.program.layout.dimension)
+        return Prior(compiled.trace(lambda x: self.program.prior(x, self.template_arguments), x))
+
+    @cached_property
+    def density(self) -> Density:
+        return Density(self.prior, {"rows": Rows()})
+
+    @property
+    def of_pair(self) -> compiled.Function:
+        """From the parameters and two rows, to each site's log-likelihood."""
+        return self._traced(self._like(float), self.binding.data(self.template[[0, 0]]))
+
+    def shard(self, arrays: Arrays, meta: Json) -> Shard:
+        loaded, dtypes = self.load(arrays, meta), [float, np.float32][: 1 + self._tries_single]
+        rows, filler = _rows_of(loaded), None
+        if self.is_concrete:
+            tiles: Arrays = {}
+            found = [self._holding(loaded["data"], dtype) for dtype in dtypes]
+            if "extra" in loaded:
+                filler = self._of_template, {}, np.float64(1)
+        else:
+            tiling = self._tiling(rows) if self.style == "padded" else (1, rows)
+            tiles = {n: one.reshape(*tiling, *one.shape[1:]) for n, one in loaded["data"].items()}
+            first = {name: one[0] for name, one in tiles.items()}
+            found = [self._traced(self._like(dtype), first) for dtype in dtypes]
+            if "extra" in loaded:
+                filler = self.of_pair, loaded["extra"], loaded["copies"]
+        points = points_at_once(rows)
+        if self.style != "padded":  # and so not cut into tiles
+            points = min(max(_UNTILED_VALUES // rows, 1), points)
+        single = found[1] if self._tries_single else None
+        return {"rows": RowShard(found[0], single, tiles, filler, rows, points)}
+
+    def _like(self, dtype: Any) -> Parameters:
+        found = jax.eval_shape(self.prior.constrain, np.zeros(self.program.layout.dimension))
+        return {name: jax.ShapeDtypeStruct(one.shape, dtype) for name, one in found.items()}
+
+    def _of_rows(self, parameters: Parameters, data: Arrays) -> Parameters:
+        """In the precision of the parameters."""
+        dtype = jax.tree.leaves(parameters)[0].dtype
+        own = {n: one.astype(dtype) if one.dtype.kind == "f" else one for n, one in data.items()}
+        return self.program.site_log_likelihoods(parameters, self.binding.arguments(own))
+
+    def _holding(self, data: Arrays, dtype: Any) -> compiled.Function:
+        def function(parameters: Parameters, _: Arrays) -> Parameters:
+            return self.program.site_log_likelihoods(parameters, self.binding.arguments(data))
+
+        return compiled.trace(function, self._like(dtype), {})
+
+    @cached_property
+    def _of_template(self) -> compiled.Function:
+        return self._holding(self.binding.data(self.template), float)
 
     def load(self, arrays: Arrays, meta: Json) -> Any:
-        """`meta["unpadded"]` is for a dataset whose model must see its own length."""
+        """The rows alone, as `site_log_likelihoods` takes them.
+
+        `meta["unpadded"]` is for a dataset whose model must see its own length.
+        """
         rows = arrays["rows"]
         if self.style == "plain" or meta.get("unpadded"):
             return {"data": self.binding.data(rows)}
@@ -66,49 +137,19 @@ class RowDensity(Density):
         data = self.binding.data(np.concatenate([rows, self.template]))
         return _Concrete({"data": data, "extra": self.binding.data(self.template), "copies": 1.0})
 
-    def subsample(self, arrays: Arrays, meta: Json, rng: np.random.Generator) -> tuple[Any, float]:
+    def subsample(self, arrays: Arrays, rng: np.random.Generator) -> tuple[Shard, float] | None:
         rows = arrays["rows"]
         if not (size := self.subsample_rows(len(rows))):
-            return None, 1.0
+            return None
         some = rows[rng.choice(len(rows), size, replace=False)]
-        return self.load({"rows": some}, {"most_rows": size}), size / len(rows)
+        return self.shard({"rows": some}, {"most_rows": size}), size / len(rows)
 
     def subsample_rows(self, rows: int) -> int:
         """Of a shard of so many, or 0 if it is too small to gain by one."""
         size = max(_SUBSAMPLE_ROWS, _SUBSAMPLE_PER_AXIS * self.program.layout.dimension)
         return size if self.style in ("padded", "anchored") and rows >= 4 * size else 0
 
-    def constrain(self, x: jax.Array) -> Parameters:
-        return self.program.values(x, self.template_arguments, self.program.layout.free)
-
-    def report(self, x: jax.Array) -> Parameters:
-        layout = self.program.layout
-        return self.program.values(x, self.template_arguments, [*layout.free, *layout.derived])
-
-    def log_prior(self, x: jax.Array) -> jax.Array:
-        return self.program.log_prior(x, self.template_arguments)
-
-    def statistics(self, parameters: Parameters, shard: Any) -> dict[str, jax.Array]:
-        """In the precision of the parameters. Each tile reads its rows once for all points."""
-        across = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), parameters)
-        dtype = jax.tree.leaves(parameters)[0].dtype
-
-        @jax.checkpoint  # so that a gradient too is finished a tile at a time
-        def of_rows(data: Any) -> jax.Array:
-            own = jax.tree.map(lambda x: x.astype(dtype) if x.dtype.kind == "f" else x, data)
-            return points_last(lambda one: self.smooth_log_likelihood(one, own), across)
-
-        if self.style != "padded":
-            return {"log_likelihood": of_rows(shard)}
-        tiling = self._tiling(_rows_of(shard))
-        tiles = jax.tree.map(lambda leaf: leaf.reshape(*tiling, *leaf.shape[1:]), shard["data"])
-        extra = of_rows({"data": shard["extra"]})
-        total = jax.lax.map(of_rows, {"data": tiles}).sum(axis=0)
-        return {
-            "log_likelihood": total - shard["copies"] * jnp.where(jnp.isfinite(extra), extra, 0)
-        }
-
-    def smooth_log_likelihood(self, parameters: Parameters, shard: Any) -> jax.Array:
+    def log_likelihood(self, parameters: Parameters, shard: Any) -> jax.Array:
         return jnp.asarray(sum(self.site_log_likelihoods(parameters, shard).values()), float)
 
     def site_log_likelihoods(self, parameters: Parameters, shard: Any) -> dict[str, jax.Array]:
@@ -120,17 +161,15 @@ class RowDensity(Density):
                 terms[name] = terms.get(name, 0.0) - repeated
         return terms
 
-    def chunk(self, shard: Any) -> int:
-        rows = _rows_of(shard)
-        points = points_at_once(rows)
-        if self.style != "padded":  # and so not cut into tiles
-            points = min(max(_UNTILED_VALUES // rows, 1), points)
-        return points_per_call(256 * rows, on_cpu=points)
+    def blame(self, parameters: Parameters, arrays: Arrays, meta: Json) -> str:
+        return self.culprit(parameters, self.load(arrays, meta))
 
-    def blame(self, parameters: Parameters, shard: Any) -> str:
-        terms = jax.jit(lambda p, s: self.program.site_log_likelihoods(p, self.arguments(s)))
-        values = terms(parameters, shard)
-        names = [f"site '{name}'" for name, value in values.items() if not jnp.isfinite(value)]
+    def culprit(self, parameters: Parameters, shard: Any) -> str:
+        def terms(parameters: Parameters, shard: Any) -> Parameters:
+            return self.program.site_log_likelihoods(parameters, self.arguments(shard))
+
+        values = compiled.jit(terms, briefly=True)(parameters, shard)
+        names = [f"site '{name}'" for name, value in values.items() if not np.isfinite(value)]
         return " and ".join(names) or "the likelihood"
 
     def arguments(self, shard: Any) -> dict[str, Any]:

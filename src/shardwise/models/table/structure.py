@@ -13,13 +13,14 @@ import numpyro.distributions as dist
 from jax.ad_checkpoint import checkpoint_name
 
 from shardwise import limits
+from shardwise.core.space import Space
 from shardwise.errors import InputError
 from shardwise.io import storage
-from shardwise.models.description import Space
+from shardwise.models import sites
 from shardwise.models.loading import file_of
 from shardwise.models.table import program
 from shardwise.models.table.program import Layout, Program
-from shardwise.program import digests
+from shardwise.program import compiled, digests
 from shardwise.program.dependence import marks, propagation
 from shardwise.program.dependence.marks import Marks
 
@@ -64,6 +65,11 @@ class Traced:
         found = propagation.follow(self.jaxpr, list(map(np.asarray, given)), constants)
         return dict(zip(self.outputs, found, strict=True))
 
+    @property
+    def named(self) -> tuple[Any, list[tuple[str, str]]]:
+        """As a `Fingerprint` takes it."""
+        return self.jaxpr, self.outputs
+
     @cached_property
     def digests(self) -> dict[str, str]:
         """For each site, what changes if its operations or their constants do."""
@@ -86,17 +92,17 @@ def discover(
     outputs: dict[tuple[str, str], Any] = {}
 
     def run(x: jax.Array, key: jax.Array, data: dict[str, Any]) -> list[Any]:
-        def free_value(site: program.Site) -> jax.Array:
-            return jnp.full(program.free_shape(site), data.get(f"latent {site['name']}", x))
+        def free_value(site: sites.Site, shape: tuple[int, ...]) -> jax.Array:
+            return jnp.full(shape, data.get(f"latent {site['name']}", x))
 
-        trace = program.trace_with(function, arguments(data), free_value, key)
+        trace = program.run_with(function, arguments(data), free_value, key).trace
         found.append(_read(file_of(function), trace))
         for name, site in trace.items():
             if site["type"] == "sample":
                 value = site["value"]
                 if site["is_observed"] and _is_a(site["fn"], _UNORDERED):
                     value = checkpoint_name(jnp.asarray(value), marks.OUTCOME)
-                outputs[name, "density"] = jnp.sum(program.site_log_prob(site | {"value": value}))
+                outputs[name, "density"] = jnp.sum(sites.site_log_prob(site | {"value": value}))
             if name in found[0].shapes or name in found[0].ordinal:
                 outputs[name, "value"] = jnp.asarray(site["value"])
         return list(outputs.values())
@@ -121,10 +127,10 @@ def check_size(file: str, layout: Layout) -> None:
 def prior_draws(model: Program, arguments: dict[str, Any]) -> np.ndarray:
     def draw() -> jax.Array:
         count = np.clip(_PRIOR_NUMBERS // model.layout.dimension // 16 * 16, *_PRIOR_DRAWS)
-        keys = jax.random.split(jax.random.key(0), int(count))
+        keys = jax.random.split(jax.random.key(0, impl="unsafe_rbg"), int(count))
         return jax.vmap(lambda key: model.sample_prior(key, arguments))(keys)
 
-    return np.array(program.jit_for_one_call(draw)())
+    return np.array(compiled.jit(draw, briefly=True)())
 
 
 def space_of(draws: np.ndarray, layout: Layout, improper: Collection[str]) -> Space:
@@ -138,7 +144,7 @@ def space_of(draws: np.ndarray, layout: Layout, improper: Collection[str]) -> Sp
     )
 
 
-def _read(file: str, trace: program.Trace) -> Structure:
+def _read(file: str, trace: sites.Trace) -> Structure:
     free, shapes, discrete, observed, improper, depth = {}, {}, [], [], [], 0
     for name, site in trace.items():
         if site["type"] == "plate" and site["args"][1] not in (None, site["args"][0]):
@@ -148,11 +154,11 @@ def _read(file: str, trace: program.Trace) -> Structure:
             )
         if site["type"] == "sample":
             depth = max([depth, *(-frame.dim for frame in site["cond_indep_stack"])])
-        if program.is_continuous_latent(site):
-            free[name] = list(program.free_shape(site))
-            if program.is_improper(site["fn"]):
+        if sites.is_continuous_latent(site):
+            free[name] = list(sites.free_shape(site))
+            if sites.is_improper(site["fn"]):
                 improper.append(name)
-        elif program.is_latent(site):
+        elif sites.is_latent(site):
             if not site["fn"].has_enumerate_support:
                 raise InputError(
                     f"{file}: site '{name}' is discrete, unobserved and cannot be enumerated. "
@@ -175,12 +181,12 @@ def _is_a(distribution: Any, kinds: Any) -> bool:
     return isinstance(distribution, kinds) or bool(inner and _is_a(inner, kinds))
 
 
-def _check_plates(file: str, trace: program.Trace) -> None:
+def _check_plates(file: str, trace: sites.Trace) -> None:
     """Enumeration uses the free axes, so NumPyro too needs every batch axis to be in a plate."""
     for name, site in trace.items():
         if site["type"] == "sample":
             plated = {frame.dim for frame in site["cond_indep_stack"]}
-            shape = jnp.shape(program.site_log_prob(site))
+            shape = jnp.shape(sites.site_log_prob(site))
             if any(shape[axis] > 1 and axis not in plated for axis in range(-len(shape), 0)):
                 raise InputError(
                     f"{file}: the model has a discrete latent, so site '{name}' must be inside a "

@@ -12,8 +12,8 @@ from shardwise.program.dependence import arrays
 from shardwise.program.dependence import marks as m
 from shardwise.program.dependence.arrays import Marked
 from shardwise.program.dependence.marks import Marks
+from shardwise.program.graph import bind, called, walk
 
-_CALLS = {"jit", "remat2", "custom_jvp_call", "custom_vjp_call"}
 _COPIES = {"copy", "stage", "stop_gradient", "device_put", "optimization_barrier", "name"}
 _MOVES = {"broadcast_in_dim", "broadcast_to", "reshape", "squeeze", "transpose", "rev", "slice"}
 _MOVES |= {"concatenate", "pad", "stack", "unstack", "split", "tile"}
@@ -31,24 +31,9 @@ def follow(jaxpr: Any, inputs: Sequence[Marks], constants: Sequence[Marks] = ())
     return [int(m.along(one.full)) for one in _run(jaxpr, given, constants)]
 
 
-def called(eqn: Any) -> Any:
-    """The program that an equation merely calls, if any."""
-    if eqn.primitive.name not in _CALLS:
-        return None
-    return eqn.params["jaxpr" if "jaxpr" in eqn.params else "call_jaxpr"]
-
-
 def _run(jaxpr: Any, inputs: Sequence[Marked], constants: Sequence[Marks] = ()) -> list[Marked]:
-    known = dict(zip(jaxpr.invars, inputs, strict=True))
-    for at, (var, value) in enumerate(zip(jaxpr.constvars, jaxpr.consts, strict=True)):
-        known[var] = _constant(var, value, constants[at] if constants else m.NONE)
-
-    def read(var: Any) -> Marked:
-        return _constant(var, var.val, m.NONE) if isinstance(var, Literal) else known[var]
-
-    for eqn in jaxpr.eqns:
-        known.update(zip(eqn.outvars, _apply(eqn, list(map(read, eqn.invars))), strict=True))
-    return list(map(read, jaxpr.outvars))
+    given = dict(zip(map(id, jaxpr.constvars), constants, strict=False))
+    return walk(jaxpr, inputs, lambda v, one: _constant(v, one, given.get(id(v), m.NONE)), _apply)
 
 
 def _apply(eqn: Any, operands: list[Marked]) -> list[Marked]:
@@ -64,11 +49,7 @@ def _apply(eqn: Any, operands: list[Marked]) -> list[Marked]:
     if name in _COPIES:
         return operands
 
-    @cache
-    def values() -> Any:
-        results = eqn.primitive.bind(*(one.value() for one in operands), **eqn.params)
-        return results if eqn.primitive.multiple_results else [results]
-
+    values = cache(lambda: bind(eqn, (one.value() for one in operands)))
     return [
         _marked(var, marks, partial(lambda at: values()[at], at))
         for at, (var, marks) in enumerate(zip(eqn.outvars, _marks(eqn, operands), strict=True))

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from shardwise.program.staging.graph import BOTH, DATA, POINT, Node, in_order
+from shardwise.program.graph import BOTH, DATA, POINT, Node, in_order
 from shardwise.program.staging.rewrites import Rewriting
 
 _EDGE_WIDTH = 0.03  # relative

@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from shardwise.program.staging.graph import BOTH, ELEMENTWISE, Graph, Node, depends_of
+from shardwise.program.graph import BOTH, Node, bind, depends_of
+from shardwise.program.staging.scalars import ELEMENTWISE, Scalars
 
 _SHORT = 32
 _MOVES = {"broadcast_in_dim", "reshape", "squeeze", "slice", "transpose", "concatenate", "rev"}
@@ -23,7 +24,7 @@ _REDUCTIONS = {
 }
 
 
-class ByElement(Graph):
+class ByElement(Scalars):
     def apply(self, eqn: Any, args: list[Node]) -> list[Node]:
         sizes = [var.aval.size for var in (*eqn.invars, *eqn.outvars)]
         is_known = eqn.primitive.name in {*ELEMENTWISE, *_MOVES, *_REDUCTIONS, "dot_general"}
@@ -41,9 +42,6 @@ class ByElement(Graph):
     def _applied(self, eqn: Any, given: list[np.ndarray]) -> list[Any]:
         name = eqn.primitive.name
 
-        def bind(*values: Any) -> Any:
-            return eqn.primitive.bind(*values, **eqn.primitive.get_bind_params(eqn.params))
-
         def each(function: Any, *arrays: np.ndarray) -> Any:
             return np.frompyfunc(lambda *own: self.call(function, *own), len(arrays), 1)(*arrays)
 
@@ -53,7 +51,7 @@ class ByElement(Graph):
             return reduce(lambda total, row: each(function, total, row), rows)
 
         if name in ELEMENTWISE:
-            return [each(bind, *given)]
+            return [each(lambda *values: bind(eqn, values)[0], *given)]
         if name in _REDUCTIONS:
             return [reduced(_REDUCTIONS[name], given[0], eqn.params["axes"])]
         if name == "dot_general":
@@ -70,7 +68,7 @@ class ByElement(Graph):
         if len(every) == 1:
             return [np.broadcast_to(every, var.aval.shape or 1) for var in eqn.outvars]
         with jax.ensure_compile_time_eval():
-            return [every[np.asarray(one)] for one in jax.tree.leaves(bind(*places))]
+            return [every[np.asarray(one)] for one in bind(eqn, places)]
 
     def _apart(self, node: Node) -> np.ndarray:
         if node.name == "elements" or not node.shape:

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from shardwise.program.graph import BOTH, DATA, POINT, Node, depends_of
 from shardwise.program.staging.elements import ByElement
-from shardwise.program.staging.graph import BOTH, DATA, POINT, Node, depends_of
 
 _LEAST = -1e30  # stands for the logarithm of 0, where 0 times it must be 0
 

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -9,20 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from shardwise.program import fastmath
+from shardwise.program import compiled, fastmath
 from shardwise.program.chunks import in_chunks
+from shardwise.program.compiled import STATIC, Operations
+from shardwise.program.graph import BOTH, DATA, IN_BOUNDS, POINT, Node, in_order
 from shardwise.program.staging.algebra import Algebra, Part
-from shardwise.program.staging.graph import (
-    BOTH,
-    DATA,
-    ELEMENTWISE,
-    IN_BOUNDS,
-    POINT,
-    Graph,
-    Node,
-    evaluate,
-    in_order,
-)
+from shardwise.program.staging.scalars import ELEMENTWISE, Scalars
 
 _SAMPLES_AT_ONCE = 4096
 _LARGE = 50_000  # numbers in one point's array, above which points are prepared one by one
@@ -38,6 +32,51 @@ type Value = tuple[Any, int]
 """An array, and whether it ends in an axis for the samples, for the points, or both."""
 
 
+@dataclass(frozen=True)
+class Weigh:
+    """The work for each pair of a sample and a point, as `tiles.Weigh`. It holds no prior."""
+
+    operations: Operations
+
+    def __call__(self, prepared: Sequence[Any], samples: Any) -> list[jax.Array]:
+        """`samples` are as `Kernel.features` gives them, in the precision to use.
+
+        A prepared scalar may come with a copy for each.
+        """
+        (constant, features), nodes = samples, self.operations.inputs
+        given: list[Value] = [(jnp.moveaxis(array, 0, -1), DATA) for array in features]
+        for node, array in zip(nodes[len(features) :], prepared, strict=False):
+            own = array if node.depends else lax.stop_gradient(array)
+            given.append((own, BOTH if array.ndim == len(node.shape) + 2 else POINT))
+
+        def step(node: Node, *args: Value) -> Value:
+            if node.name == "constant":
+                return narrowed(node.value, constant.dtype), 0
+            return _step(node, args, constant.dtype), BOTH
+
+        exponent, product, ramps = map(_with_axes, self.operations.run(given, step))
+        shape = len(constant), prepared[0].shape[-1]
+        return [
+            jnp.broadcast_to(one, shape) for one in (constant[:, None] + exponent, product, ramps)
+        ]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Prepare:
+    """The work for each point alone."""
+
+    function: compiled.Function
+    names: tuple[str, ...] = field(metadata=STATIC)
+    is_large: bool = field(metadata=STATIC)
+
+    def __call__(self, points: Mapping[str, Any], dtype: Any) -> list[jax.Array]:
+        """From points along the first axis, to arrays that have them along the last."""
+        own, at = [points[name] for name in self.names], self.function.__call__
+        found = lax.map(jax.checkpoint(at), own) if self.is_large else jax.vmap(at)(own)
+        return [jnp.moveaxis(narrowed(one, dtype), 0, -1) for one in found]
+
+
 class Kernel:
     """Some parts of a density, or all."""
 
@@ -45,47 +84,43 @@ class Kernel:
         self._graph, self._parts = graph, parts
         self._constant, *self._outputs = graph.finished(parts)
         self._outputs.append(graph.edges(parts))
-        self._steps = in_order(self._outputs, lambda node: node.depends == BOTH)
-        cheap = [one for one in self._steps if one.depends != BOTH and one.number is None]
+        steps = in_order(self._outputs, lambda node: node.depends == BOTH)
+        cheap = [one for one in steps if one.depends != BOTH and not _is_of_the_formula(one)]
         self._features = [one for one in cheap if one.depends == DATA]
         self._prepared = [one for one in cheap if one.depends != DATA]
         read = set(in_order(one.node for one in parts))
         self.columns = {name: node for name, node in columns.items() if node in read}
-        self._of_samples = jax.jit(jax.vmap(self._of_sample))
 
     def features(self, samples: Mapping[str, np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
         """The part of each sample's log-density that no parameter changes, and other inputs."""
-        own = {name: np.asarray(samples[name], float) for name in self.columns or samples}
-        constant, *features = in_chunks(self._of_samples, own, _SAMPLES_AT_ONCE)
+        own = [np.asarray(samples[name], float) for name in self.columns or samples]
+
+        def at(some: list[np.ndarray]) -> Any:
+            return _of_samples(self._of_sample, some[: len(self.columns)])
+
+        constant, *features = in_chunks(at, own, _SAMPLES_AT_ONCE)
         return np.array(constant), features
 
-    def _of_sample(self, sample: dict[str, jax.Array]) -> list[jax.Array]:
-        given = {node: sample[name] for name, node in self.columns.items()}
-        return evaluate([self._constant, *self._features], given)
+    @cached_property
+    def _of_sample(self) -> compiled.Function:
+        return compiled.Function.of([*self.columns.values()], [self._constant, *self._features])
 
-    def weigh(self, prepared: Sequence[Any], samples: Any) -> list[jax.Array]:
-        """As `tiles.Weigh`.
+    @cached_property
+    def weigh(self) -> Weigh:
+        inputs = [*self._features, *self._prepared]
+        return Weigh(compiled.shared(Operations(inputs, self._outputs)))
 
-        `samples` are as `features` gives them, in the precision to use. A prepared scalar may come
-        with a copy for each.
-        """
-        constant, features = samples
-        known: dict[Node, Value] = {}
-        for node, array in zip(self._prepared, prepared, strict=False):
-            own = array if node.depends else lax.stop_gradient(array)
-            known[node] = own, BOTH if array.ndim == len(node.shape) + 2 else POINT
-        for node, array in zip(self._features, features, strict=True):
-            known[node] = jnp.moveaxis(array, 0, -1), DATA
-        for node in self._steps:
-            if node.number is not None:
-                known[node] = narrowed(node.value, constant.dtype), 0
-            elif node not in known:
-                known[node] = _step(node, [known[one] for one in node.args], constant.dtype), BOTH
-        exponent, product, ramps = (jnp.asarray(_with_axes(known[one])) for one in self._outputs)
-        shape = len(constant), prepared[0].shape[-1]
-        return [
-            jnp.broadcast_to(one, shape) for one in (constant[:, None] + exponent, product, ramps)
-        ]
+
+@jax.jit
+def _of_samples(function: compiled.Function, columns: list[jax.Array]) -> list[jax.Array]:
+    return jax.vmap(function.__call__, axis_size=_SAMPLES_AT_ONCE)(columns)
+
+
+def _is_of_the_formula(node: Node) -> bool:
+    """Any other number may come from a prior or a fixed value, and is prepared with the point."""
+    if node.number is None:
+        return False
+    return not (node.is_float and math.isfinite(node.number)) or abs(node.number) in (0, 1)
 
 
 class Staged(Kernel):
@@ -112,7 +147,7 @@ class Staged(Kernel):
             return jnp.asarray(function(point, dataset), float).reshape(())
 
         graph, inputs = Algebra(), [*self._point.values(), *own.values()]
-        found = (Graph() if as_written else graph).call(of_one_sample, *inputs)
+        found = (Scalars() if as_written else graph).call(of_one_sample, *inputs)
         super().__init__(graph, [Part("term", found)] if as_written else graph.parts(found), own)
         self.factors = [Kernel(graph, parts, own) for parts in self._grouped()]
         """Their product is the density. They share what is prepared, and no column."""
@@ -139,24 +174,19 @@ class Staged(Kernel):
         first, *others = [parts for read, parts in groups if read] or [[]]
         return [first + [part for read, parts in groups if not read for part in parts], *others]
 
-    def prepare(self, points: Mapping[str, Any], dtype: Any) -> list[jax.Array]:
-        """From points along the first axis, to arrays that have them along the last."""
+    @cached_property
+    def prepare(self) -> Prepare:
         wanted = self._prepared or [self._graph.constant(0.0)]
-
-        def at(point: dict[str, jax.Array]) -> list[jax.Array]:
-            return evaluate(wanted, {node: point[name] for name, node in self._point.items()})
-
         is_large = max(math.prod(one.shape) for one in in_order(wanted)) > _LARGE
-        own = dict(points)
-        found = lax.map(jax.checkpoint(at), own) if is_large else jax.vmap(at)(own)
-        return [jnp.moveaxis(narrowed(one, dtype), 0, -1) for one in found]
+        function = compiled.Function.of([*self._point.values()], wanted)
+        return Prepare(function, tuple(self._point), is_large)
 
 
 def _pieces(part: Part) -> list[Part]:
     return [part] if part.pieces is None else [p for one in part.pieces for p in _pieces(one)]
 
 
-def _step(node: Node, args: list[Value], dtype: Any) -> Any:
+def _step(node: Node, args: Sequence[Value], dtype: Any) -> Any:
     if node.name == "result":
         return args[0][0][node.value]
     if node.name == "take":

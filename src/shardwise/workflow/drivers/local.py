@@ -51,8 +51,6 @@ def is_small(batch: Batch) -> bool:
 def _run(file: Path, answer: int, terminal: TextIO) -> Json:
     config = load_config(file)
     runtime.cache_compilation()
-    if config.mode != "each" and config.sampler != "nuts":
-        runtime.share_one_device()
     batch, lock = begin(config, check.make_plans_privately)
     if not (config.cluster.dask_scheduler or is_small(batch)):
         return {"plans": [plan.to_json() for plan in batch.plans]}

@@ -5,6 +5,7 @@ import numpy as np
 from shardwise.inference.diagnostics import MAX_DIVERGENT, MAX_R_HAT
 from shardwise.io import storage
 from shardwise.models.outcome import Outcome, dataset, listing
+from shardwise.numerics.statistics import unpack
 from shardwise.workflow.plan import Plan
 
 _MIN_ESS = 100
@@ -30,7 +31,7 @@ def independent_outcome(plan: Plan) -> Outcome:
         "status": status.astype(object),
         "message": np.array([failures.get(index, "") for index in range(len(names))], dtype=object),
     }
-    draws = {n: np.moveaxis(one, 0, 2) for n, one in storage.unpack("draws", fits).items()}
+    draws = {n: np.moveaxis(one, 0, 2) for n, one in unpack("draws", fits).items()}
     groups = {
         "fits": dataset(draws, ("chain", "draw", "dataset")),
         "diagnostics": dataset(table, ("dataset",)),

@@ -1,6 +1,5 @@
 """The groups of posterior.nc that every refined run has, and the checks of its shard stage."""
 
-import jax
 import numpy as np
 import xarray as xr
 
@@ -18,22 +17,18 @@ from shardwise.models.outcome import (
     scalar_columns,
 )
 from shardwise.numerics import weights
-from shardwise.program.chunks import in_chunks
 from shardwise.types import Arrays
 from shardwise.workflow.plan import Plan
 
 _RESTART_DRAWS, _RESTART_DRAWS_OF_MANY = 20_000, 128
-_NUMBERS_AT_ONCE = 2**20
 
 
 def posterior_outcome(plan: Plan, density: Density, final: Draws, merged: Merged) -> Outcome:
-    report = jax.jit(jax.vmap(lambda x: density.report(x)))
 
     space = plan.description.space
-    chunk = int(np.clip(_NUMBERS_AT_ONCE // space.dimension, 16, 1024))
 
     def constrained(points: np.ndarray) -> Arrays:
-        found = in_chunks(report, points, chunk)
+        found = density.prior.reports(points)
         return {name: found[name] for name in [*plan.description.parameters, *found]}
 
     def picked(values: Arrays) -> xr.Dataset:

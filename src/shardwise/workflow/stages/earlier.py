@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from shardwise.core.space import Space
 from shardwise.errors import InputError
 from shardwise.io.config import Config
-from shardwise.models.description import Space
 from shardwise.models.outcome import RESTART_GROUP
 from shardwise.types import Arrays
 from shardwise.workflow.plan import Plan

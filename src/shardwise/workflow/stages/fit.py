@@ -15,8 +15,8 @@ from shardwise.inference.nuts.sampler import Nuts, Start, Tuning
 from shardwise.inference.starts import find_starts
 from shardwise.io import storage
 from shardwise.models.description import Fits
+from shardwise.models.sites import site_log_prob
 from shardwise.models.table.model import TableModel
-from shardwise.models.table.program import site_log_prob
 from shardwise.models.table.rows import RowDensity
 from shardwise.program.devices import Devices
 from shardwise.types import Arrays
@@ -85,7 +85,7 @@ class _Fitter:
     def __init__(self, plan: Plan) -> None:
         assert plan.description.fits is not None
         self.fits = plan.description.fits
-        self.density: RowDensity = TableModel(plan).row_density()
+        self.density: RowDensity = TableModel(plan).rows
         dense = self.density.program.layout.dimension <= 10
         self.tuning = Tuning(**chain_settings.of_fits(plan), dense_mass=dense)
         self._given = plan.description.starts.get("sampling")
@@ -139,16 +139,13 @@ class _Fitter:
 
     def explain(self, data: Any) -> str:
         x = jnp.array(self.fits.space.prior_mean)
-        culprit = self.density.blame(self.density.constrain(x), data)
+        culprit = self.density.culprit(self.density.prior.constrain(x), data)
         return f"{culprit} is zero or NaN at every starting point tried"
 
-    def _joint(self, x: jax.Array, data: Any, _: None) -> jax.Array:
+    def _joint(self, x: jax.Array, data: Any, shared: None) -> jax.Array:
         # Unlike a shard's, a dataset's prior may depend on its own rows.
-        program, arguments = self.density.program, self.density.arguments(data)
-        parameters = program.values(x, arguments, program.layout.free)
-        return program.log_prior(x, arguments) + self.density.smooth_log_likelihood(
-            parameters, data
-        )
+        parameters, _, prior = self.density.program.prior(x, self.density.arguments(data))
+        return sum(prior.values()) + self.density.log_likelihood(parameters, data)
 
     def _report(self, x: jax.Array, data: Any) -> dict[str, jax.Array]:
         layout = self.density.program.layout

@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import suppress
+from functools import partial
 
 import jax
 
@@ -9,17 +10,18 @@ from shardwise import runtime
 from shardwise.core.pool import Pool, Request
 from shardwise.inference import loop, merging, tuning, verdict
 from shardwise.inference.bounds import Bounds, Evaluate
-from shardwise.inference.chains import ChainRefiner
+from shardwise.inference.chains import ChainRefiner, Wishes
 from shardwise.inference.checks.final import Finished
 from shardwise.inference.choice import Choice
 from shardwise.inference.importance.refiner import Importance
 from shardwise.inference.importance.sizing import Budget
-from shardwise.inference.state import Merged, Refiner
+from shardwise.inference.refiner import Refiner
+from shardwise.inference.state import Merged
 from shardwise.io import storage
 from shardwise.models.base import Model
 from shardwise.models.kinds import model_of
 from shardwise.models.outcome import Outcome, scalar_columns
-from shardwise.pools.queued import Pending, QueuedPool
+from shardwise.pools.queued import Pending, QueuedPool, identity
 from shardwise.pools.worker import LocalPool, Worker
 from shardwise.workflow.checkpoint import Checkpoint
 from shardwise.workflow.plan import Plan
@@ -53,8 +55,9 @@ def run(plan: Plan, room: int) -> None:
 def propose(plan: Plan, wave: int, room: int) -> None:
     """With queued rounds: take up the answers of the wave before, and go on to the next request."""
     worker = _worker(plan, room)
+    files = partial(plan.answer_file, wave - 1), plan.request_file(wave)
     with suppress(Pending):
-        _refine(plan, worker.model, QueuedPool(worker, wave))
+        _refine(plan, worker.model, QueuedPool(worker, *files))
     shutil.rmtree(plan.request_file(wave - 1).parent, ignore_errors=True)
 
 
@@ -63,12 +66,11 @@ def evaluate(plan: Plan, wave: int, shard: int, room: int) -> None:
     asked, meta = storage.load(plan.request_file(wave))
     request = Request(meta["kind"], asked)
     [(arrays, meta)] = _worker(plan, room).answer(request, [shard])
-    meta |= {"request": request.identity, "used": runtime.lap()}
+    meta |= {"request": identity(request), "used": runtime.lap()}
     storage.save(plan.answer_file(wave, shard), arrays, meta)
 
 
 def _worker(plan: Plan, room: int) -> Worker:
-    plan.require_unchanged("fits", "samples")
     return reused(
         plan, "worker", lambda: Worker(reused(plan, "model", lambda: model_of(plan)), room)
     )
@@ -147,9 +149,15 @@ def refiner_for(plan: Plan, merged: Merged, criteria: verdict.Criteria) -> Refin
         owner = f"{plan.keys['results']} {number}"
         return Checkpoint(plan.chains_checkpoint, owner), Progress.of_job(plan, "refine")
 
-    chains = ChainRefiner(
-        merged, budget, criteria, wanted, described.starts.get("refinement"), watch
+    wishes = Wishes(
+        None if wanted.method == "auto" else wanted.method == "flow",
+        wanted.chains,
+        wanted.warmup,
+        wanted.target_acceptance,
+        wanted.local == "mala",
+        described.starts.get("refinement"),
     )
+    chains = ChainRefiner(merged, budget, criteria, wishes, watch)
     if plan.refines_by_chains or merged.outline is None:
         return chains
     importance = Importance(merged.outline, merged.regions, budget, criteria)

@@ -8,15 +8,19 @@ import jax
 import numpy as np
 
 from shardwise import runtime
+from shardwise.core.density import Density, Shard
 from shardwise.errors import InputError
 from shardwise.inference import diagnostics, smc
 from shardwise.inference.diagnostics import Chains
 from shardwise.inference.hmc import sampler as hmc
 from shardwise.inference.hmc.state import Settings
+from shardwise.inference.hmc.target import Target
 from shardwise.inference.starts import find_starts
 from shardwise.io import storage
+from shardwise.models.base import Likelihood
 from shardwise.models.kinds import model_of
-from shardwise.pools.shard import Subposterior
+from shardwise.pools.devices import OnDevices
+from shardwise.pools.evaluation import Evaluation
 from shardwise.program.devices import Devices
 from shardwise.types import Arrays, Json
 from shardwise.workflow.checkpoint import Checkpoint
@@ -33,21 +37,17 @@ _JUDGED_DRAWS = 50  # shorter chains are not meant to converge
 
 
 def run(plan: Plan, shard: int) -> None:
-    plan.require_unchanged("fits", "samples")
-    evaluation = reused(plan, "model", lambda: model_of(plan)).evaluation
+    likelihood = reused(plan, "model", lambda: model_of(plan)).likelihood
     target, stored = plan.samples_file(shard), storage.load(plan.likelihood_file(shard))
-    data = jax.device_put(evaluation.density.load_to_sample(*stored))
     power = 1 / plan.shards if plan.config.shard_prior == "fractionated" else 1.0
-    whole = Subposterior(evaluation, data, power, plan.description.is_dear)
+    density = likelihood.density.for_one_of(plan.shards, power)
     checkpoint = Checkpoint(target.with_suffix(".checkpoint"))
     with Progress.of_job(plan, "sample", shard) as progress:
-        job = _Job(plan, shard, whole, checkpoint, progress)
+        job = _Job(plan, shard, likelihood, density, stored, checkpoint, progress)
         if plan.sampler == "smc":
             arrays, checks = job.by_particles(), dict[str, Any]()
         else:
-            arrays, checks = job.stored(
-                job.by_nuts() if plan.sampler == "nuts" else job.by_hmc(stored)
-            )
+            arrays, checks = job.kept(job.by_nuts() if plan.sampler == "nuts" else job.by_hmc())
     storage.save(target, arrays, checks | runtime.lap())
     checkpoint.remove()
 
@@ -56,18 +56,23 @@ def run(plan: Plan, shard: int) -> None:
 class _Job:
     plan: Plan
     shard: int
-    whole: Subposterior
+    likelihood: Likelihood
+    density: Density
+    """With the shard as all its data."""
+    stored: tuple[Arrays, Json]
     checkpoint: Checkpoint
     progress: Progress
 
     def by_particles(self) -> Arrays:
-        normal_prior, power = self.whole.evaluation.density.normal_prior(), self.whole.prior_power
-        assert normal_prior is not None
+        evaluation, power = Evaluation(self.density), self.density.prior_power
         width = power**-0.5  # a power of a normal density is a wider one
-        given = (
-            lambda points: power * normal_prior(width * points),
-            lambda points: self.whole.values(width * points)["log_likelihood"],
-        )
+
+        @np.errstate(all="ignore")
+        def log_likelihood(points: np.ndarray) -> np.ndarray:
+            shared, [found] = evaluation.statistics(width * points, [self._data])
+            return self.density.log_likelihood(shared["unsharded"] | found)["log_likelihood"]
+
+        given = lambda x: power * self.density.prior.log_densities(width * x), log_likelihood
         dimension = self.plan.description.space.dimension
         state = self.checkpoint.load(smc.State) or smc.start(self._rng, *given, dimension)
         if not np.isfinite(state.log_likelihood).any():
@@ -78,25 +83,23 @@ class _Job:
                 self.checkpoint.save(state)
         return {"draws": width * state.points[None], "log_density": np.zeros(1)}
 
-    def by_hmc(self, stored: tuple[Arrays, Json]) -> Chains:
+    def by_hmc(self) -> Chains:
         """On a large shard, scattered chains first find the modes and their shape on a part."""
-        some, share = self.whole.evaluation.density.subsample(*stored, self._rng)
-        target, metric = self.whole.target, None
-        if some is None:
-            points = self._starts(lambda points: target.values(points)["log_density"])[0]
-        else:
-            quick = replace(self.whole, data=jax.device_put(some), is_dear=False).target
-            points, _ = self._starts(lambda points: target.values(points)["log_density"])
+        some = self.likelihood.subsample(self.stored[0], self._rng)
+        target, metric = self._target(self.density, self._data), None
+        points = self._starts(lambda points: target.values(points)["log_density"])[0]
+        if some:
+            of_some = replace(self._target(self.density, some[0]), is_single=None)
             given = self.plan.description.sampling
             settings = Settings(
                 self._seed(), given["warmup"], 2 ** given["max_tree_depth"], apart=True
             )
             found, _ = hmc.run(
-                quick, settings, hmc.start(quick, points), 1, Checkpoint(None), self.progress
+                of_some, settings, hmc.start(of_some, points), 1, Checkpoint(None), self.progress
             )
             is_possible = np.isfinite(target.values(found.here.position)["log_density"])
             points = np.where(is_possible[:, None], found.here.position, points)
-            metric = replace(found.metric, scale=found.metric.scale * share**0.5)
+            metric = replace(found.metric, scale=found.metric.scale * some[1] ** 0.5)
         given = chain_settings.of_shards(self.plan, after_subsample=some is not None)
         is_flow = self.plan.sampler == "flow"
         settings = Settings(
@@ -117,20 +120,31 @@ class _Job:
         from shardwise.inference.nuts.running import run_nuts
         from shardwise.inference.nuts.sampler import Start  # NumPyro is slow to import
 
-        nuts, at_points = reused(self.plan, "nuts", self._nuts)
-        points, values = self._starts(lambda points: np.array(at_points(points, self.whole.data)))
+        nuts, shared = reused(self.plan, "nuts", self._nuts), (self.density, self._data)
+        points, values = self._starts(lambda points: np.array(_at_points(points, shared)))
         start = Start(self._rng.integers(2**31, size=len(points)), points, values=values)
-        return run_nuts(nuts, start, self.whole.data, self.checkpoint, self.progress)
+        return run_nuts(nuts, start, nuts.devices.share(shared), self.checkpoint, self.progress)
 
-    def stored(self, chains: Chains) -> tuple[Arrays, Json]:
+    def kept(self, chains: Chains) -> tuple[Arrays, Json]:
         arrays = {"draws": chains.draws, "log_density": chains.log_density.mean(axis=1)}
-        if self.whole.evaluation.density.is_sum:
-            slopes = self.whole.gradients(chains.draws[:, -1], with_prior=False)
+        if self.density.is_sum:
+            without_prior = self._target(replace(self.density, prior_power=0.0), self._data)
+            slopes = without_prior.gradients(chains.draws[:, -1])
             arrays["informed"] = np.any(np.abs(slopes) * chains.draws.std(axis=(0, 1)) > 1e-8, 0)
         if self.plan.description.has_rough_shards or chains.draws.shape[1] < _JUDGED_DRAWS:
             return arrays, {}
         r_hat = diagnostics.worst_r_hat(chains.draws)
         return arrays, {"r_hat": r_hat, "divergent_fraction": chains.diverging.mean()}
+
+    @cached_property
+    def _data(self) -> Shard:
+        return jax.device_put(self.likelihood.shard_to_sample(*self.stored))
+
+    def _target(self, density: Density, data: Shard) -> Target:
+        pool = OnDevices(density, lambda _: data, 1, Devices.local(1))
+        may_be_single = density.is_sum and self.plan.description.is_dear
+        chains = chain_settings.of_shards(self.plan)["chains"]
+        return Target(pool, chains, is_single=False if may_be_single else None)
 
     @cached_property
     def _rng(self) -> np.random.Generator:
@@ -156,29 +170,28 @@ class _Job:
         return points, values
 
     def _impossible(self, point: Any) -> InputError:
-        density = self.whole.evaluation.density
-        culprit = density.blame(density.constrain(point), self.whole.data)
-        given = ", and `sampling.initial_values` too" * bool(self.plan.description.starts)
+        culprit = self.likelihood.blame(self.density.prior.constrain(point), *self.stored)
+        given = ", and `sampling.initial_values` too" if self.plan.description.starts else ""
         return InputError(
             f"Shard {self.shard}: {culprit} is zero or NaN at every starting point tried. Check "
             f"that all the data are possible under the model, and that the priors reach them"
             f"{given}."
         )
 
-    def _nuts(self) -> tuple["Nuts", Any]:
+    def _nuts(self) -> "Nuts":
         """Its programs are compiled once, and serve every shard of the process."""
         from shardwise.inference.nuts.sampler import MAX_DENSE, Nuts, Tuning
 
-        density, power = self.whole.evaluation.density, self.whole.prior_power
-
-        @jax.jit  # traced once, though the sampler calls it in several places
-        def log_density(x: jax.Array, _: None, data: Any) -> jax.Array:
-            log_likelihood = density.smooth_log_likelihood(density.constrain(x), data)
-            return power * density.log_prior(x) + log_likelihood
-
-        def at_points(points: jax.Array, data: Any) -> jax.Array:
-            return jax.lax.map(lambda x: log_density(x, None, data), points)
-
         dense = self.plan.description.space.dimension <= MAX_DENSE
         tuning = Tuning(**{"dense_mass": dense} | chain_settings.of_shards(self.plan))
-        return Nuts(log_density, tuning, devices=Devices.local(tuning.chains)), jax.jit(at_points)
+        return Nuts(_log_density, tuning, devices=Devices.local(tuning.chains))
+
+
+@jax.jit  # traced once, though NUTS calls it in several places
+def _log_density(x: jax.Array, _: None, shared: tuple[Density, Shard]) -> jax.Array:
+    return shared[0].log_posterior(x, shared[1])
+
+
+@jax.jit
+def _at_points(points: jax.Array, shared: tuple[Density, Shard]) -> jax.Array:
+    return jax.lax.map(lambda x: _log_density(x, None, shared), points)

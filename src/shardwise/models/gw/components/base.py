@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from shardwise.core.density import Parameters
 from shardwise.io.config import GravitationalWaves, Prior
 from shardwise.models.gw.universe import Universe
 from shardwise.populations.shapes import Dataset
+from shardwise.types import Parameters
 
 type Range = tuple[float, float]
 type Defaults = Mapping[str, Range | float | Prior]

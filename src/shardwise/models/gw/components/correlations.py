@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from shardwise import populations
-from shardwise.core.density import Parameters
 from shardwise.models.gw.components.base import Component, Defaults, Maker, Range
 from shardwise.models.gw.components.spin import CHI_EFF, LIMITS
 from shardwise.populations import copulas
 from shardwise.populations.shapes import Dataset
+from shardwise.types import Parameters
 
 _NODES = range(4)
 

@@ -13,7 +13,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from shardwise.core.density import Parameters
 from shardwise.errors import InputError, suggest
 from shardwise.io.config import GravitationalWaves
 from shardwise.models import loading
@@ -22,6 +21,7 @@ from shardwise.models.gw.components.base import ANY, Component, Domain, Range
 from shardwise.models.gw.dataset import Reading
 from shardwise.models.gw.prior.constraints import beta_shapes
 from shardwise.populations.shapes import Dataset
+from shardwise.types import Parameters
 
 _SHAPES, _MOMENTS = {"alpha_chi", "beta_chi"}, {"mu_chi", "sigma_chi"}
 _ADVICE = "It must take (dataset, parameters...), use `jax.numpy`, and return a density per sample."

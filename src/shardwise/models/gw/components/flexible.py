@@ -7,13 +7,13 @@ import numpy as np
 from pydantic import Field, ValidationError
 
 from shardwise import populations
-from shardwise.core.density import Parameters
 from shardwise.errors import InputError, suggest
 from shardwise.io.config import Prior, Section
 from shardwise.io.config.base import Count, Finite
 from shardwise.models.gw.columns import RANGES, SPINS
 from shardwise.models.gw.components.base import Component, Maker, Range
 from shardwise.populations.shapes import Dataset
+from shardwise.types import Parameters
 
 _MASSES = 3.0, 100.0  # where the other models end, as do the injections of O3
 _LOGARITHMIC = ("mass_1", "mass_2")

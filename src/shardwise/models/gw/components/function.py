@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from shardwise.core.density import Parameters
 from shardwise.io.config import GravitationalWaves
 from shardwise.models import loading
 from shardwise.models.gw.components.base import Component
 from shardwise.models.gw.components.custom import load
 from shardwise.populations.shapes import Dataset
+from shardwise.types import Parameters
 
 
 class Function(Component):

@@ -1,5 +1,6 @@
 """The mass models by name, with their default priors."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -8,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from shardwise import populations
-from shardwise.core.density import Parameters
 from shardwise.io.config import GravitationalWaves, Prior
 from shardwise.models.gw.components.base import Component, Defaults, Domain, Formula, Maker
 from shardwise.populations import full_spectrum
 from shardwise.populations.shapes import Dataset
+from shardwise.types import Parameters
 
 _NARROW, _WIDE = 0.0015, 0.01  # the table's cells, relative to the mass
+_CELLS = 1600
 _LIMITS = {
     "alpha": (-15, 15),
     "beta": (-10, 15),
@@ -55,8 +57,10 @@ class _Tapered(_Bounded):
         join = min(np.max(self.starts) + 3, self.masses[1])
         low, middle, high = np.log([np.min(self.starts), join, self.masses[1]])
         narrow = _NARROW / len(self.starts)  # the steep foot of one taper cancels, and not of two
-        cells = np.arange(low, middle, narrow), np.arange(middle, high + _WIDE, _WIDE)
-        return np.exp(np.concatenate(cells))
+        upper = np.arange(middle, high + _WIDE, _WIDE)
+        # Most priors get the same number of cells, and so share a compiled kernel.
+        cells = _CELLS * math.ceil(((middle - low) / narrow + len(upper)) / _CELLS)
+        return np.exp(np.append(np.linspace(low, middle, cells - len(upper), False), upper))
 
 
 class _Spline(_Tapered):

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from shardwise import populations
-from shardwise.core.density import Parameters
 from shardwise.models.gw.components.base import Formula, Maker
 from shardwise.populations.shapes import Dataset, quadrature
+from shardwise.types import Parameters
 
 _LIMITS = {"lamb": (-30, 30), "gamma": (-30, 30), "kappa": (0, 30), "z_peak": (0, 100)}
 

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from shardwise.models.gw.likelihood.population import Population
+from shardwise.program import compiled
 from shardwise.program.chunks import in_chunks, repeat_last
 from shardwise.types import Arrays
 
@@ -18,10 +19,10 @@ _SAMPLES_AT_ONCE = 4096
 def plain_sums(population: Population) -> Callable[[np.ndarray, Arrays], np.ndarray]:
     """From up to `POINTS` points and a shard file, to log Σw and log Σw² by (point, set)."""
 
-    @jax.jit
-    def log_weights(points: jax.Array, samples: dict[str, Any]) -> jax.Array:
-        from_normal = population.prior.from_normal
-        return jax.lax.map(lambda x: population.log_weight(from_normal(x), samples), points).T
+    def log_weight(x: jax.Array, samples: dict[str, Any]) -> Any:
+        return population.log_weight(population.prior.from_normal(x), samples)
+
+    log_weights = compiled.at_each(log_weight)
 
     @np.errstate(all="ignore")
     def sums(points: np.ndarray, arrays: Arrays) -> np.ndarray:
@@ -30,7 +31,7 @@ def plain_sums(population: Population) -> Callable[[np.ndarray, Arrays], np.ndar
         for own in np.split(np.arange(len(rest)), np.cumsum(arrays["sizes"])[:-1]):
             own = own[np.isfinite(rest[own])] if np.isfinite(rest[own]).any() else own[:1]
             some = {name: values[own] for name, values in samples.items()}
-            logs = in_chunks(lambda s: log_weights(padded, s), some, _SAMPLES_AT_ONCE)
+            logs = in_chunks(lambda s: np.transpose(log_weights(padded, s)), some, _SAMPLES_AT_ONCE)
             logs = np.where(rest[own, None] > -np.inf, logs + rest[own, None], -np.inf)
             found.append([logsumexp(power * logs[:, : len(points)], axis=0) for power in (1, 2)])
         return np.transpose(found, (1, 2, 0))

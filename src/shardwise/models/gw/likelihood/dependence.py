@@ -7,6 +7,7 @@ import numpy as np
 
 from shardwise.models.gw.likelihood.population import Population
 from shardwise.models.gw.prior.joint_prior import JointPrior
+from shardwise.program import compiled
 
 type Sums = Callable[[np.ndarray], np.ndarray]
 """From points of the standard normal to log Σw, with shape (point, set)."""
@@ -42,14 +43,14 @@ def _sets_another_prior(name: str, points: np.ndarray, prior: JointPrior) -> boo
         return False
     tried = [np.where(_axes_of([name], prior), place, points[:8]) for place in (-0.7, 0.7)]
     with np.errstate(all="ignore"):
-        return not np.ptp(np.subtract(*map(prior.at_rows(), tried))) < 1e-9
+        return not np.ptp(np.subtract(*map(prior.compiled.log_densities, tried))) < 1e-9
 
 
 def is_observed(name: str, points: np.ndarray, population: Population) -> bool:
     """Whether an observed site changes with the parameter."""
     if not population.observed:
         return False
-    at = jax.jit(jax.vmap(lambda x: population.log_observed(population.prior.from_normal(x))))
+    at = compiled.jit(jax.vmap(lambda x: population.log_observed(population.prior.from_normal(x))))
     moved = _axes_of([name], population.prior)
     return not np.allclose(*(at(np.where(moved, place, points[:8])) for place in (-0.7, 0.7)))
 

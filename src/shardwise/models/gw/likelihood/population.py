@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from shardwise.core.density import Parameters
 from shardwise.errors import InputError
 from shardwise.io.config import GravitationalWaves
 from shardwise.models.gw.columns import SPINS
@@ -20,11 +19,13 @@ from shardwise.models.gw.dataset import Reading
 from shardwise.models.gw.prior.joint_prior import JointPrior
 from shardwise.models.gw.universe import Universe
 from shardwise.populations.mixtures import selecting
+from shardwise.program import digests
+from shardwise.program.fingerprint import Fingerprint
 from shardwise.program.staging.stages import Staged
-from shardwise.types import Arrays
+from shardwise.types import Arrays, Parameters
 
 if TYPE_CHECKING:
-    from shardwise.models.sites import Model, Sites
+    from shardwise.models.gw.prior.sampled import Model, Sites
 
 CHOICE = "sub-population"
 """A column that holds the index of the only one to count, or −1 for all."""
@@ -75,7 +76,8 @@ class Population:
         """Their part of the log-likelihood."""
         if not (self.prior.sites and self.observed):
             return 0.0
-        return sum(self.prior.sites.given(point | self.prior.scalars.fixed).observed.values())
+        run = self.prior.sites.given(point | self.prior.scalars.fixed)
+        return sum(map(run.log_density, self.observed))
 
     def stored(self, arrays: Arrays) -> tuple[Arrays, np.ndarray]:
         """A shard's samples for `log_weight`, and the rest of their weights' logarithms."""
@@ -115,6 +117,23 @@ class Population:
 
         return self._staged(log_rate, [CHOICE])
 
+    def fingerprint(self) -> Fingerprint:
+        """Of all that it computes, with every number that it reads, wherever that came from."""
+        return Fingerprint([(self._jaxpr, range(len(self._jaxpr.outvars)))])
+
+    def digests(self) -> list[str]:
+        """Likewise, but exact."""
+        return digests.of_outputs(self._jaxpr)
+
+    @cached_property
+    def _jaxpr(self) -> Any:
+        def everything(x: jax.Array, samples: dict[str, Any]) -> Any:
+            point, *rest = self.prior.at(x)
+            return point, rest, self.log_rate(point, samples), self.log_observed(point)
+
+        typical = dict(Reading.typical(self.settings))
+        return jax.make_jaxpr(everything)(np.zeros(len(self.prior.axes)), typical)
+
     def _staged(self, function: Callable[..., Any], more: Collection[str] = ()) -> Staged:
         columns = [*self.conversion.columns[:-1], *more]
         return Staged(function, self.prior.shapes, columns, as_written=self.as_written)
@@ -126,7 +145,7 @@ def sites_of(
     """Those that are not among the `given` parameters."""
     if not (own := [part for part in parts if part.has_sites]):
         return None
-    from shardwise.models.sites import Sites  # NumPyro is slow to import
+    from shardwise.models.gw.prior.sampled import Sites  # NumPyro is slow to import
 
     names = [*given, *(name for part in own for name in part.priors)]
     return Sites.of(_summed(own), names, Reading.typical(settings), own[0].source)
@@ -181,7 +200,7 @@ def _summed(parts: list[Component]) -> "Model":
 def _log_rate(parts: list[Component], point: Parameters, dataset: Reading) -> Any:
     if not any(part.has_sites for part in parts):
         return _summed(parts)(point, dataset)
-    from shardwise.models.sites import with_values
+    from shardwise.models.gw.prior.sampled import with_values
 
     return with_values(_summed(parts), point, dataset)
 

@@ -6,6 +6,8 @@ from typing import Any, Self
 
 from shardwise.io.config import GravitationalWaves
 
+_FEWEST = 1e-100  # effective samples
+
 
 def totals(summed: dict[str, Any]) -> dict[str, Any]:
     """log L = Σ log L̂ᵢ − N log ξ̂, its variance (Talbot & Golomb 2023), ξ̂, and sample sizes."""
@@ -32,7 +34,7 @@ class Cuts:
     max_variance: float
     min_event_ess: float
     min_injection_ess: float
-    is_stated: bool
+    is_stated: bool = False
     """Whether `max_variance` is the user's."""
 
     @classmethod
@@ -44,7 +46,7 @@ class Cuts:
         catalogue gets more room for its wider tails.
         """
         stated, sizes = settings.max_variance, (settings.min_event_ess, settings.min_injection_ess)
-        return cls(stated or max(events / 4, 10.0), *sizes, stated is not None)
+        return cls(float(stated or max(events / 4, 10)), *map(float, sizes), stated is not None)
 
     def ratios(self, values: dict[str, Any]) -> dict[str, Any]:
         """By the config key of each cut in force: a point fails it where this is above 1."""
@@ -54,10 +56,15 @@ class Cuts:
             ("min_injection_ess", "injection_ess"),
         ):
             if least := getattr(self, key):
-                found[key] = least / values[name].clip(min=1e-300)
+                found[key] = least / values[name].clip(min=_FEWEST)
         return found
 
     def excess(self, values: dict[str, Any]) -> Any:
         """The log of the factor by which each point fails the worst of the cuts."""
         xp = values["variance"].__array_namespace__()
-        return xp.log(reduce(xp.maximum, self.ratios(values).values(), 1e-3))
+        ratios = (
+            values["variance"] / self.max_variance,
+            self.min_event_ess / values["least_event_ess"].clip(min=_FEWEST),
+            self.min_injection_ess / values["injection_ess"].clip(min=_FEWEST),
+        )
+        return xp.log(reduce(xp.maximum, ratios, 1e-3))

@@ -10,12 +10,10 @@ import numpy as np
 
 from shardwise.errors import InputError
 from shardwise.models.gw.likelihood import agreement, dependence, layout
-from shardwise.models.gw.likelihood.detections import GWDensity
+from shardwise.models.gw.likelihood.catalogue import CatalogueLikelihood
 from shardwise.models.gw.likelihood.sharding import load_event
-from shardwise.models.gw.likelihood.totals import totals
 from shardwise.models.gw.reading import store
 from shardwise.models.gw.reading.catalogue import Catalogue
-from shardwise.pools.evaluation import Evaluation
 from shardwise.program.chunks import in_chunks
 from shardwise.types import Arrays, Json
 
@@ -28,7 +26,7 @@ _UNUSUAL_SCALE = 50.0
 
 @dataclass
 class Findings:
-    density: GWDensity
+    likelihood: CatalogueLikelihood
     """The fastest form that gives the function's own values."""
     seconds: float = 0.0
     """For one sample at one point."""
@@ -37,59 +35,58 @@ class Findings:
 
 
 class _Trial:
-    """A part of the catalogue, which includes its most extreme events, under one density."""
+    """A part of the catalogue, which includes its most extreme events."""
 
-    def __init__(self, density: GWDensity, catalogue: Catalogue, arrays: Arrays) -> None:
-        self.density, self.arrays, self.seconds = density, arrays, list[float]()
+    def __init__(
+        self, likelihood: CatalogueLikelihood, catalogue: Catalogue, arrays: Arrays
+    ) -> None:
+        self.likelihood, self.arrays, self.seconds = likelihood, arrays, list[float]()
         self._event_scale = len(catalogue.events) / (len(arrays["sizes"]) - 1)
         self._share = arrays["sizes"][-1] / catalogue.found
+        self._generated = catalogue.generated
         generated = {"generated": catalogue.generated * self._share}
         self._shard = jax.device_put(
-            density.load(arrays, layout.common_shape([arrays["sizes"]]) | generated)
+            likelihood.load(arrays, layout.common_shape([arrays["sizes"]]) | generated)
         )
-        self._prepare = Evaluation(density).prepare
-
-        @jax.jit
-        def sums(prepared: Any, shard: Any) -> Any:
-            found = density.sums(prepared, shard)
-            return [one.T for one in found], density.from_sums(found, shard)
-
-        self._sums = sums
 
     def _timed(self, x: np.ndarray) -> Any:
         began = time.perf_counter()
-        found = jax.block_until_ready(self._sums(self._prepare(x), self._shard))
+        found = jax.block_until_ready(self.likelihood.sums(self.likelihood.prepare(x), self._shard))
         self.seconds.append((time.perf_counter() - began) / len(x) / self.arrays["sizes"].sum())
-        return found
+        return [np.transpose(one) for one in found]
 
     @np.errstate(all="ignore")
     def at(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """log Σw and log Σw² by (point, set), and the whole catalogue's variance."""
-        (first, second, scale), part = in_chunks(self._timed, x, self.density.chunk(self._shard))
-        whole = {name: part[name] * self._event_scale for name in ("events", "event_variance")}
-        whole |= {
-            n: part[n] / self._share for n in ("injection_sum", "injection_squares", "generated")
-        }
+        chunk = self.likelihood.detections.points_at_once(self._shard)
+        first, second, scale = in_chunks(self._timed, x, chunk)
+        # The whole catalogue has so many more events, and injections, than this part.
+        inverse = np.where(first > 0, second / first**2, np.inf)
+        of_events = (inverse[:, :-1] - 1 / self.arrays["sizes"][:-1]).sum(axis=1)
+        of_selection = inverse[:, -1] * self._share - 1 / self._generated
+        variance = self._event_scale * of_events + self.likelihood.events**2 * of_selection
         sums = np.log([first, second]) + np.array([scale, 2 * scale])
-        return sums, totals(part | whole)["variance"]
+        return sums, variance
 
 
 def check(
-    density: GWDensity,
+    likelihood: CatalogueLikelihood,
     catalogue: Catalogue,
     points: np.ndarray,
     source: str,
     given: Collection[str],
 ) -> Findings:
     """`given` are the parameters whose prior the user chose in the config."""
-    population, events = density.population, _some_events(catalogue.events)
-    sets = [load_event(one, population.conversion, density.settings.max_samples) for one in events]
+    population, events = likelihood.population, _some_events(catalogue.events)
+    sets = [
+        load_event(one, population.conversion, likelihood.settings.max_samples) for one in events
+    ]
     injections = population.conversion.convert(_some_injections(catalogue), of_injections=True)
     arrays, prior = layout.join([*sets, injections]), population.prior
     if population.source:
-        trial, notes = _agreeing(density, catalogue, arrays, points)
+        trial, notes = _agreeing(likelihood, catalogue, arrays, points)
     else:
-        trial, notes = _Trial(density, catalogue, arrays), []
+        trial, notes = _Trial(likelihood, catalogue, arrays), []
 
     # A formula most often fails at an end of a range, so those come first.
     ends = np.unique([points.argmin(axis=0)[:64], points.argmax(axis=0)[:64]])
@@ -101,8 +98,8 @@ def check(
             if not (population.source or prior.sites):
                 _check_cut(trial, points[:size], variance, source)
             tried = (lambda x: trial.at(x)[0][0]), points[:size], sums, prior
-            found = Findings(trial.density, min(trial.seconds), notes)
-            for name in dependence.inert(*tried, trial.density.dtype.name):
+            found = Findings(trial.likelihood, min(trial.seconds), notes)
+            for name in dependence.inert(*tried, trial.likelihood.dtype.name):
                 if dependence.is_observed(name, points, population):
                     continue
                 is_site = name not in prior.scalars.free
@@ -124,10 +121,10 @@ def check(
 
 
 def _agreeing(
-    density: GWDensity, catalogue: Catalogue, arrays: Arrays, points: np.ndarray
+    likelihood: CatalogueLikelihood, catalogue: Catalogue, arrays: Arrays, points: np.ndarray
 ) -> tuple[_Trial, list[str]]:
     """The fastest form of a user's code that gives what it does in float64, and a note on why."""
-    population, some = density.population, points[: agreement.POINTS]
+    population, some = likelihood.population, points[: agreement.POINTS]
     plain = agreement.plain_sums(population)(some, arrays)
     usual = np.median(np.append(plain[0, :, -1][np.isfinite(plain[0, :, -1])], 0))
     if abs(usual) > _UNUSUAL_SCALE:
@@ -135,10 +132,10 @@ def _agreeing(
         plain = plain - np.reshape([1, 2], (2, 1, 1)) * population.log_offset
     double, problem = np.dtype("float64"), ""
     forms = {
-        "": replace(density, population=population),
-        "in float64, which is slower": replace(density, population=population, dtype=double),
+        "": replace(likelihood, population=population),
+        "in float64, which is slower": replace(likelihood, population=population, dtype=double),
         "as it is written, which is many times slower": replace(
-            density, population=replace(population, as_written=True), dtype=double
+            likelihood, population=replace(population, as_written=True), dtype=double
         ),
     }
     for how, form in forms.items():
@@ -188,8 +185,8 @@ def _some_injections(catalogue: Catalogue) -> Arrays:
 
 def _check_cut(trial: _Trial, points: np.ndarray, variance: np.ndarray, source: str) -> None:
     """Search downhill for a small variance. The search is crude, so only a wide miss is refused."""
-    rng, cut = np.random.default_rng(0), trial.density.cuts.max_variance
-    log_prior = trial.density.population.prior.at_rows()
+    rng, cut = np.random.default_rng(0), trial.likelihood.detections.cuts.max_variance
+    log_prior = trial.likelihood.density.prior.log_densities
     for _ in range(12):
         best = np.argsort(variance)[:16]
         if variance[best[0]] <= 5 * cut:

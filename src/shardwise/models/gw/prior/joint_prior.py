@@ -1,7 +1,7 @@
 """The whole prior: the config's and the components' own, and then the sites of NumPyro."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
@@ -9,16 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import ndtri
 
-from shardwise.core.density import Parameters
+from shardwise.core.density import Prior
 from shardwise.errors import InputError
 from shardwise.models.gw.prior.priors import Priors
 from shardwise.numerics import weights
 from shardwise.numerics.lattice import even_quantiles
-from shardwise.program.chunks import in_chunks
+from shardwise.program import compiled
+from shardwise.types import Parameters
 
 if TYPE_CHECKING:
-    from shardwise.models.sites import Sites
+    from shardwise.models.gw.prior.sampled import Sites
 
+_MOST_WITHOUT_GRADIENTS = 30
+"""Up to so many parameters, SMC and importance sampling cost less than chains."""
 _FEWEST_KEPT = 500
 _DRAWS, _NUMBERS = 2**17, 2**21
 
@@ -38,31 +41,25 @@ class JointPrior:
     def axes(self) -> list[str]:
         return self.scalars.free + (self.sites.axes if self.sites else [])
 
-    def from_normal(self, x: Any, with_derived: bool = False) -> Parameters:
-        """The free parameters at one point."""
-        own = self.scalars.from_normal(x)
-        if not self.sites:
-            return own
-        run = self.sites.at(x[len(own) :], own | self.scalars.fixed)
-        return (
-            own
-            | run.values
-            | {name: run.derived[name] for name in self.sites.derived * with_derived}
-        )
+    @cached_property
+    def compiled(self) -> Prior:
+        is_small = not self.sites or len(self.axes) <= _MOST_WITHOUT_GRADIENTS
+        return Prior(compiled.trace(self.at, np.zeros(len(self.axes))), is_normal=is_small)
 
-    def log_density(self, x: Any) -> Any:
-        """At one point. Without sites, also at each row of an array of NumPy."""
-        count, others, found = len(self.scalars.free), {}, -self.log_kept_fraction
+    def from_normal(self, x: Any) -> Parameters:
+        """The free parameters at one point. Without sites, also at each row of NumPy's array."""
+        return self.compiled.constrain(x) if self.sites else self.scalars.from_normal(x)
+
+    def at(self, x: jax.Array) -> tuple[Parameters, Parameters, Parameters]:
+        """As `Prior.function`."""
+        own, derived, terms = self.scalars.from_normal(x), {}, {}
+        count, constant = len(own), -self.log_kept_fraction
         if self.sites:
-            run = self.sites.at(x[count:], self.scalars.from_normal(x) | self.scalars.fixed)
-            others, found = run.values, found + self.sites.log_density(x[count:], run)
-        return self.scalars.log_density(x[..., :count], others) + found
-
-    def at_rows(self) -> Callable[[np.ndarray], np.ndarray]:
-        if not self.sites:
-            return np.errstate(all="ignore")(self.log_density)
-        compiled = jax.jit(jax.vmap(lambda x: self.log_density(x)))
-        return lambda rows: in_chunks(compiled, rows, 1024) if len(rows) else np.zeros(0)
+            run = self.sites.at(x[count:], own | self.scalars.fixed)
+            derived = {name: run.trace[name]["value"] for name in self.sites.derived}
+            own, terms = own | run.values, self.sites.log_densities(run)
+            constant += self.sites.log_stretch
+        return own, derived, terms | {"": self.scalars.log_density(x[:count], own) + constant}
 
     def explored(self) -> tuple[Self, np.ndarray, list[str]]:
         """Standardised and normalised, with draws from it, and the sites that leave it improper."""
@@ -81,14 +78,17 @@ class JointPrior:
             own = self.scalars.from_normal(x)
             free, run = sites.draw(key, own | self.scalars.fixed)
             allowed = self.scalars.allow(own | run.values)
-            return free, jnp.where(allowed, sum(run.factors.values()), -jnp.inf)
+            return free, jnp.where(allowed, sum(map(run.log_density, sites.factors)), -jnp.inf)
 
         if sites.factors or sites.inexact or self.scalars.constraints:
             size = (
                 len(points) if sites.factors or self.scalars.constraints else min(len(points), 4096)
             )
-            keys = jax.random.split(jax.random.key(0), size)
-            free, log_weights = map(np.asarray, jax.jit(jax.vmap(draw))(points[:size], keys))
+
+            def draws(points: jax.Array) -> Any:
+                return jax.vmap(draw)(points, jax.random.split(jax.random.key(0), size))
+
+            free, log_weights = map(np.asarray, compiled.jit(draws)(points[:size]))
         else:
             free = np.random.default_rng(0).standard_normal((len(points), len(sites.axes)))
             log_weights = np.zeros(len(points))

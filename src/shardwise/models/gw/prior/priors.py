@@ -1,6 +1,6 @@
 """Priors of a GW model, mapped so that each free parameter is a standard normal.
 
-They take NumPy's arrays as well as JAX's, so the job that fits proposals needs no JAX.
+They take NumPy's arrays as well as JAX's, so that the check needs to compile nothing for them.
 """
 
 import math
@@ -14,10 +14,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from shardwise.core.density import Parameters
 from shardwise.io.config import Prior
 from shardwise.models.gw.prior import constraints
-from shardwise.types import Json
+from shardwise.types import Json, Parameters
 
 _GRID = 100_000
 
@@ -91,10 +90,10 @@ class Priors:
         values = self.at_quantiles({name: quantiles[..., at] for at, name in enumerate(self.free)})
         return {name: values[name] for name in self.free}
 
-    def log_density(self, x: Any, others: Parameters | None = None) -> Any:
-        """Of `x`, not yet normalised for what the constraints remove. They may name `others`."""
+    def log_density(self, x: Any, parameters: Parameters | None = None) -> Any:
+        """Of `x`, not yet normalised for what the constraints remove. They read `parameters`."""
         normal = -(x * x + math.log(2 * math.pi)).sum(axis=-1) / 2
-        allowed = self.allow(self.from_normal(x) | (others or {}))
+        allowed = self.allow(parameters or self.from_normal(x))
         return x.__array_namespace__().where(allowed, normal, -np.inf)
 
     def allow(self, parameters: Parameters) -> Any:

@@ -11,11 +11,11 @@ import numpy as np
 
 from shardwise.io.config import GravitationalWaves
 from shardwise.models.gw.columns import RANGES
-from shardwise.models.gw.likelihood.detections import GWDensity
+from shardwise.models.gw.likelihood.catalogue import CatalogueLikelihood
 from shardwise.models.gw.likelihood.population import CHOICE
 from shardwise.models.gw.review.integrals import Factor, Prepared
 from shardwise.numerics.blocks import BLOCK
-from shardwise.pools.evaluation import Evaluation
+from shardwise.program import compiled
 from shardwise.program.chunks import in_chunks
 from shardwise.types import Arrays
 
@@ -62,16 +62,15 @@ class Pair:
 class Distributions:
     """At some draws. Where a column's distribution changes with redshift, it is the reference's."""
 
-    def __init__(self, evaluation: Evaluation, points: np.ndarray) -> None:
-        density = evaluation.density
-        assert isinstance(density, GWDensity)
-        self.population, self.points = density.population, points
-        staged, settings = self.population.staged_rate, density.settings
+    def __init__(self, likelihood: CatalogueLikelihood, points: np.ndarray) -> None:
+        self.population, self.points = likelihood.population, points
+        staged, settings = self.population.staged_rate, likelihood.settings
         self.reference = reference_redshift(settings)
-        self._prepare = evaluation.prepare
+        self._prepare = likelihood.prepare
         if staged is not self.population.staged:
-            constrain = jax.vmap(density.constrain)
-            self._prepare = jax.jit(lambda x: staged.prepare(constrain(x), density.dtype))
+            self._prepare = compiled.jit(
+                lambda x: staged.prepare(likelihood.density.constrain(x), likelihood.dtype)
+            )
         self.draws = Prepared.of(self._prepare, points)
 
         columns = self.population.conversion.columns[:-1]
@@ -79,7 +78,7 @@ class Distributions:
         read[0] |= set(columns).difference(*read)  # in which the rate is flat
         held = {"redshift": max(self.reference, NEAR_ZERO), CHOICE: -1.0}
         self.factors = [
-            Factor(kernel, density.dtype, {n: self._edges(n) for n in columns if n in own}, held)
+            Factor(kernel, likelihood.dtype, {n: self._edges(n) for n in columns if n in own}, held)
             for kernel, own in zip(staged.factors, read, strict=True)
         ]
         self._of = {name: one for name in columns for one in self.factors if name in one.edges}

@@ -13,12 +13,11 @@ from shardwise.io import storage
 from shardwise.models.analysis import Analysis
 from shardwise.models.gw.facts import Facts
 from shardwise.models.gw.likelihood import agreement
-from shardwise.models.gw.likelihood.detections import GWDensity
+from shardwise.models.gw.likelihood.catalogue import CatalogueLikelihood
 from shardwise.models.gw.likelihood.population import Population
 from shardwise.models.gw.review import edges, influence
 from shardwise.numerics.blocks import TILE
-from shardwise.numerics.statistics import merge
-from shardwise.pools.evaluation import Evaluation
+from shardwise.numerics.statistics import merge, pack, unpack
 from shardwise.program.chunks import in_chunks, repeat_last
 from shardwise.program.kernels import tiles
 from shardwise.types import Arrays, Json
@@ -76,15 +75,14 @@ def inspected_draws(facts: Facts, final: Draws) -> tuple[np.ndarray, np.ndarray,
     return draws, weighed, weighed[spaced(len(weighed), catalogues)]
 
 
-def question(facts: Facts, final: Draws, evaluation: Evaluation) -> Arrays:
+def question(facts: Facts, final: Draws, likelihood: CatalogueLikelihood) -> Arrays:
     """The weighed draws come first. Each further point is asked for once."""
     positions = inspected_draws(facts, final)
     draws, weighed = (final.chosen[part] for part in positions[:2])
     asked = np.append(weighed, np.setdiff1d(draws, weighed))
     order = np.argsort(asked, kind="stable")
-    report = jax.jit(jax.vmap(lambda x: evaluation.density.report(x)))
     return {
-        "basis": influence.basis(in_chunks(report, final.points[weighed], 128)),
+        "basis": influence.basis(likelihood.density.prior.reports(final.points[weighed])),
         "points": final.points[asked],
         "draws": order[np.searchsorted(asked[order], draws)],
         "catalogues": np.searchsorted(positions[1], positions[2]),
@@ -94,17 +92,15 @@ def question(facts: Facts, final: Draws, evaluation: Evaluation) -> Arrays:
 
 
 class ShardInspector:
-    def __init__(self, analysis: Analysis, evaluation: Evaluation) -> None:
-        density = evaluation.density
-        assert isinstance(density, GWDensity)
-        self.analysis, self.density, self.prepare = analysis, density, evaluation.prepare
-        self._sums = jax.jit(density.sums)
-        self._plain = agreement.plain_sums(density.population)
+    def __init__(self, analysis: Analysis, likelihood: CatalogueLikelihood) -> None:
+        self.analysis, self.likelihood, self.prepare = analysis, likelihood, likelihood.prepare
+        self._sums = likelihood.sums
+        self._plain = agreement.plain_sums(likelihood.population)
 
         @jax.jit
         def shares(prepared: Any, blocks: Any, log_units: jax.Array) -> jax.Array:
             """(block, place, point): each sample's weight over its set's total."""
-            weights, scale = tiles.weights(density.population.staged.weigh, prepared, blocks[0])
+            weights, scale = tiles.weights(likelihood.population.staged.weigh, prepared, blocks[0])
             unit = jnp.exp(jnp.minimum(scale + log_units[blocks[1]], 80))
             return weights * unit.astype(weights.dtype)[:, None]
 
@@ -123,7 +119,7 @@ class ShardInspector:
             "detections": np.exp(log_totals[asked["catalogues"], -1]),
         }
         points = asked["points"][: len(asked["injection_sums"])]
-        if self.density.population.source:
+        if self.likelihood.population.source:
             plain = self._plain(points[: agreement.POINTS], arrays)[0]
             own = log_totals[: len(plain), [*range(count), -1]]
             with np.errstate(all="ignore"):
@@ -136,13 +132,13 @@ class ShardInspector:
         log_units = np.asarray(shard["log_scale"]) - np.maximum(log_totals, -1e30)
         some = asked["catalogues"]
         picked = self._picked(index, shard, points[some], log_units[some], count)
-        for name in self.density.population.conversion.columns[:-1]:
+        for name in self.likelihood.population.conversion.columns[:-1]:
             found[f"samples/{name}"] = arrays[name][picked].astype(np.float32)
-        found |= storage.pack("errors", self._errors(arrays, shard, asked, log_units))
+        found |= pack("errors", self._errors(arrays, shard, asked, log_units))
         if index == 0:
             found["basis"] = asked["basis"]
         log_totals, ess, _ = self._totals(asked["probes"], shard)
-        found |= storage.pack("probed", edges.answer(log_totals, ess, count))
+        found |= pack("probed", edges.answer(log_totals, ess, count))
         return found, {"events": meta["events"]}
 
     @np.errstate(all="ignore")
@@ -152,13 +148,15 @@ class ShardInspector:
         def at(points: np.ndarray) -> Any:
             return [np.transpose(one) for one in self._sums(self.prepare(points), shard)]
 
-        first, second, scale = in_chunks(at, points, self.density.chunk(shard))
-        is_faint = (first < _FAINT * np.finfo(self.density.dtype).tiny).any(axis=0)
+        first, second, scale = in_chunks(
+            at, points, self.likelihood.detections.points_at_once(shard)
+        )
+        is_faint = (first < _FAINT * np.finfo(self.likelihood.dtype).tiny).any(axis=0)
         return np.log(first) + scale, first**2 / second, is_faint
 
     def _chunks(self, shard: Any, points: np.ndarray, log_units: np.ndarray) -> Iterator[Any]:
         """For each chunk of points: what is prepared for it, its units, and its real size."""
-        chunk = self.density.chunk(shard)
+        chunk = self.likelihood.detections.points_at_once(shard)
         for start in range(0, len(points), chunk):
             own, units = repeat_last((points[start:], log_units[start:]), chunk)
             yield self.prepare(own), units.T, len(points) - start
@@ -229,7 +227,7 @@ def gather(
                 if name in by_event
                 else summed(f"{group}/{name}")
             )
-            for name in storage.unpack(group, shards[0][0])
+            for name in unpack(group, shards[0][0])
         }
 
     detections = np.array([one["detections"] for one, _ in shards]).T

@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 
 from shardwise.core.draws import Draws
 from shardwise.models.analysis import Analysis
+from shardwise.models.gw.likelihood.catalogue import CatalogueLikelihood
 from shardwise.models.gw.review import derived
 from shardwise.models.gw.review.distributions import NEAR_ZERO, Distributions, Pair, middles
 from shardwise.models.outcome import Outcome, Section, Table, as_chains, describe
-from shardwise.pools.evaluation import Evaluation
 from shardwise.types import Arrays, Json
 
 _QUANTILES = [0.05, 0.5, 0.95]
@@ -26,14 +26,14 @@ _SHADED = "No injection lies in a grey region, so the data say nothing of the ra
 
 def shapes(
     analysis: Analysis,
-    evaluation: Evaluation,
+    likelihood: CatalogueLikelihood,
     final: Draws,
     catalogues: np.ndarray,
     prior: np.ndarray,
 ) -> Outcome:
     """`prior` are points from it, if it has any."""
     facts, points = analysis.description.facts, final.posterior
-    found = Distributions(evaluation, points[catalogues])
+    found = Distributions(likelihood, points[catalogues])
     marginals, reference = found.marginals, found.reference
     outcome = Outcome(reasons=found.reasons)
     stored = {

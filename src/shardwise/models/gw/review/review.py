@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import jax
 import numpy as np
 import xarray as xr
 
@@ -11,7 +10,7 @@ from shardwise.models import loo
 from shardwise.models.analysis import Analysis
 from shardwise.models.gw import components
 from shardwise.models.gw.coverage import effect
-from shardwise.models.gw.likelihood.detections import GWDensity
+from shardwise.models.gw.likelihood.catalogue import CatalogueLikelihood
 from shardwise.models.gw.review import cuts, edges, error, events, hard_edges
 from shardwise.models.gw.review.distributions import reference_redshift
 from shardwise.models.gw.review.inspection import Inspection, gather
@@ -19,8 +18,6 @@ from shardwise.models.gw.review.rates import shapes
 from shardwise.models.outcome import Outcome, Section, Table, as_chains, scalar_columns
 from shardwise.numerics import predictive
 from shardwise.numerics.loo import psis_loo
-from shardwise.pools.evaluation import Evaluation
-from shardwise.program.chunks import in_chunks
 from shardwise.types import Arrays, Json
 
 _POOR_FIT = 0.01
@@ -29,14 +26,12 @@ _PRIOR_DRAWS, _PRIOR_CURVES = 2048, 256
 
 def review(
     analysis: Analysis,
-    evaluation: Evaluation,
+    likelihood: CatalogueLikelihood,
     final: Draws,
     draws: Arrays,
     answers: list[tuple[Arrays, Json]],
 ) -> Outcome:
-    density = evaluation.density
-    assert isinstance(density, GWDensity)
-    facts, settings = analysis.description.facts, density.settings
+    facts, settings = analysis.description.facts, likelihood.settings
     names = [event["name"] for event in facts["events"]]
     metadata = {
         "events": names,
@@ -49,39 +44,40 @@ def review(
         return Outcome(details=details)
 
     values = {name: one[final.chosen] for name, one in final.values.items()}
-    seen = gather(analysis, density.population, final, answers)
+    seen = gather(analysis, likelihood.population, final, answers)
     inspected = {name: one[seen.draws] for name, one in draws.items()}
 
-    prior = _from_prior(analysis, density)
-    outcome = shapes(analysis, evaluation, final, seen.catalogues, prior[:_PRIOR_CURVES])
+    prior = _from_prior(analysis, likelihood)
+    outcome = shapes(analysis, likelihood, final, seen.catalogues, prior[:_PRIOR_CURVES])
     outcome.details |= details
     outcome.reasons += facts["reasons"]
-    outcome.extend(effect.assess(facts, density.population, final, draws))
+    outcome.extend(effect.assess(facts, likelihood.population, final, draws))
     _predictive(seen, outcome)
     axes = analysis.description.space.axes
-    at_edges = hard_edges.find(facts, density.population, final.posterior, axes, draws)
+    at_edges = hard_edges.find(facts, likelihood.population, final.posterior, axes, draws)
     outcome.extend(error.assess(facts, final, seen, draws, at_edges))
-    outcome.extend(cuts.assess(density.cuts, facts, final, seen, inspected))
+    outcome.extend(cuts.assess(likelihood.detections.cuts, facts, final, seen, inspected))
     outcome.summary["monte_carlo"]["cuts"] = outcome.summary.pop("cuts")
     probes = edges.probes(final.posterior[seen.draws])
-    log_prior = in_chunks(jax.jit(jax.vmap(lambda x: density.log_prior(x))), probes.points, 128)
-    gains = edges.gains(seen.probed, log_prior, facts, density.excess)
+    log_prior = likelihood.density.prior.log_densities(probes.points)
+    gains = edges.gains(seen.probed, log_prior, facts, likelihood.detections.cuts.excess)
     outcome.groups["events"] = events.describe(
         names, seen, inspected, values["selection"][seen.draws], probes, gains
     )
     outcome.sections.append(events.section(outcome.groups["events"]))
     holds_edge = outcome.groups["events"]["holds_an_edge"].values
     outcome.extend(_leave_one_out(names, seen, values["selection"], holds_edge, final.chains))
-    report = jax.jit(jax.vmap(lambda x: density.report(x)))
-    before = scalar_columns(as_chains(in_chunks(report, prior, 128))) if len(prior) else {}
+    before = (
+        scalar_columns(as_chains(likelihood.density.prior.reports(prior))) if len(prior) else {}
+    )
     outcome.details["prior_intervals"] = {n: np.percentile(v, [5, 95]) for n, v in before.items()}
     return outcome
 
 
-def _from_prior(analysis: Analysis, density: GWDensity) -> np.ndarray:
+def _from_prior(analysis: Analysis, likelihood: CatalogueLikelihood) -> np.ndarray:
     if analysis.description.improper:
         return np.zeros((0, analysis.description.space.dimension))
-    points = density.population.prior.explored()[1]
+    points = likelihood.population.prior.explored()[1]
     return points[analysis.rng("prior").choice(len(points), _PRIOR_DRAWS)]
 
 

@@ -1,17 +1,17 @@
 """Which population `gw.simulate` draws from, and its true values."""
 
-import jax
 import numpy as np
 
 from shardwise.errors import InputError, suggest
 from shardwise.io import storage
 from shardwise.io.config import GravitationalWaves
-from shardwise.models.gw import components, fingerprint
+from shardwise.models.gw import components
 from shardwise.models.gw.cosmology import todays
 from shardwise.models.gw.likelihood.population import Population
 from shardwise.models.gw.prior import constraints
 from shardwise.models.gw.simulation import simulate
 from shardwise.models.outcome import element_names, listing
+from shardwise.program import compiled
 from shardwise.types import Arrays
 
 _DEFAULT_MODEL = ["power_law_peak", "default", "power_law"]
@@ -76,7 +76,7 @@ def _of_analysis(population: Population, points: np.ndarray) -> Choice:
     settings = population.settings
     assert settings.simulate is not None
     point = _true_point(population, points)
-    log_weight = jax.jit(population.log_weight)
+    log_weight = compiled.jit(population.log_weight)
 
     @np.errstate(all="ignore")
     def log_density(sources: Arrays) -> np.ndarray:
@@ -94,7 +94,7 @@ def _of_analysis(population: Population, points: np.ndarray) -> Choice:
     model = simulate.Model(
         log_density,
         settings.z_max * (_FARTHEST if population.universe.is_fitted else 1),
-        storage.digest(fingerprint.of(population), truth, population.prior.scalars.fixed),
+        storage.digest(population.digests(), truth, population.prior.scalars.fixed),
     )
     note = "`gw.simulate` draws from this analysis's own model."
     given = settings.simulate.truth

@@ -14,13 +14,13 @@ from typing import Any
 
 import numpy as np
 
+from shardwise.core.space import Space
 from shardwise.errors import InputError
 from shardwise.io import storage
 from shardwise.io.tables.binding import Binding, unwrapped
 from shardwise.io.tables.sample import RowSample
 from shardwise.io.tables.scan import Scan
 from shardwise.models import loading
-from shardwise.models.description import Space
 from shardwise.models.table import structure
 from shardwise.models.table.bound import BoundModel
 from shardwise.models.table.checks import booleans, labels, reach, roles, sizes
@@ -31,7 +31,7 @@ from shardwise.models.table.rows import FILLER_ROWS, RowDensity
 from shardwise.models.table.structure import Structure, Traced
 from shardwise.program import digests
 from shardwise.program.dependence.marks import ROWS
-from shardwise.program.fingerprint import Fingerprint, traces_in_blocks
+from shardwise.program.fingerprint import Fingerprint
 from shardwise.types import Json
 
 _LARGEST_ARRAY = 2**23
@@ -90,7 +90,7 @@ def examine(
         _require_same_latents(model, traced, other, scan.sample)
         others.append(other.digests)
         if model.concrete:
-            on_table.add(other)
+            on_table.add(other.named)
     by_row = None
     if not model.concrete and len(few) == ROWS:
         varies = ~(np.ptp(scan.sample, axis=0) == 0)  # as a column with missing cells does
@@ -119,7 +119,8 @@ def examine(
         )
     starts = np.concatenate([probe.points[:2], draws[:2]])
     notes += reach.notes(probe.evaluate, traced.structure, starts, draws[2:])
-    fingerprints = {"template": Fingerprint([model.trace(density.template)]).to_json()}
+    on_template = small if density.template is few else model.trace(density.template)
+    fingerprints = {"template": Fingerprint([on_template.named]).to_json()}
     if model.concrete:
         fingerprints["table"] = on_table.to_json()
     return Examined(
@@ -251,7 +252,7 @@ def _traces_elsewhere(
 ) -> Iterable[Traced]:
     """At the table's own size, or on all its rows if the model sees their values."""
     if model.concrete:
-        return traces_in_blocks(model, pieces, at_once, scan.anchors)
+        return model.traces_in_blocks(pieces, at_once, scan.anchors)
     size = max(min(int(scan.file_rows.sum()), at_once), ROWS + 1)
     return [model.trace_at_size(scan.sample[:1], size)]
 

@@ -17,10 +17,11 @@ from shardwise.io import storage
 from shardwise.models import loading
 from shardwise.models.analysis import Analysis
 from shardwise.models.outcome import Outcome
+from shardwise.models.sites import site_log_prob
 from shardwise.models.table.bound import BoundModel
 from shardwise.models.table.checks import terms
 from shardwise.models.table.checks.reference import Reference
-from shardwise.models.table.program import copied, site_log_prob
+from shardwise.models.table.program import copied
 from shardwise.models.table.rows import RowDensity
 from shardwise.types import Arrays
 

@@ -4,8 +4,8 @@ import jax
 import numpy as np
 
 from shardwise.models.table.checks import terms
-from shardwise.models.table.program import jit_for_one_call
 from shardwise.models.table.rows import RowDensity
+from shardwise.program import compiled
 
 _ROWS_TRIED, _VALUES_TRIED = 64, 5
 
@@ -34,5 +34,5 @@ def are_masked(density: RowDensity, sample: np.ndarray, points: np.ndarray, at: 
 def has_gradients(density: RowDensity, sample: np.ndarray, point: np.ndarray) -> bool:
     """`jnp.where` hides a NaN from the value, but not from the gradient."""
     shard = density.load({"rows": sample}, {"most_rows": len(sample)})
-    slope = jax.grad(lambda x, own: density.smooth_log_likelihood(density.constrain(x), own))
-    return bool(np.isfinite(jit_for_one_call(slope)(point, shard)).all())
+    slope = jax.grad(lambda x, own: density.log_likelihood(density.prior.constrain(x), own))
+    return bool(np.isfinite(compiled.jit(slope, briefly=True)(point, shard)).all())

@@ -9,13 +9,15 @@ import jax
 import numpy as np
 from jax.experimental import checkify
 
-from shardwise.core.density import describe_point
+from shardwise.core.space import describe_point
 from shardwise.errors import InputError
 from shardwise.io.tables.sample import extremes
+from shardwise.models.sites import Trace, site_log_prob
 from shardwise.models.table.bound import BoundModel
 from shardwise.models.table.checks import terms
-from shardwise.models.table.program import Program, Trace, jit_for_one_call, site_log_prob
+from shardwise.models.table.program import Program
 from shardwise.models.table.rows import RowDensity
+from shardwise.program import compiled
 from shardwise.program.chunks import in_chunks
 from shardwise.types import Arrays
 
@@ -127,7 +129,7 @@ def index_fault(
         return [site_log_prob(site).sum() for site in sites if site["type"] == "sample"]
 
     def checked(function: Callable[..., Any]) -> Callable[..., Any]:
-        return jit_for_one_call(checkify.checkify(function, errors=checkify.index_checks))
+        return compiled.jit(checkify.checkify(function, errors=checkify.index_checks), briefly=True)
 
     traced = checked(densities)
 

@@ -7,8 +7,10 @@ import jax
 import numpy as np
 
 from shardwise.models.table.bound import BoundModel
-from shardwise.models.table.program import Program, jit_for_one_call
+from shardwise.models.table.program import Program
 from shardwise.models.table.rows import RowDensity
+from shardwise.program import compiled
+from shardwise.program.compiled import Function
 from shardwise.types import Arrays
 
 
@@ -34,21 +36,15 @@ def on_rows(
     """Compile `function(x, arguments)` for rows of points, which it takes one at a time."""
     fixed, traced = model.split(data)
 
-    def at_points(points: Any, traced: Any) -> Any:
-        arguments = model.binding.arguments(fixed | traced)
-        return jax.lax.map(lambda x: function(x, arguments), points)
+    def at(x: Any, traced: Any) -> Any:
+        return function(x, model.binding.arguments(fixed | traced))
 
-    compiled = jit_for_one_call(at_points) if once else jax.jit(at_points)
-    return lambda points: jax.tree.map(np.array, compiled(points, traced))
+    each = compiled.at_each(at, briefly=once)
+    return lambda points: jax.tree.map(np.array, each(points, traced))
 
 
 def unsharded(model: BoundModel, program: Program, data: Arrays) -> Callable[[np.ndarray], Terms]:
-    def terms(x: jax.Array, arguments: dict[str, Any]) -> Any:
-        values = program.values(x, arguments, program.layout.free)
-        likelihood = program.site_log_likelihoods(values, arguments)
-        return values, program.site_log_priors(x, arguments), likelihood
-
-    evaluate = on_rows(model, terms, data)
+    evaluate = on_rows(model, program.terms, data)
     return lambda points: Terms(*evaluate(points))
 
 
@@ -60,42 +56,33 @@ def sharded(
     A joint fit takes the prior and the supports from the template's rows, not from a shard's own.
     """
 
-    def at_points(points: jax.Array, shard: Any) -> Any:
-        def terms(x: jax.Array) -> Any:
-            program = density.program
-            arguments = density.arguments(shard) if own_prior else density.template_arguments
-            values = program.values(x, arguments, program.layout.free)
-            likelihood = density.site_log_likelihoods(values, shard)
-            return values, program.site_log_priors(x, arguments), likelihood
+    def terms(x: jax.Array, shard: Any) -> Any:
+        if own_prior:
+            values, _, prior = density.program.prior(x, density.arguments(shard))
+        else:
+            values, _, prior = density.prior.function(x)
+        return values, prior, density.site_log_likelihoods(values, shard)
 
-        return jax.lax.map(terms, points)
+    def of(shard: Any) -> Any:
+        """The trace of a model that calls NumPy holds its shard, and is not kept."""
+        return compiled.at_each(terms, briefly=True) if density.is_concrete else each
 
-    compiled: Any = jit_for_one_call(at_points) if density.is_concrete else jax.jit(at_points)
-    found = []
-    for shard in shards:
-        found.append(Terms(*jax.tree.map(np.array, compiled(points, shard))))
-        if density.is_concrete:  # the program holds the shard
-            compiled.clear_cache()
-    return found
+    each = compiled.at_each(terms)
+    return [Terms(*jax.tree.map(np.array, of(shard)(points, shard))) for shard in shards]
 
 
 def row_by_row(density: RowDensity, rows: np.ndarray, points: np.ndarray) -> Terms:
     """With each row as a shard of its own. It is there twice, as in the padding of a shard."""
-    program, template = density.program, density.template_arguments
-
-    @jax.jit
-    def compiled(points: jax.Array, pairs: Arrays) -> Any:
-        values = jax.vmap(density.constrain)(points)
-
-        def terms(pair: Arrays) -> Any:
-            arguments = density.binding.arguments(pair)
-            return jax.vmap(lambda one: program.site_log_likelihoods(one, arguments))(values)
-
-        likelihood = jax.tree.map(lambda each: each.sum(axis=0) / 2, jax.lax.map(terms, pairs))
-        return values, jax.vmap(lambda x: program.site_log_priors(x, template))(points), likelihood
-
     pairs = density.binding.data(rows[:, None].repeat(2, axis=1))
-    return Terms(*jax.tree.map(np.array, compiled(points, pairs)))
+    found = _row_by_row(density.prior.function, density.of_pair, points, pairs)
+    return Terms(*jax.tree.map(np.array, found))
+
+
+@jax.jit
+def _row_by_row(prior: Function, of_pair: Function, points: jax.Array, pairs: Arrays) -> Any:
+    values, _, log_prior = jax.vmap(prior.__call__)(points)
+    each = jax.lax.map(lambda pair: jax.vmap(of_pair.__call__, (0, None))(values, pair), pairs)
+    return values, log_prior, jax.tree.map(lambda terms: terms.sum(axis=0) / 2, each)
 
 
 def total(parts: Iterable[Arrays]) -> Arrays:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from shardwise.core.density import Density
 from shardwise.core.draws import Draws
 from shardwise.io.config import Config
 from shardwise.models.analysis import Functions
+from shardwise.models.base import Likelihood
 from shardwise.models.description import Description
 from shardwise.models.loading import load_function
 from shardwise.models.outcome import Outcome
@@ -34,16 +34,16 @@ class PopulationModel(TableModel):
 
         return describe(config, functions, super().describe(config, functions, stores))
 
-    def density(self, *, exact: bool = False) -> Density:
-        from shardwise.models.table.population.reweighting import PopulationDensity
+    def make_likelihood(self, *, exact: bool = False) -> Likelihood:
+        from shardwise.models.table.population.reweighting import PopulationLikelihood
 
-        return PopulationDensity.from_description(self._population, self.analysis.description)
+        return PopulationLikelihood(self._population, self.analysis.description)
 
     def is_as_checked(self, *, thoroughly: bool = False) -> bool:
         from shardwise.models.table.structure import discover
         from shardwise.program.fingerprint import Fingerprint
 
-        found = Fingerprint([discover(self._population, lambda _: {}, {})])
+        found = Fingerprint([discover(self._population, lambda _: {}, {}).named])
         is_same = found.matches(self.facts["fingerprints"]["population"])
         return is_same and super().is_as_checked(thoroughly=thoroughly)
 

@@ -1,107 +1,106 @@
 """The likelihood of a population from stored draws: Σᵢ log mean_j p(θᵢⱼ | Λ) / prior(θᵢⱼ)."""
 
 from collections.abc import Callable
-from dataclasses import asdict, replace
-from typing import Any, Self
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
 
-from shardwise.core.density import Density, Parameters
+from shardwise.core.density import Density, Prior, Shard, Term
 from shardwise.errors import InputError
 from shardwise.io.config import Config
 from shardwise.models import loading
 from shardwise.models.analysis import Functions
+from shardwise.models.base import Likelihood
 from shardwise.models.description import Cost, Dependence, Description
+from shardwise.models.sites import site_log_prob
 from shardwise.models.table import structure
 from shardwise.models.table.population.model import FOLDS
-from shardwise.models.table.program import Layout, Program, site_log_prob
-from shardwise.numerics import blocks
+from shardwise.models.table.program import Layout, Program
+from shardwise.program import compiled
 from shardwise.program.fingerprint import Fingerprint
 from shardwise.program.kernels import montecarlo
-from shardwise.types import Arrays, Json
+from shardwise.types import Arrays, Json, Parameters, Values
 
-_THINNED_SAMPLES = 64
+_THINNED_SAMPLES, _VALUES_AT_ONCE = 64, 2**16
 _SECONDS_PER_SAMPLE = 1e-8
 
 
-class PopulationDensity(Density):
-    """`linked` names the sites that the population shares with the per-dataset model."""
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Reweighted(Term):
+    """A shard has each fit's draws by (dataset, fold, draw), and their `counts` by fold."""
 
-    def __init__(self, program: Program, linked: list[str], most_datasets: int) -> None:
-        self.program, self.linked, self.most_datasets = program, linked, most_datasets
+    function: compiled.Function
+    """From the population's parameters and one draw of a fit, to its log-density."""
 
-    @classmethod
-    def from_description(cls, function: Callable[..., Any], given: Description) -> Self:
-        assert given.fits is not None
-        most = -(-len(given.fits.datasets) // given.shards)
-        return cls(Program(function, Layout(**given.facts["population"])), given.fits.linked, most)
+    is_sum = False
 
-    def load(self, arrays: Arrays, meta: Json) -> Any:
-        fitted = arrays["fitted"]
-        datasets, draws = int(fitted.sum()), arrays["log_prior"][0].size
-        if datasets == 0:
-            raise InputError(f"Every fit in one job failed: {meta['failures']}. Correct the data.")
-        samples = {
-            "values": {
-                name: (values := arrays[f"draws/{name}"][fitted]).reshape(-1, *values.shape[3:])
-                for name in self.linked
-            },
-            "log_prior": arrays["log_prior"][fitted].ravel(),
-        }
-        sets = max(self.most_datasets, datasets)
-        folds = np.diff(np.linspace(0, draws, FOLDS + 1).astype(int)).tolist()
-        index, used, owner = blocks.lay_out(folds * datasets, blocks.count_blocks(folds * sets))
-        real = np.arange(sets) < datasets
-        thinned = np.linspace(0, draws - 1, _THINNED_SAMPLES).astype(int)
-        thinned = np.minimum(np.arange(sets), datasets - 1)[:, None] * draws + thinned
-        return {
-            "samples": jax.tree.map(lambda leaf: leaf[index], samples) | {"used": used},
-            "owner": owner,
-            "counts": np.outer(real, folds).astype(float),
-            "thinned": jax.tree.map(lambda leaf: leaf[thinned], samples),
-        }
+    def statistics(self, prepared: Parameters, shard: Any) -> Values:
+        at_points = jax.vmap(self.function.__call__, (0, None))
 
-    def constrain(self, x: jax.Array) -> Parameters:
-        return self.program.values(x, {}, self.program.layout.free)
+        def of_dataset(draws: Any) -> tuple[jax.Array, ...]:
+            log_weights = jax.vmap(jax.vmap(partial(at_points, prepared)))(draws["values"])
+            log_weights -= draws["log_prior"][..., None]
+            top = jax.lax.stop_gradient(jnp.maximum(log_weights.max(axis=(0, 1)), -1e30))
+            weights = jnp.where(draws["used"][..., None], jnp.exp(log_weights - top), 0)
+            return weights.sum(axis=1), (weights * weights).sum(axis=1), top
 
-    def report(self, x: jax.Array) -> Parameters:
-        layout = self.program.layout
-        return self.program.values(x, {}, [*layout.free, *layout.derived])
-
-    def log_prior(self, x: jax.Array) -> jax.Array:
-        return self.program.log_prior(x, {})
-
-    def statistics(self, parameters: Parameters, shard: Any) -> dict[str, jax.Array]:
-        def weigh(tile: Any) -> jax.Array:
-            log_weights = jax.vmap(self._log_weights, (0, None), -1)(parameters, tile)
-            return jnp.where(tile["used"][..., None], jnp.exp(log_weights), 0.0)
-
-        counts = shard["counts"]
-        points = len(next(iter(parameters.values())))
-        sums = montecarlo.block_sums(weigh, shard["samples"], points)
-        sums = montecarlo.set_sums(sums, shard["owner"], counts.size)
-        first, second = (part.reshape(*counts.shape, points) for part in sums)
+        counts, draws = shard["counts"], shard["draws"]
+        size = draws["used"][0].size * len(next(iter(prepared.values())))
+        together = int(np.clip(_VALUES_AT_ONCE // size, 1, len(counts)))
+        first, second, scale = jax.lax.map(of_dataset, draws, batch_size=together)
+        scale = jnp.where(counts[:, :1] > 0, scale, 0).sum(axis=0)
         total, variance = montecarlo.log_means(first.sum(1), second.sum(1), counts.sum(1))
-        folds = jax.vmap(montecarlo.log_means, 1, 1)(first, second, counts)[0]
-        return {"log_likelihood": total, "variance": variance, "folds": folds}
+        folds = jax.vmap(montecarlo.log_means, 1, 1)(first, second, counts)[0] + scale[:, None]
+        return {"log_likelihood": total + scale, "variance": variance, "folds": folds}
 
-    def smooth_log_likelihood(self, parameters: Parameters, shard: Any) -> jax.Array:
-        log_sums = jax.nn.logsumexp(self._log_weights(parameters, shard["thinned"]), axis=1)
-        return jnp.where(shard["counts"][:, 0] > 0, log_sums, 0.0).sum()
 
-    def chunk(self, shard: Any) -> int:
-        return 32
+class PopulationLikelihood(Likelihood):
+    def __init__(self, function: Callable[..., Any], given: Description) -> None:
+        assert given.fits is not None
+        self.program = Program(function, Layout(**given.facts["population"]))
+        self._shapes = given.parameters, given.facts["linked"]
+        self._most_datasets = -(-len(given.fits.datasets) // given.shards)
 
-    def _log_weights(self, parameters: Parameters, samples: Any) -> jax.Array:
-        def log_density(values: Parameters) -> jax.Array:
+    @cached_property
+    def density(self) -> Density:
+        def log_density(parameters: Parameters, values: Parameters) -> jax.Array:
             model = handlers.substitute(self.program.function, data=parameters | values)
             trace = handlers.trace(model).get_trace()
-            return jnp.asarray(sum(site_log_prob(trace[name]).sum() for name in self.linked))
+            return jnp.asarray(sum(site_log_prob(trace[name]).sum() for name in values))
 
-        return jax.vmap(jax.vmap(log_density))(samples["values"]) - samples["log_prior"]
+        x = np.zeros(self.program.layout.dimension)
+        prior = Prior(compiled.trace(lambda x: self.program.prior(x, {}), x))
+        like = [{name: np.zeros(shape) for name, shape in own.items()} for own in self._shapes]
+        return Density(prior, {"fits": Reweighted(compiled.trace(log_density, *like))})
+
+    def shard(self, arrays: Arrays, meta: Json, most_draws: int | None = None) -> Shard:
+        """Spare datasets and draws give every shard one shape. They are copies of real ones."""
+        fitted, total = np.flatnonzero(arrays["fitted"]), arrays["log_prior"][0].size
+        if not len(fitted):
+            raise InputError(f"Every fit in one job failed: {meta['failures']}. Correct the data.")
+        sets = max(self._most_datasets, len(fitted))
+        folds = np.array_split(np.linspace(0, total - 1, most_draws or total).astype(int), FOLDS)
+        places = np.array([np.resize(one, len(folds[0])) for one in folds])
+        counts = np.outer(np.arange(sets) < len(fitted), list(map(len, folds)))
+
+        def laid_out(values: np.ndarray) -> np.ndarray:
+            return values.reshape(-1, total, *values.shape[3:])[np.resize(fitted, sets)][:, places]
+
+        draws = {
+            "values": {name: laid_out(arrays[f"draws/{name}"]) for name in self._shapes[1]},
+            "log_prior": laid_out(arrays["log_prior"]),
+            "used": np.arange(places.shape[1]) < counts[..., None],
+        }
+        return {"fits": {"draws": draws, "counts": counts.astype(float)}}
+
+    def shard_to_sample(self, arrays: Arrays, meta: Json) -> Shard:
+        return self.shard(arrays, meta, _THINNED_SAMPLES)
 
 
 def describe(config: Config, functions: Functions, fits: Description) -> Description:
@@ -117,9 +116,7 @@ def describe(config: Config, functions: Functions, fits: Description) -> Descrip
         free = {name: shape for name, shape in found.layout.free.items() if name not in linked}
         layout = replace(found.layout, free=free, prior=[*free, *found.observed])
         structure.check_size(file, layout)
-        whole = Program(function, found.layout)
         derived = _check_order(file, function, linked)
-        fingerprint = whole.log_prior(jnp.linspace(0.1, 0.4, found.layout.dimension), {})
         program = Program(function, replace(layout, derived=derived))
         space = structure.space_of(structure.prior_draws(program, {}), layout, found.improper)
 
@@ -129,7 +126,9 @@ def describe(config: Config, functions: Functions, fits: Description) -> Descrip
     samples = draws * len(fits.fits.datasets) / fits.shards
     code = [getattr(function, "__name__", ""), loading.source_text(function)]
     of_fits = fits.depends["fits"]
-    fingerprints = fits.facts["fingerprints"] | {"population": Fingerprint([traced]).to_json()}
+    fingerprints = fits.facts["fingerprints"] | {
+        "population": Fingerprint([traced.named]).to_json()
+    }
     return replace(
         fits,
         space=space,
@@ -148,11 +147,13 @@ def describe(config: Config, functions: Functions, fits: Description) -> Descrip
         notes=[*fits.notes, note],
         files=fits.files | dict.fromkeys(sources),
         fits=replace(fits.fits, linked=linked),
-        facts=fits.facts | {"population": asdict(program.layout), "fingerprints": fingerprints},
+        facts=fits.facts
+        | {"population": asdict(program.layout), "fingerprints": fingerprints}
+        | {"linked": {name: found.shapes[name] for name in linked}},
         depends=fits.depends
         | {
             "fits": Dependence(of_fits.files, [of_fits.values, linked]),
-            "samples": Dependence(sources, [code, f"{fingerprint:.7g}", traced.digests]),
+            "samples": Dependence(sources, [code, traced.digests]),
         },
     )
 

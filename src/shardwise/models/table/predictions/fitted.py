@@ -27,7 +27,7 @@ _ROWS, _POINTS = 64, 4
 
 def fingerprint(model: BoundModel, typical: list[list[float]]) -> list[Any] | None:
     traced = _trace(model, typical)
-    return traced and Fingerprint([traced]).to_json()
+    return traced and Fingerprint([traced.named]).to_json()
 
 
 def data_files(summary: Json) -> list[str]:
@@ -51,7 +51,7 @@ def require_same_model(
         stored = None
     with loading.users_code(model.file):
         traced = stored and _trace(model, recipe["typical"])
-        is_same = not stored or (traced and Fingerprint([traced]).matches(stored))
+        is_same = not stored or (traced and Fingerprint([traced.named]).matches(stored))
         # A few rows do not show all that NumPy looks up, and another release traces otherwise.
         fits = summary.get("audit", {}).get("against") == "the whole table"
         if is_same and (model.concrete or not stored) and files and fits:

@@ -12,10 +12,10 @@ from shardwise.io import storage
 from shardwise.models import loo
 from shardwise.models.analysis import Analysis
 from shardwise.models.outcome import Outcome
-from shardwise.models.table.program import site_log_prob
+from shardwise.models.sites import site_log_prob
 from shardwise.models.table.rows import RowDensity
 from shardwise.numerics.loo import psis_loo
-from shardwise.pools.evaluation import TRACING
+from shardwise.program import compiled
 from shardwise.program.chunks import in_chunks, in_threads, repeat_last
 from shardwise.types import Arrays, Json
 
@@ -53,30 +53,25 @@ def _used(analysis: Analysis, final: Draws) -> np.ndarray:
 
 class ShardInspector:
     def __init__(self, analysis: Analysis, density: RowDensity) -> None:
-        self.analysis, self.density, program = analysis, density, density.program
-        self._constrain = jax.jit(jax.vmap(density.constrain))
-
-        @jax.jit
-        def of_pairs(values: Any, pairs: Arrays) -> jax.Array:
-            """A row is there twice, because a model may squeeze an axis of length one."""
-
-            def term(pair: Arrays, one: Any) -> Any:
-                terms = program.site_log_likelihoods(one, density.binding.arguments(pair))
-                return sum(terms.values()) / 2
-
-            return jax.vmap(jax.vmap(term, (0, None)), (None, 0))(pairs, values)
-
-        self._of_pairs = of_pairs
+        self.analysis, self.density = analysis, density
 
     def __call__(self, index: int, _: Any, asked: Arrays) -> tuple[Arrays, Json]:
         (stored, meta), points = storage.load(self.analysis.shard_file(index)), asked["points"]
         rows, size = stored["rows"], min(_ROWS_AT_ONCE, meta["most_rows"])
         is_traced = self.density.style == "padded"
-        given = in_chunks(self._constrain, points, _DRAWS_AT_ONCE) if is_traced else points
+        given: Any = points
+        if is_traced:
+            found = self.density.prior.reports(points)
+            given, of_pair = (
+                {n: found[n] for n in self.density.program.layout.free},
+                self.density.of_pair,
+            )
 
         def block(start: int) -> Arrays:
             own = rows[start : start + size]
-            evaluate = self._by_pair(repeat_last(own, size)) if is_traced else self._by_site(own)
+            evaluate = (
+                self._by_pair(of_pair, repeat_last(own, size)) if is_traced else self._by_site(own)
+            )
             values = in_chunks(evaluate, given, _DRAWS_AT_ONCE)[:, : len(own)]
             found = psis_loo(values.T) | {"counts": values.any(axis=0)}
             found["totals"] = values.sum(axis=1)[None]
@@ -88,11 +83,13 @@ class ShardInspector:
         totals = found["totals"].sum(axis=0, keepdims=True)
         return found | {"totals": totals, "numbers": stored["numbers"][:, 0]}, {}
 
-    def _by_pair(self, rows: np.ndarray) -> Callable[[Any], Any]:
-        return partial(self._of_pairs, pairs=self.density.binding.data(rows[:, None].repeat(2, 1)))
+    def _by_pair(self, of_pair: compiled.Function, rows: np.ndarray) -> Callable[[Any], Any]:
+        return partial(
+            _of_pairs, of_pair, pairs=self.density.binding.data(rows[:, None].repeat(2, 1))
+        )
 
     def _by_site(self, rows: np.ndarray) -> Callable[[Any], Any]:
-        """For a model that calls NumPy. It is not compiled, as each block would be a program."""
+        """For a model that calls NumPy. Blocks of one length share a program."""
         program, binding = self.density.program, self.density.binding
         every = np.concatenate([rows, self.density.template])
         arguments = binding.arguments(binding.data(every))
@@ -107,11 +104,17 @@ class ShardInspector:
                         total += term.reshape(len(every), -1).sum(axis=1)
             return total
 
-        def at(points: np.ndarray) -> Any:
-            with TRACING:
-                return jax.vmap(terms)(points)
+        return compiled.jit(jax.vmap(terms))
 
-        return at
+
+@jax.jit
+def _of_pairs(of_pair: compiled.Function, values: Any, pairs: Arrays) -> jax.Array:
+    """A row is there twice, because a model may squeeze an axis of length one."""
+
+    def term(pair: Arrays, one: Any) -> Any:
+        return sum(of_pair(one, pair).values()) / 2
+
+    return jax.vmap(jax.vmap(term, (0, None)), (None, 0))(pairs, values)
 
 
 def review(analysis: Analysis, final: Draws, answers: list[tuple[Arrays, Json]]) -> Outcome:

@@ -11,9 +11,9 @@ from shardwise.io import storage
 from shardwise.models.analysis import Analysis
 from shardwise.models.outcome import Outcome, Section, Table
 from shardwise.models.table.predictions.replicates import forward, mask_of
-from shardwise.models.table.program import jit_for_one_call
 from shardwise.models.table.rows import RowDensity
 from shardwise.numerics import predictive
+from shardwise.program import compiled
 
 _ROWS, _REPLICATES, _MOST_VALUES, _MOST_SITES = 1000, 200, 5000, 6
 _POOR_FIT = 0.01
@@ -66,7 +66,7 @@ def _replicated(
     def replicate(x: jax.Array, key: jax.Array, traced: Any) -> Any:
         arguments = density.binding.arguments(data if density.is_concrete else traced)
         trace = forward(
-            program.function, density.constrain(x), arguments, key, program.layout.prior
+            program.function, density.prior.constrain(x), arguments, key, program.layout.prior
         )
         return {
             name: [
@@ -82,7 +82,7 @@ def _replicated(
         return jax.lax.map(lambda one: replicate(one[0], one[1], traced), (points, keys))
 
     points = final.points[rng.choice(final.chosen, _REPLICATES)]
-    found = jit_for_one_call(every)(points, rng.integers(2**31), data)
+    found = compiled.jit(every, briefly=True)(points, rng.integers(2**31), data)
     sites = {}
     for name, arrays in found.items():
         seen, new, counts = (np.asarray(one, float) for one in arrays)

@@ -15,12 +15,14 @@ from shardwise.errors import InputError, suggest
 from shardwise.io.tables.binding import Binding
 from shardwise.io.tables.new_rows import NewRows
 from shardwise.models import loading
+from shardwise.models.sites import Trace
 from shardwise.models.table.bound import BoundModel
 from shardwise.models.table.checks import forms
 from shardwise.models.table.checks.probes import index_fault
 from shardwise.models.table.predictions.needs import Needs
 from shardwise.models.table.predictions.replicates import forward, mask_of
-from shardwise.models.table.program import Trace, copied, jit_for_one_call
+from shardwise.models.table.program import copied
+from shardwise.program import compiled
 from shardwise.program.chunks import in_chunks, repeat_last
 from shardwise.types import Arrays, Json
 
@@ -132,7 +134,7 @@ class Predictor:
 
             return jax.vmap(one)(*given)
 
-        jit: Any = jit_for_one_call if fixed else jax.jit
+        jit: Any = partial(compiled.jit, briefly=True) if fixed else jax.jit
         shared = jit(run)
 
         def on(data: Arrays) -> Callable[[Any], Any]:

@@ -9,8 +9,9 @@ import numpyro.distributions as dist
 from numpyro import handlers
 from numpyro.primitives import Messenger
 
-from shardwise.core.density import Parameters
-from shardwise.models.table.program import Site, Trace, copied, is_latent
+from shardwise.models.sites import Site, Trace, is_latent
+from shardwise.models.table.program import copied
+from shardwise.types import Parameters
 
 
 class _Unobserved(Messenger):
