@@ -12,15 +12,16 @@ rule all:
     """Has no output and so always runs, which gives a finished analysis its verdict again."""
     localrule: True
     input:
-        [work.folder.path(file) for file in work.batch.result_files],
+        [work.folder.path(file) for file in work.batch.result_files + work.batch.product_files],
         [file for stage in work.rules for file in stage.stand_ins],
     shell:
         "true"
 
 
-# shard → [fit] → [sample] → refine → results
+# shard → [fit] → [sample] → refine → results → [compare] → [products]
 include: "workflow/rules/stages.smk"
 include: "workflow/rules/compare.smk"
+include: "workflow/rules/products.smk"
 
 
 onstart:

@@ -21,6 +21,12 @@ ENVIRONMENT = USER_ENVIRONMENT | {
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{USER_ENVIRONMENT['PATH']}"
 }
 QUEUE_TOOLS = (ROOT / "tests/queue_tools.sh").read_text()
+_NOTE = """
+import os, sys
+if "LOADED" in os.environ:
+    with open(os.environ["LOADED"], "a") as file:
+        print(os.path.basename(sys.argv[0]), file=file)
+"""
 
 
 def regression_data():
@@ -33,7 +39,7 @@ def write_regression(folder, **settings):
     data = regression_data()
     columns = {"y": data["y"], "X<b>1</b>": data["X"][:, 0], "X$(touch pwned);'2": data["X"][:, 1]}
     pd.DataFrame(columns).to_csv(folder / "rows.csv", index=False)
-    shutil.copy(ROOT / "benchmarks/models.py", folder / "regression.py")
+    (folder / "regression.py").write_text((ROOT / "benchmarks/models.py").read_text() + _NOTE)
     config = {
         "output": "out",
         "shards": 2,
@@ -45,9 +51,15 @@ def write_regression(folder, **settings):
     return folder / "config.yaml"
 
 
+def edit(config, **settings):
+    config.write_text(yaml.safe_dump(yaml.safe_load(config.read_text()) | settings))
+
+
 def copy_samples(finished, folder):
     """A copy of the finished regression that has still to be refined."""
-    left_out = shutil.ignore_patterns("rounds-*", "results-*", "logs", "receipt.json", ".snakemake")
+    left_out = shutil.ignore_patterns(
+        "rounds-*", "results-*", "logs", "manifest.json", ".snakemake"
+    )
     shutil.copytree(finished, folder, ignore=left_out, dirs_exist_ok=True)
     for name in ("posterior.nc", "summary.json", "report.html"):
         (folder / "out" / name).unlink()

@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import benchmarks  # noqa: F401  (gives this process one core, before NumPy and JAX load)
@@ -47,3 +48,9 @@ def reference(tmp_path_factory):
             assert status == 0, output
             (folder / "terminal.txt").write_text(output)
     return folder
+
+
+@pytest.fixture
+def finished(reference, tmp_path):
+    """A finished analysis that a test may change."""
+    return shutil.copytree(reference, tmp_path / "copy", symlinks=True)

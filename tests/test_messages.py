@@ -22,7 +22,7 @@ from shardwise.io.config import Config, unused
 from shardwise.io.config.loading import load_config
 from shardwise.models import names
 from shardwise.models.outcome import dataset
-from shardwise.workflow.check import make_plans, make_plans_apart
+from shardwise.workflow.check import make_plans
 from shardwise.workflow.plan import Plan
 from shardwise.workflow.status import stages_so_far
 
@@ -69,6 +69,17 @@ def test_exactly_the_settings_without_effect_are_named(applies, idle):
         section, _, inner = key.partition(".")
         content[section] = content.get(section, {}) | {inner: value} if inner else value
     assert keys_in(unused.by_analysis(Config.model_validate(content))) == set(idle)
+
+
+def test_keys_of_chains_do_not_choose_the_sampler_of_a_gw_model(tmp_path):
+    gw = {"simulate": {"events": 4, "samples": 200, "injections": 2000}}
+    content = {"output": str(tmp_path), "gw": gw, "sampling": {"chains": 3}}
+    [plan] = make_plans(Config.model_validate(content), {}, keep=False)
+    assert "sampling.chains" in keys_in(plan.description.notes)
+    assert plan.sampler == "smc"
+    assert not unused.by_analysis(
+        Config.model_validate(content | {"sampler": "nuts"}), sampler="smc"
+    )
 
 
 @pytest.mark.parametrize(
@@ -154,7 +165,9 @@ def test_names_that_clash_only_in_a_table_are_refused():
 
 def test_nan_is_reported_for_the_first_round_that_meets_it(tmp_path):
     observe = 'numpyro.sample("y", dist.Normal(jnp.sqrt(mu), 1, validate_args=False), obs=y)'
-    settings = "target_ess: 200\nmax_rounds: 2\ndraws_per_round: 1000\nsampling: {chains: 2}"
+    settings = (
+        "target_ess: 200\nmax_rounds: 2\ndraws_per_round: 1000\nsampling: {chains: 2}\nproducts: no"
+    )
     result = shardwise.run(write_analysis(tmp_path, MEAN, observe, settings=settings))
     lines = stages_so_far(Plan.load(result.folder))[0]
     [warning] = [line for line in lines if line.startswith("Warning")]
@@ -177,8 +190,11 @@ def test_a_model_that_exits_is_bad_input(top, line, message, tmp_path):
 def test_an_exit_in_a_job_or_past_every_handler_is_bad_input_too(tmp_path):
     with pytest.raises(InputError, match=r"test_messages\.py, line \d+: .* exits"), exit_refused():
         sys.exit(0)
-    with pytest.raises(InputError, match=r"exited early, with status 0.*model\.py"):
-        make_plans_apart(load_config(write_analysis(tmp_path, top="os._exit(0)")), keep=False)
+    config = write_analysis(tmp_path, top="os._exit(0)")
+    for command in ("check", "run"):
+        status, output = harness.command(command, config, cwd=tmp_path)
+        assert status == 2
+        assert re.fullmatch(r"error: .*exited early, with status 0.*model\.py.*\n", output)
 
 
 def test_a_read_only_folder_gets_one_message_or_does_not_matter(tmp_path):
@@ -189,7 +205,7 @@ def test_a_read_only_folder_gets_one_message_or_does_not_matter(tmp_path):
     options = {"cwd": shut, "prefix": AS_USER, "XDG_CACHE_HOME": str(tmp_path / "cache")}
     for words, changes in [
         (["run", config], {}),
-        (["run", config], {"XDG_CACHE_HOME": str(shut)}),
+        (["run", config, "--cores", 1], {"XDG_CACHE_HOME": str(shut)}),
         (["init", "new"], {}),
     ]:
         status, output = harness.command(*words, **options | changes)

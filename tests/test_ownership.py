@@ -4,26 +4,15 @@ import os
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
-from matplotlib.figure import Figure
 
 from shardwise import InputError, cli
 from shardwise.io import storage
 from shardwise.io.config.loading import parse_config
-from shardwise.models.kinds import PRODUCTS
-from shardwise.models.outcome import as_chains
-from shardwise.products import report
-from shardwise.products.gw import popsummary
-from shardwise.products.latex import write_latex
-from shardwise.products.spreadsheet import write_table
-from shardwise.products.stored import Stored
-from shardwise.products.style import save_pdf
-from shardwise.workflow import folder, ownership
+from shardwise.workflow import folder
 from shardwise.workflow.batch import Batch
 from shardwise.workflow.check import make_plans
-from shardwise.workflow.plan import receipt_file
-from shardwise.workflow.stages import receipts
+from shardwise.workflow.plan import RESULTS
 
 STORED = Path(__file__).parent / "stored/0.2.0"
 MODEL = """
@@ -73,6 +62,7 @@ def test_the_users_files_stay_and_our_litter_goes(place):
     theirs += ["comparison.csv", "previous/1/summary.json"]
     write(place, dict.fromkeys(theirs, "[1]") | {"diagnostics.csv": ROWS})
     before = contents(place)
+    start(place, data="diagnostics.csv")
     ours = [".posterior.nc.0123abcd.partial", "work/shards-0123456789ab/.x1_y.partial/0"]
     write(place, dict.fromkeys(ours, "") | {"logs/sample-0.log": "process 7 on a, 1 core(s)\n"})
     storage.write_json(place / "logs/sample-0.progress", {"total": 1})
@@ -88,7 +78,7 @@ def test_the_users_files_stay_and_our_litter_goes(place):
     "name",
     [
         *("summary.json", "report.html", "posterior.nc", "posterior.nc/a", "work", "logs"),
-        *("previous", "work/plan.json", "work/receipt.json", "work/batch.json", "work/lock"),
+        *("previous", "work/plan.json", "work/manifest.json", "work/batch.json", "work/lock"),
         *("logs/results.log", "logs/sample-0.earlier", "logs/sample-0.progress"),
     ],
 )
@@ -100,14 +90,20 @@ def test_a_users_file_under_one_of_our_names_stops_the_run(name, place):
     assert contents(place) == before
 
 
-def test_a_used_folder_tells_a_job_that_never_started_from_the_users_log(place):
+def test_the_log_of_a_job_that_never_started_does_not_stop_the_next_run(place):
     start(place)
     write(place, {"logs/shard.log": "bash: /opt/env/bin/python: No such file or directory"})
     start(place)
     assert names_in(place / "logs") == {"shard.earlier"}
-    write(place, {"logs/results.log": "my notes"})
-    with pytest.raises(InputError, match=r"needs the name .*results\.log"):
-        start(place)
+
+
+def test_a_name_that_the_earlier_run_did_not_use_is_still_the_users(place):
+    start(place, products=False)
+    write(place, {"diagnostics.csv": "mine"})
+    with pytest.raises(InputError, match=r"needs the name .*diagnostics\.csv"):
+        start(place, mode="each", group_by="g")
+    start(place, seed=2)
+    assert (place / "diagnostics.csv").read_text() == "mine"
 
 
 def test_an_input_is_not_written_over_even_if_it_is_an_old_result(place):
@@ -127,31 +123,14 @@ def test_released_results_are_known_without_their_work_folder(kind, place):
     assert names_in(place / "previous/1") == names_in(STORED / kind / "result")
 
 
-def test_every_gw_product_is_known_by_its_content(tmp_path):
-    shutil.copy(STORED / "gw/result/events.csv", tmp_path)
-    empty = Stored({"posterior": as_chains({"alpha": np.zeros(0)})}, {}, [], {"popsummary": {}})
-    popsummary.write_popsummary(empty, tmp_path / "popsummary.h5")
-    for name in ("distributions.pdf", "joint.pdf", "predictive.pdf", "corner.pdf"):
-        save_pdf([Figure()], tmp_path / name)
-    write_table(tmp_path / "parameters.csv", [["parameter"]])
-    write_latex(tmp_path / "parameters.tex", ["Parameter"], [])
-    assert {path.name for path in ownership.results(tmp_path)} == set(PRODUCTS["gw"])
-    Figure().savefig(tmp_path / "predictive.pdf")
-    assert tmp_path / "predictive.pdf" not in ownership.results(tmp_path)
-
-
-def test_a_result_cut_short_is_ours_and_one_that_the_user_replaced_is_not(place):
-    shutil.copytree(STORED / "table/result", place, dirs_exist_ok=True)
-    receipts.write(receipt_file(place), "key", [place / "posterior.nc", place / "summary.json"])
-    write(place, {"report.html": report.fill("page.html.j2", summary={"format_version": 1})})
-    os.truncate(place / "posterior.nc", 5000)
-    mine = (place / "summary.json").replace(place / "kept.json")
-    write(place, {"summary.json": "{}"})
-    with pytest.raises(InputError, match=r"needs the name .*summary\.json"):
-        start(place)
-    mine.replace(place / "summary.json")
+def test_results_that_were_cut_short_or_edited_are_kept_in_previous(place):
     start(place)
-    assert names_in(place / "previous/1") == {"posterior.nc", "summary.json", "report.html"}
+    shutil.copytree(STORED / "table/result", place, dirs_exist_ok=True)
+    os.truncate(place / "posterior.nc", 5000)
+    write(place, {"summary.json": "{}", "report.html": "with my remarks"})
+    before = {name: (place / name).read_bytes() for name in (*RESULTS, "report.html")}
+    start(place)
+    assert {path.name: kept for path, kept in contents(place / "previous").items()} == before
 
 
 def test_loglike_replaces_only_its_own_output(place, monkeypatch, capsys):

@@ -15,7 +15,8 @@ def test_only_their_owner_can_read_the_working_files_and_results_follow_the_umas
     assert any(path.name == "shard-0.npz" for path in files)
     assert [path for path in [work, *files] if path.stat().st_mode & 0o077] == []
     usual = (reference / "rows.csv").stat().st_mode
-    assert (reference / "out/posterior.nc").stat().st_mode == usual
+    for name in ("posterior.nc", "report.html"):
+        assert (reference / "out" / name).stat().st_mode == usual
 
 
 def is_alive(process):
@@ -30,9 +31,10 @@ def sampling_job(run, out):
     return psutil.Process(harness.running_jobs(run, out)[0])
 
 
-def test_a_local_job_ends_with_its_killed_run(tmp_path):
-    config = harness.write_regression(tmp_path, sampling={"warmup": 10**6})
-    run = harness.start("run", config, "--cores", 1, cwd=tmp_path)
+@pytest.mark.parametrize("flags", [[], ["--cores", 1]], ids=["alone", "snakemake"])
+def test_a_local_job_ends_with_its_killed_run(flags, tmp_path):
+    config = harness.write_regression(tmp_path, sampling={"warmup": 10**4})
+    run = harness.start("run", config, *flags, cwd=tmp_path)
     try:
         job = sampling_job(run, tmp_path / "out")
         run.kill()
@@ -42,25 +44,30 @@ def test_a_local_job_ends_with_its_killed_run(tmp_path):
     assert "was interrupted" in harness.command("status", config, cwd=tmp_path)[1]
 
 
-@pytest.mark.parametrize("when", ["starting", "checking", "sampling"])
-def test_ctrl_c_gives_no_traceback_and_no_advice(when, tmp_path):
-    config = harness.write_regression(tmp_path, sampling={"warmup": 10**6})
+@pytest.mark.parametrize(
+    ("when", "flags"),
+    [
+        *((when, ["--cores", 1]) for when in ("starting", "checking", "sampling")),
+        *((when, []) for when in ("checking", "sampling")),
+    ],
+)
+def test_ctrl_c_gives_no_traceback_and_no_advice(when, flags, tmp_path):
+    config = harness.write_regression(tmp_path, sampling={"warmup": 10**4})
     # Tests that a shell has put in the background ignore SIGINT, and the run would inherit that.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    run = harness.start("run", config, "--cores", 1, cwd=tmp_path)
+    run = harness.start("run", config, *flags, cwd=tmp_path)
     signal.signal(signal.SIGINT, before)
     main = psutil.Process(run.pid)
     if when == "starting":  # Snakemake is being imported
         harness.wait_for(lambda: "--snakefile" in main.cmdline() and main.memory_info().rss > 4e7)
     elif when == "checking":
-        harness.wait_for(
-            lambda: any("workflow.check" in "".join(p.cmdline()) for p in main.children())
-        )
+        harness.wait_for(lambda: any("shardwise" in "".join(p.cmdline()) for p in main.children()))
     else:
         sampling_job(run, tmp_path / "out")
     os.killpg(run.pid, signal.SIGINT)
     status, output = harness.finish(run)
     output += harness.command("status", config, cwd=tmp_path)[1]
     assert (status, "nterrupted" in output) == (1, True), output
+    assert (tmp_path / ".snakemake").exists() <= bool(flags)
     assert "Traceback" not in output
     assert "memory" not in output

@@ -13,7 +13,7 @@ import yaml
 from table_reading import receive, written
 
 from shardwise import InputError
-from shardwise.api import fits
+from shardwise.api.arguments import as_files
 from shardwise.io.tables.binding import Binding, unwrapped
 from shardwise.io.tables.describe import describe
 
@@ -52,9 +52,9 @@ def test_a_matrix_has_the_type_that_holds_all_its_columns(tmp_path):
 def test_a_stored_order_is_kept_with_its_unused_levels(form, grades, tmp_path):
     frame = pd.DataFrame({"x": pd.Categorical(grades, GRADES, ordered=True), "y": 0.5})
     if form == "python":
-        path, _ = fits._as_files(frame, tmp_path)
+        path, _ = as_files(frame, tmp_path)
         reversed_ = frame.assign(x=frame.x.cat.reorder_categories(GRADES[::-1]))
-        assert fits._as_files(reversed_, tmp_path)[0] != path
+        assert as_files(reversed_, tmp_path)[0] != path
     else:
         getattr(frame, f"to_{form}")(path := tmp_path / "rows")
     found = receive(path)
@@ -166,7 +166,7 @@ def test_stored_times_are_labels_until_a_key_converts_them(form, tmp_path):
         frame.assign(y=frame.y.astype(str)).to_excel(path := tmp_path / "t.xlsx")
     elif form == "python":
         zoned = frame.x.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")
-        path, _ = fits._as_files(frame.assign(x=zoned), tmp_path)
+        path, _ = as_files(frame.assign(x=zoned), tmp_path)
     else:
         getattr(frame, f"to_{form}")(path)
     assert set(receive(path).binding.measures) == {"x", "y"}

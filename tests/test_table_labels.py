@@ -9,7 +9,7 @@ from pyarrow import feather
 from table_reading import receive, written
 
 from shardwise import InputError
-from shardwise.api import fits
+from shardwise.api.arguments import as_files
 from shardwise.io.tables.table import Field, Table
 
 MARKERS = r"NA <NA> NaN nan NaT None N/A n/a #N/A #NV #DIV/0! #NULL! . .a .Z NULL \N (null)"
@@ -38,7 +38,7 @@ def test_words_that_no_program_writes_for_a_gap_are_levels(tmp_path):
 def test_a_missing_label_is_refused_in_every_format_and_use(form, gap, tmp_path):
     frame, path = pd.DataFrame({"y": [0.5, 1.5, 0.1], "g": ["a", gap, "b"]}), tmp_path / "t.xlsx"
     if form == "python":
-        path, _ = fits._as_files(frame.astype({"g": "category"}), tmp_path)
+        path, _ = as_files(frame.astype({"g": "category"}), tmp_path)
     elif form == "netcdf":
         xr.Dataset.from_dataframe(frame.fillna("")).to_netcdf(path)
     else:
@@ -49,7 +49,7 @@ def test_a_missing_label_is_refused_in_every_format_and_use(form, gap, tmp_path)
 
 
 def test_a_masked_entry_is_missing(tmp_path):
-    path, _ = fits._as_files({"y": np.ma.masked_less([1, -99, 3], 0)}, tmp_path)
+    path, _ = as_files({"y": np.ma.masked_less([1, -99, 3], 0)}, tmp_path)
     with pytest.raises(InputError, match="row 2, column 'y': the value is NaN"):
         receive(path, "y")
 

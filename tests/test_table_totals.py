@@ -10,7 +10,7 @@ from table_reading import receive, written
 
 from benchmarks import totals as study
 from shardwise import InputError
-from shardwise.api import fits
+from shardwise.api.arguments import as_files
 from shardwise.io.tables import source
 from shardwise.io.tables.table import Field, Table
 
@@ -31,7 +31,7 @@ def total(rows, label, digits=2):
 def saved(frame, folder, form="csv"):
     path, frame = folder / f"rows.{form}", frame.reset_index(drop=True)
     if form == "python":
-        return fits._as_files(frame, folder)[0]
+        return as_files(frame, folder)[0]
     if form == "nc":
         xr.Dataset.from_dataframe(frame).to_netcdf(path)
     elif form == "feather":
@@ -116,10 +116,10 @@ def test_totals_under_a_few_rows(text, message, tmp_path):
 
 def test_a_frame_may_name_its_total_in_the_index(tmp_path):
     frame = shops().set_index("shop")
-    assert len(receive(fits._as_files(frame, tmp_path)[0]).data["x"]) == 40
+    assert len(receive(as_files(frame, tmp_path)[0]).data["x"]) == 40
     frame.loc["All"] = frame.median()
     with pytest.raises(InputError, match="row 41: 'All' seems to mark"):
-        receive(fits._as_files(frame, tmp_path)[0])
+        receive(as_files(frame, tmp_path)[0])
 
 
 def test_a_total_of_several_files_is_refused(tmp_path):

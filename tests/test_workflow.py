@@ -1,9 +1,8 @@
-"""The real commands, with Snakemake running every stage as a job."""
+"""The real commands: in one process, and with Snakemake running every stage as a job."""
 
 import json
 import os
 import re
-import shutil
 import signal
 import subprocess
 from dataclasses import replace
@@ -12,33 +11,26 @@ import arviz as az
 import numpy as np
 import pytest
 import xarray as xr
-import yaml
 
 import shardwise
 from benchmarks import harness, truths
 from benchmarks.common import ROOT, moment_errors
+from benchmarks.harness import edit
+from shardwise import cli
 from shardwise.io import storage
 from shardwise.models.description import Cost
 from shardwise.models.outcome import scalar_columns
 from shardwise.pools.worker import LocalPool
 from shardwise.workflow import resources
 from shardwise.workflow.batch import Batch
+from shardwise.workflow.drivers.local import is_small
+from shardwise.workflow.folder import lock
 from shardwise.workflow.plan import Plan
 from shardwise.workflow.status import outline
 
 
 def work_times(folder):
     return {path: path.stat().st_mtime_ns for path in folder.glob("out/work/**/*.npz")}
-
-
-def edit(config, **settings):
-    config.write_text(yaml.safe_dump(yaml.safe_load(config.read_text()) | settings))
-
-
-@pytest.fixture
-def finished(reference, tmp_path):
-    """A finished analysis that a test may change."""
-    return shutil.copytree(reference, tmp_path / "copy", symlinks=True)
 
 
 def test_the_regression_matches_its_closed_form(reference):
@@ -86,51 +78,77 @@ def test_the_terminal_shows_stages_and_a_short_summary(reference):
     assert lines[-2].startswith("Trusted: ESS")
 
 
-def test_on_one_machine_the_shards_share_a_process(reference):
+def processes(out):
+    return {log.read_text().split()[1] for log in out.glob("logs/*.log")}
+
+
+def test_a_small_analysis_takes_one_process_and_no_snakemake(reference):
     logs = {path.stem: path.read_text() for path in reference.glob("out/logs/*")}
-    assert set(logs) == {"shard", "sample-0to1", "refine", "results"}
+    assert set(logs) == {"shard", "sample-0to1", "refine", "results", "products"}
     assert logs["sample-0to1"].count("chain 15 sampling 250/250") == 2
+    assert len(processes(reference / "out")) == 1
+    assert not (reference / ".snakemake").exists()
 
 
-def test_one_core_a_killed_job_and_a_killed_run_all_give_the_same_draws(reference, tmp_path):
+def test_killed_runs_of_either_kind_resume_each_other_and_give_the_same_draws(reference, tmp_path):
     folder = tmp_path / 'it\'s a "folder" $(touch pwned) {x}'
     config, out = harness.write_regression(folder), folder / "out"
     options = {"cwd": folder, "SHARDWISE_CHECKPOINT_SECONDS": "0"}
+    options["XDG_CACHE_HOME"] = str(tmp_path / "cache")
 
-    run = harness.start("run", config, "--cores", 1, "--retries", 0, **options)
-    harness.wait_for(lambda: list(out.glob("work/samples-*/*.checkpoint")))
-    os.kill(harness.running_jobs(run, out)[0], signal.SIGKILL)
-    status, output = harness.finish(run)
-    assert status == 1
-    assert "stopped from outside" in output
+    def kill_the_job(saved, *flags):
+        run = harness.start("run", config, *flags, **options)
+        harness.wait_for(lambda: list(out.glob(saved)))
+        os.kill(harness.running_jobs(run, out)[0], signal.SIGKILL)
+        status, output = harness.finish(run)
+        assert (status, "was stopped from outside" in output) == (1, True), output
+
+    kill_the_job("work/samples-*/*.checkpoint", "--cores", 1, "--retries", 0)
     assert "sample-" in harness.command("status", config, cwd=folder)[1]
 
-    run = harness.start("run", config, "--cores", 1, **options)
-    harness.wait_for(lambda: list(out.glob("work/samples-*/*.npz")))
-    status, output = harness.command("run", config, cwd=folder)
-    assert status == 2
-    assert "another run is using this folder" in output
-    harness.wait_for(lambda: list(out.glob("work/rounds-*/round-1/query.npz")))
-    harness.kill(run)
+    kill_the_job("work/rounds-*/round-1/query.npz")
     assert any("resuming at iteration" in log.read_text() for log in out.glob("logs/sample-*"))
 
     [asked], [found] = (out.glob(f"work/rounds-*/round-0/{n}.npz") for n in ("query", "evaluated"))
     written = asked.stat().st_mtime_ns
     os.truncate(found, found.stat().st_size // 2)
-    status, output = harness.command("run", config, "--cores", 1, cwd=folder)
+    status, output = harness.command("run", config, "--cores", 1, **options)
     assert status == 0, output
     assert harness.same_result(out, reference / "out")
     assert asked.stat().st_mtime_ns == written
+    assert (out / "report.html").exists()
     assert not list(tmp_path.rglob("pwned"))
+
+
+def test_a_second_run_of_a_folder_in_use_is_refused(finished):
+    with lock(finished / "out"):
+        status, output = harness.command("run", "config.yaml", cwd=finished)
+    assert (status, "another run is using this folder" in output) == (2, True)
+
+
+def test_a_long_or_large_analysis_is_left_to_snakemake(reference):
+    plan = Plan.load(reference / "out")
+
+    def with_cost(size, seconds):
+        described = replace(plan.description, cost=Cost(size / 8, size, seconds))
+        return Batch(plan.output, [replace(plan, description=described)])
+
+    assert is_small(with_cost(1e6, 1e-4))
+    assert not is_small(with_cost(1e6, 1.0))
+    assert not is_small(with_cost(1e9, 1e-4))
 
 
 @pytest.mark.parametrize("cluster", [{"rounds": "queued"}, {"tasks": 2}], ids=str)
 def test_queued_rounds_and_several_tasks_give_the_same_draws(cluster, reference, tmp_path):
     harness.copy_samples(reference, tmp_path)
-    config = harness.write_regression(tmp_path, cluster=cluster)
-    status, output = harness.command("run", config, cwd=tmp_path)
+    config = harness.write_regression(tmp_path, cluster=cluster, products=False)
+    # The model notes each process that loads it. Snakemake must not have it checked again.
+    status, output = harness.command("run", config, cwd=tmp_path, LOADED=str(tmp_path / "loaded"))
     assert status == 0, output
     assert harness.same_result(tmp_path / "out", reference / "out")
+    assert len(processes(tmp_path / "out")) > 1
+    loaders = set((tmp_path / "loaded").read_text().split())
+    assert loaders == {"local.py", "job.py"}
     logs = {path.stem: path.read_text() for path in tmp_path.glob("out/logs/*")}
     if "tasks" in cluster:  # the one that starts them, and the two
         assert len(set(re.findall(r"process (\d+)", logs["refine"]))) == 3
@@ -149,6 +167,7 @@ def test_shards_that_do_not_fit_are_read_again_and_give_the_same_draws(
     harness.copy_samples(reference, tmp_path)
     requests, ask = [], LocalPool.map
     monkeypatch.setattr(LocalPool, "map", lambda *given: requests.append(1) or ask(*given))
+    edit(tmp_path / "config.yaml", products=False)
     rounds = shardwise.run(tmp_path / "config.yaml", progress=False).summary["rounds"]
     assert len(requests) > rounds
     assert reads.count("shard-0.npz") == 3  # two are for the checks of the finished fit
@@ -178,11 +197,12 @@ def test_a_finished_run_repeats_nothing_and_a_higher_target_adds_rounds(finished
     assert (status, work_times(finished)) == (0, before)
     assert "Trusted" in output
 
-    edit(config, target_ess=int(old["ess"]) + 3000)
-    assert harness.command("run", config, cwd=finished)[0] == 0
+    edit(config, target_ess=int(old["ess"]) + 3000, products=False)
+    assert shardwise.run(config, progress=False).trusted
     assert before.items() < work_times(finished).items()
     assert shardwise.load(finished / "out").summary["rounds"] > old["rounds"]
     assert shardwise.load(finished / "out/previous/1").summary == old
+    assert [path.parent.name for path in finished.glob("out/**/report.html")] == ["1"]
 
 
 def test_a_run_at_its_round_limit_keeps_its_results_and_says_why(finished):
@@ -223,7 +243,7 @@ def test_a_dry_run_plans_every_stage(profile, tmp_path):
         words, cwd=ROOT, env=harness.ENVIRONMENT, capture_output=True, text=True
     )
     assert result.returncode == 0, result.stderr
-    for rule in ("shard", "sample", "refine", "results"):
+    for rule in ("shard", "sample", "refine", "results", "products"):
         assert f"rule {rule}:" in result.stdout
     assert result.stdout.count("rule sample:") == 2
     assert not (tmp_path / "out").exists()
@@ -237,7 +257,7 @@ def test_a_dry_run_of_a_finished_analysis_plans_what_a_change_needs(finished):
 
     assert planned() == {"all"}
     harness.write_regression(finished, target_ess=5000)
-    assert planned() == {"refine", "results", "all"}
+    assert planned() == {"refine", "results", "products", "all"}
     assert (finished / "out/posterior.nc").exists()
 
 
@@ -274,8 +294,8 @@ rule copy:
 
 
 def test_init_writes_an_analysis_that_checks_and_overwrites_nothing(tmp_path):
-    assert harness.command("init", cwd=tmp_path)[0] == 0
+    assert cli.main(["init", str(tmp_path)]) == 0
     status, output = harness.command("check", "config.yaml", cwd=tmp_path)
     assert status == 0
     assert "2,000 rows; 3 parameters; 4 shard(s)" in output
-    assert harness.command("init", cwd=tmp_path)[0] == 2
+    assert cli.main(["init", str(tmp_path)]) == 2

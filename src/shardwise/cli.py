@@ -46,7 +46,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=version("shardwise"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     added = {}
-    for command in (_run, _check, _loglike, _predict, _plot, _status, _init):
+    for command in (_run, _check, _loglike, _predict, _plot, _report, _status, _init):
         name, text = command.__name__.removeprefix("_"), command.__doc__
         added[name] = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
         added[name].set_defaults(command=command)
@@ -124,12 +124,13 @@ def _loglike(arguments: argparse.Namespace) -> int:
 def _predict(arguments: argparse.Namespace) -> int:
     """Predict for new rows from a finished fit. CONFIG may be the output folder."""
     runtime.claim(cores=1)
-    from shardwise.api import fits, predict
+    from shardwise.api import predict
+    from shardwise.api.result import load
     from shardwise.io import storage
     from shardwise.io.config.loading import resolve_files
     from shardwise.workflow import ownership, stale
 
-    result, out = fits.load(_output_of(arguments.config)), arguments.out
+    result, out = load(_output_of(arguments.config)), arguments.out
     if not arguments.config.is_dir():
         stale.require_same_question(arguments.config, result.summary)
     files = resolve_files("ROWS", [arguments.rows], "shardwise predict")
@@ -164,6 +165,20 @@ def _plot(arguments: argparse.Namespace) -> int:
     with storage.atomic(arguments.out, shared=True) as scratch:
         save_pdf([drawn[0]], scratch)
     print(*drawn[1], sep="\n")
+    return 0
+
+
+def _report(arguments: argparse.Namespace) -> int:
+    """Write the report, figures and tables of a finished run again. CONFIG may be its folder."""
+    runtime.claim(cores=1)
+    from shardwise.workflow import folder
+    from shardwise.workflow.stages import products
+
+    output = _output_of(arguments.config)
+    if folder.is_locked(output):
+        raise InputError(f"{output}: a run is using this folder. Wait for it.")
+    names = [str(path.relative_to(output)) for path in products.write_again(output)]
+    print(f"Products: {output} ({', '.join(names)})")
     return 0
 
 

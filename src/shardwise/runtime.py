@@ -13,6 +13,8 @@ from typing import Any
 
 from shardwise.errors import ShardwiseError
 
+SAME_HASHES = {"PYTHONHASHSEED": "0"}
+"""For a check, so that a model that loops over a set gets the same keys each time."""
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _LEADER = "SHARDWISE_LEADER"
 _MOST_LOCAL_CORES = 16

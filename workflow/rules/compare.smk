@@ -5,12 +5,12 @@ if work.batch.is_compared:
         """Compare the analyses of a batch."""
         localrule: True
         input:
-            [ancient(path(plan.receipt_file)) for plan in batch.plans],
+            [ancient(path(plan.manifest_file)) for plan in batch.plans],
         output:
             [path(file) for file in batch.result_files],
-            path(batch.receipt_file),
+            path(batch.manifest_file),
         log:
-            path(batch.output / "logs/compare.log"),
+            path(batch.log_file("compare")),
         params:
             job=lambda wildcards: work.folder.command(work.batch.output, "compare", "--on=here"),
         shell:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from shardwise.io.config import Config
 from shardwise.models.analysis import Analysis
+from shardwise.types import Json
 
 if TYPE_CHECKING:
     from shardwise.models.base import Model
@@ -15,8 +16,14 @@ _CLASSES = {
     "gw": "shardwise.models.gw.model:GWModel",
 }
 _FIGURES = [f"{name}.pdf" for name in ("distributions", "joint", "predictive", "corner")]
-PRODUCTS = {"gw": ["events.csv", "parameters.csv", "parameters.tex", "popsummary.h5", *_FIGURES]}
-"""The result files that a kind adds."""
+_GW_PRODUCTS = ["events.csv", "parameters.csv", "parameters.tex", "popsummary.h5", *_FIGURES]
+
+
+def product_names(config: Json) -> list[str]:
+    """The files that are made from a posterior, by its config as any release has stored it."""
+    if config.get("mode") == "each":
+        return ["report.html", "diagnostics.csv"]
+    return ["report.html", *_GW_PRODUCTS] if config.get("gw") else ["report.html"]
 
 
 def kind_of(config: Config) -> str:

@@ -9,7 +9,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from shardwise.io import storage
-from shardwise.models.kinds import PRODUCTS
+from shardwise.models.kinds import product_names
 from shardwise.products import corner, figures, report
 from shardwise.products.gw import figures as gw_figures
 from shardwise.products.gw import tables
@@ -30,8 +30,7 @@ _OF_FITS = ["dataset", "rows", "status", "r_hat", "ess", "divergent_fraction", "
 def names(posterior: Path) -> list[str]:
     """Of the files that `write` can make from this one."""
     with _opened(posterior) as result:
-        own = PRODUCTS["gw"] if "gw" in result.summary["config"] else []
-        return ["report.html", *(["diagnostics.csv"] if "diagnostics" in result.groups else own)]
+        return product_names(result.summary["config"])
 
 
 def write(posterior: Path, files: list[Path]) -> None:

@@ -10,13 +10,21 @@ from filelock import BaseFileLock
 from shardwise.io import storage
 from shardwise.io.config import Config, unused
 from shardwise.models.analysis import work_folder
+from shardwise.models.kinds import product_names
 from shardwise.workflow import folder, ownership
-from shardwise.workflow.plan import Plan, plan_file, receipt_file
-from shardwise.workflow.stages import receipts
+from shardwise.workflow.plan import (
+    BATCH_RESULTS,
+    RESULTS,
+    Plan,
+    batch_file,
+    manifest_file,
+    plan_file,
+)
+from shardwise.workflow.stages import manifests
 
 
-def _index_file(output: Path) -> Path:
-    return work_folder(output) / "batch.json"
+def _product_names(plan: Plan) -> list[str]:
+    return product_names({"mode": plan.config.mode, "gw": plan.config.gw})
 
 
 @dataclass(frozen=True)
@@ -28,13 +36,13 @@ class Batch:
 
     @classmethod
     def load(cls, output: Path) -> Self:
-        index = _index_file(output)
+        index = batch_file(output)
         names = storage.read_json(index)["analyses"] if index.exists() else [""]
         return cls(output.resolve(), [Plan.load(output / name) for name in names])
 
     @staticmethod
     def is_stored(output: Path) -> bool:
-        return _index_file(output).exists() or plan_file(output).exists()
+        return batch_file(output).exists() or plan_file(output).exists()
 
     @property
     def is_compared(self) -> bool:
@@ -48,15 +56,30 @@ class Batch:
     def result_files(self) -> list[Path]:
         if not self.is_compared:
             return self.plans[0].result_files
-        return [self.output / name for name in ("comparison.csv", "summary.json", "report.html")]
+        return [self.output / name for name in BATCH_RESULTS]
 
     @property
-    def receipt_file(self) -> Path:
-        return receipt_file(self.output)
+    def product_files(self) -> list[Path]:
+        """Those that the config asks for."""
+        wanted = [plan for plan in self.plans if plan.config.products]
+        files = [plan.output / name for plan in wanted for name in _product_names(plan)]
+        return [*files, self.output / "report.html"] if wanted and self.is_compared else files
+
+    @property
+    def missing_products(self) -> list[Path]:
+        """Any that is there belongs to the posterior, for it is set aside with the posterior."""
+        return [path for path in self.product_files if not path.exists()]
+
+    @property
+    def manifest_file(self) -> Path:
+        return manifest_file(self.output)
 
     @property
     def inputs(self) -> list[str]:
         return [name for plan in self.plans for name in plan.description.files]
+
+    def log_file(self, job: str) -> Path:
+        return self.output / "logs" / f"{job}.log"
 
     def notes(self, driver: str) -> str:
         """On the `cluster` settings that this way of running has no use for, and on the lock."""
@@ -66,15 +89,16 @@ class Batch:
 
     def require_room(self) -> None:
         """Refuse a run that would replace a file of the user's."""
-        places = {plan.output: plan.result_files for plan in self.plans}
-        for output, results in (places | {self.output: self.result_files}).items():
-            ownership.require_room(output, results, self.inputs)
+        for plan in self.plans:
+            ownership.require_room(plan.output, [*RESULTS, *_product_names(plan)], self.inputs)
+        if self.is_compared:
+            ownership.require_room(self.output, [*BATCH_RESULTS, "report.html"], self.inputs)
 
     def compare(self) -> None:
         from shardwise.workflow.stages import compare  # slow to import
 
         compare.run({one.output.name: one.output for one in self.plans}, self.result_files)
-        receipts.write(self.receipt_file, self.key, self.result_files)
+        manifests.write(self.manifest_file, self.key, self.result_files)
 
     def adopt(self) -> list[BaseFileLock]:
         """The caller holds the lock of `output`. Returns those of the analyses, to be kept."""
@@ -82,14 +106,14 @@ class Batch:
         for plan in self.plans:
             folder.adopt(plan)
         if not self.is_compared:
-            _index_file(self.output).unlink(missing_ok=True)
+            batch_file(self.output).unlink(missing_ok=True)
             return locks
         folder.tidy(self.output)
-        finished = all(plan.receipt_file.exists() for plan in self.plans)
-        if not (finished and receipts.holds(self.receipt_file, self.key, self.result_files)):
+        finished = all(plan.manifest_file.exists() for plan in self.plans)
+        if not (finished and manifests.holds(self.manifest_file, self.key, self.result_files)):
             folder.set_results_aside(self.output, self.inputs)
         storage.write_json(
-            _index_file(self.output), {"analyses": [p.output.name for p in self.plans]}
+            batch_file(self.output), {"analyses": [p.output.name for p in self.plans]}
         )
         return locks
 

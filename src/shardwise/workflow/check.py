@@ -20,10 +20,9 @@ from shardwise.io.config import Config, unused
 from shardwise.models import loading, names
 from shardwise.models.analysis import Functions, work_folder
 from shardwise.models.description import Dependence, Description
-from shardwise.models.kinds import PRODUCTS, kind_of, model_class
+from shardwise.models.kinds import kind_of, model_class
 from shardwise.types import Json
 from shardwise.workflow.batch import Batch
-from shardwise.workflow.drivers.launch import SAME_HASHES
 from shardwise.workflow.plan import Plan, store_folder
 from shardwise.workflow.stages import earlier
 
@@ -42,7 +41,7 @@ def make_plan(
         found = model_class(kind).describe(config, functions or {}, stores)
     names.require_storable(config, found)
     _require_size(config, found)
-    idle = unused.by_analysis(config, found.space.is_large, found.refiner)
+    idle = unused.by_analysis(config, found.space.is_large, found.refiner, found.sampler)
     found = replace(found, notes=[*found.notes, *idle])
     if config.start_from:
         source = str(earlier.check(config, found.space))
@@ -60,14 +59,7 @@ def make_plan(
         "versions": {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
         "check": runtime.lap() | {"devices": []},
     }
-    plan = Plan(
-        config,
-        kind,
-        found,
-        _keys(config, found, hashes),
-        provenance,
-        products=PRODUCTS.get(kind, []),
-    )
+    plan = Plan(config, kind, found, _keys(config, found, hashes), provenance)
     # Through JSON, so that a plan is the same whether or not it has been stored.
     return replace(Plan.from_json(plan.to_json()), config=config, functions=functions or {})
 
@@ -140,7 +132,7 @@ def make_plans_apart(config: Config, *, keep: bool) -> list[Plan]:
         answer = Path(scratch, "plans.json")
         command = [sys.executable, "-m", __name__, str(answer), *(["keep"] if keep else [])]
         content = config.model_dump_json(exclude_none=True, exclude_unset=True)
-        environment = os.environ | runtime.lead() | SAME_HASHES
+        environment = os.environ | runtime.lead() | runtime.SAME_HASHES
         result = subprocess.run(
             command, input=content.encode(), capture_output=True, env=environment
         )

@@ -1,7 +1,7 @@
 """Carry out one job of the graph in this process."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 
@@ -9,9 +9,10 @@ from shardwise import runtime
 from shardwise.errors import ShardwiseError, exit_refused
 from shardwise.models.kinds import model_of
 from shardwise.workflow import resources
+from shardwise.workflow.batch import Batch
 from shardwise.workflow.graph import Job
 from shardwise.workflow.plan import Plan
-from shardwise.workflow.stages import receipts
+from shardwise.workflow.stages import manifests, products, shard
 from shardwise.workflow.stages.reuse import reused
 
 _CHANGED = (
@@ -20,13 +21,20 @@ _CHANGED = (
 )
 
 
+OF_BATCH: dict[str, Callable[[Batch], None]] = {
+    "compare": Batch.compare,
+    "products": lambda batch: products.write(batch.missing_products),
+}
+"""The jobs that follow those of all the analyses."""
+
+
 def execute(plan: Plan, job: Job) -> None:
     if job.stage == "results":
-        receipts.publish(plan)
+        manifests.publish(plan)
         return
     with exit_refused():
         if job.stage == "shard":
-            import_module("shardwise.workflow.stages.shard").run(plan)
+            shard.run(plan)
             return
         with runtime.double_precision(), _model_unchanged(plan, job):
             _compute(plan, job)
@@ -42,7 +50,7 @@ def _model_unchanged(plan: Plan, job: Job) -> Iterator[None]:
     try:
         yield
     finally:  # a function may read its file anew whenever it is called
-        if not model.is_as_checked(thoroughly=plan.staged(plan.receipt_file).exists()):
+        if not model.is_as_checked(thoroughly=plan.staged(plan.manifest_file).exists()):
             own = {"fit": "fits", "sample": "samples"}.get(job.stage, "rounds")
             for stage in (own, "results"):
                 shutil.rmtree(plan.folder(stage), ignore_errors=True)
@@ -52,8 +60,8 @@ def _model_unchanged(plan: Plan, job: Job) -> Iterator[None]:
 def _compute(plan: Plan, job: Job) -> None:
     left = [k for k, path in zip(job.shards, job.outputs(plan), strict=False) if not path.exists()]
     if job.stage in ("fit", "sample"):
-        for shard in left:
-            import_module(f"shardwise.workflow.stages.{job.stage}").run(plan, shard)
+        for index in left:
+            import_module(f"shardwise.workflow.stages.{job.stage}").run(plan, index)
         return
     from shardwise.workflow.stages import refine
 
@@ -61,5 +69,5 @@ def _compute(plan: Plan, job: Job) -> None:
         refine.run(plan, resources.shards_kept(plan))
     elif job.stage == "propose":
         refine.propose(plan, job.wave, resources.shards_kept(plan))
-    for shard in left:
-        refine.evaluate(plan, job.wave, shard, resources.shards_kept(plan))
+    for index in left:
+        refine.evaluate(plan, job.wave, index, resources.shards_kept(plan))

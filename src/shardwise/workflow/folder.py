@@ -12,8 +12,8 @@ from shardwise.errors import DamagedFileError, InputError
 from shardwise.io import storage
 from shardwise.models.analysis import work_folder
 from shardwise.workflow import graph, ownership
-from shardwise.workflow.plan import Plan, receipt_file
-from shardwise.workflow.stages import receipts
+from shardwise.workflow.plan import Plan, manifest_file
+from shardwise.workflow.stages import manifests
 
 _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 _LOCAL_LOCKS = {"localflock", "nolock", "local_lock=flock", "local_lock=all"}  # Lustre's and NFS's
@@ -54,6 +54,8 @@ def lock_notes(output: Path) -> list[str]:
 
 
 def is_locked(output: Path) -> bool:
+    if not work_folder(output).is_dir():  # which trying the lock would make
+        return False
     try:
         with _lock_of(output).acquire(timeout=0):
             return False
@@ -67,7 +69,8 @@ def adopt(plan: Plan) -> None:
     """Make `plan` the folder's own. The caller holds the lock."""
     tidy(plan.output)
     if not (
-        _repair(plan) and receipts.holds(plan.receipt_file, plan.keys["results"], plan.result_files)
+        _repair(plan)
+        and manifests.holds(plan.manifest_file, plan.keys["results"], plan.result_files)
     ):
         set_results_aside(plan.output, plan.description.files)
     plan.save()
@@ -112,10 +115,10 @@ def _repair(plan: Plan) -> bool:
             return False
     for path in plan.folder("results").glob("wave-*/*.npz"):
         _keep_if_sound(path)
-    receipt, staged = plan.staged(plan.receipt_file), list(map(plan.staged, plan.result_files))
-    if not receipts.holds(receipt, plan.keys["results"], staged):
-        _remove(receipt)
-    return receipt.exists()
+    manifest, staged = plan.staged(plan.manifest_file), list(map(plan.staged, plan.result_files))
+    if not manifests.holds(manifest, plan.keys["results"], staged):
+        _remove(manifest)
+    return manifest.exists()
 
 
 def _keep_if_sound(path: Path) -> bool:
@@ -130,14 +133,8 @@ def _keep_if_sound(path: Path) -> bool:
 def set_results_aside(output: Path, inputs: Iterable[str]) -> None:
     """Old results must not pass for this run's, and are not deleted either."""
     old = [path for path in ownership.results(output) if not ownership.is_among(path, inputs)]
-    if old:
-        previous = output / "previous"
-        taken = [int(path.name) for path in previous.glob("*") if path.name.isdecimal()]
-        target = previous / str(max(taken, default=0) + 1)
-        target.mkdir(parents=True)
-        for path in old:
-            path.replace(target / path.name)
-    receipt_file(output).unlink(missing_ok=True)
+    ownership.set_aside(output, old)
+    manifest_file(output).unlink(missing_ok=True)
 
 
 def _remove(path: Path) -> None:

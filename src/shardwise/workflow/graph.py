@@ -1,8 +1,9 @@
 """The jobs of a run, in order. Snakemake, Dask, the Python API, `status` and repairs all read this.
 
-shard → [fit] → [sample] → refine → results
+shard → [fit] → [sample] → refine → results → [compare] → [products]
 
 With queued rounds, `propose` and `evaluate` take turns in place of `refine`.
+`compare` and `products` are one job each, for all the analyses of a batch.
 """
 
 import re
@@ -50,8 +51,8 @@ class Job:
             case "evaluate":
                 return [plan.answer_file(self.wave, shard) for shard in self.shards]
             case "results":
-                return [*plan.result_files, plan.receipt_file]
-        return [plan.staged(plan.receipt_file)]
+                return [*plan.result_files, plan.manifest_file]
+        return [plan.staged(plan.manifest_file)]
 
     def is_done(self, plan: Plan) -> bool:
         has_asked = self.stage == "propose" and plan.request_file(self.wave).exists()
@@ -86,7 +87,7 @@ def jobs(plan: Plan, stage: str, processes: int | None = None) -> list[Job]:
 def steps(plan: Plan, queued: bool, processes: int | None = None) -> Iterator[list[Job]]:
     """Sets of jobs that may run at once. The caller finishes each before it takes the next."""
     for stage in stages(plan, queued):
-        while stage == "propose" and not plan.staged(plan.receipt_file).exists():
+        while stage == "propose" and not plan.staged(plan.manifest_file).exists():
             yield jobs(plan, "evaluate", processes)
             yield jobs(plan, "propose")
         if stage not in BY_WAVE:

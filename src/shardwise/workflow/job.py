@@ -24,7 +24,7 @@ def main() -> int:
     runtime.collect_rarely()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path)
-    parser.add_argument("job", help="its name in the graph, such as sample-3, or `compare`")
+    parser.add_argument("job", help="its name in the graph, such as sample-3")
     parser.add_argument("--cores", type=int, default=1)
     parser.add_argument("--gpus", type=int, default=0)
     parser.add_argument("--on", choices=["here", "slurm"], help="if not in another's queue")
@@ -68,8 +68,8 @@ def _run(arguments: argparse.Namespace) -> None:
     from shardwise.workflow.batch import Batch
     from shardwise.workflow.plan import Plan
 
-    if arguments.job == "compare":
-        Batch.load(arguments.output).compare()
+    if arguments.job in execute.OF_BATCH:
+        execute.OF_BATCH[arguments.job](Batch.load(arguments.output))
         return
     plan, job = Plan.load(arguments.output), graph.Job.parse(arguments.job)
     by_srun = arguments.on == "slurm" or processes.slurm_tasks() > 1

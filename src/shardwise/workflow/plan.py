@@ -1,6 +1,7 @@
 """The plan of a run: an analysis, which stages it has, and where each job's files go."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Self
 
@@ -13,14 +14,22 @@ from shardwise.models.analysis import Analysis, work_folder
 from shardwise.models.description import Description
 from shardwise.types import Json
 
+RESULTS = "posterior.nc", "summary.json"
+BATCH_RESULTS = "comparison.csv", "summary.json"
+
 
 def plan_file(output: Path) -> Path:
     return work_folder(output) / "plan.json"
 
 
-def receipt_file(output: Path) -> Path:
+def batch_file(output: Path) -> Path:
+    """Names the analyses of a batch."""
+    return work_folder(output) / "batch.json"
+
+
+def manifest_file(output: Path) -> Path:
     """Says which plan the result files belong to. It arrives after them."""
-    return work_folder(output) / "receipt.json"
+    return work_folder(output) / "manifest.json"
 
 
 def store_folder(output: Path) -> Path:
@@ -30,14 +39,11 @@ def store_folder(output: Path) -> Path:
 
 @dataclass(frozen=True)
 class Plan(Analysis):
-    products: list[str] = field(default_factory=list, kw_only=True)
-    """The result files that this kind of model adds."""
-
     def to_json(self) -> Json:
         return {
             "config": self.config.model_dump(mode="json", exclude_none=True),
             "description": storage.plain(asdict(self.description)),
-            **{name: getattr(self, name) for name in ("kind", "keys", "provenance", "products")},
+            **{name: getattr(self, name) for name in ("kind", "keys", "provenance")},
         }
 
     @classmethod
@@ -48,15 +54,13 @@ class Plan(Analysis):
             TypeAdapter(Description).validate_python(content["description"]),
             content["keys"],
             content["provenance"],
-            products=content["products"],
         )
 
     @classmethod
     def load(cls, output: Path) -> Self:
         """The plan stored in `output`, which may have been moved since."""
         content = storage.read_json(plan_file(output))
-        if "description" not in content:
-            release = content["provenance"]["versions"]["shardwise"]
+        if (release := content["provenance"]["versions"]["shardwise"]) != version("shardwise"):
             raise OlderPlanError(f"The run in {output} was started by shardwise {release}.")
         content["config"]["output"] = str(output.resolve())
         return cls.from_json(content)
@@ -74,10 +78,8 @@ class Plan(Analysis):
 
     @property
     def sampler(self) -> str:
-        """Of the shards. The keys of `sampling` are those of chains, and so rule out SMC."""
-        chosen = self.description.sampler if self.config.sampler == "auto" else self.config.sampler
-        has_keys = self.config.sampling.model_dump(exclude_defaults=True)
-        return "nuts" if chosen == "smc" and has_keys else chosen
+        """Of the shards."""
+        return self.description.sampler if self.config.sampler == "auto" else self.config.sampler
 
     def runs_nuts(self, stage: str) -> bool:
         """Its chains need a device each. All else uses threads."""
@@ -108,11 +110,6 @@ class Plan(Analysis):
     def done_file(self, job: str) -> Path:
         return self.folder("results") / "done" / f"{job}.json"
 
-    @property
-    def queue_file(self) -> Path:
-        """What the scheduler has said. Like the files beside it, it lasts until the next run."""
-        return self.done_file("queue")
-
     def request_file(self, wave: int) -> Path:
         return self.folder("results") / f"wave-{wave}" / "request.npz"
 
@@ -127,15 +124,12 @@ class Plan(Analysis):
 
     @property
     def result_files(self) -> list[Path]:
-        names = ["posterior.nc", "summary.json", "report.html"]
-        return [
-            self.output / n for n in names + ["diagnostics.csv"] * self.has_fits + self.products
-        ]
+        return [self.output / name for name in RESULTS]
 
     @property
-    def receipt_file(self) -> Path:
-        return receipt_file(self.output)
+    def manifest_file(self) -> Path:
+        return manifest_file(self.output)
 
     def staged(self, result: Path) -> Path:
-        """Where a result file, or the receipt, waits until all are complete."""
+        """Where a result file, or the manifest, waits until all are complete."""
         return self.folder("results") / result.name

@@ -1,6 +1,5 @@
 """Find out whether stored work still answers the user's config, data and model."""
 
-from importlib.metadata import version
 from pathlib import Path
 
 from shardwise.errors import InputError
@@ -19,7 +18,7 @@ def change(batch: Batch, config: Path | None) -> str:
         for name in plan.provenance["files"]:
             if Path(name).exists() and not plan.is_unchanged(name):
                 return f"{name} has changed since the run began."
-    if not (batch.receipt_file.exists() and all(map(_can_be_planned, batch.plans))):
+    if not (batch.manifest_file.exists() and all(map(_can_be_planned, batch.plans))):
         return ""
     try:
         configs = [load_config(config)] if config else [plan.config for plan in batch.plans]
@@ -46,9 +45,8 @@ def require_same_question(config: Path, summary: Json) -> None:
 
 
 def _can_be_planned(plan: Plan) -> bool:
-    is_current = plan.provenance["versions"]["shardwise"] == version("shardwise")
     is_whole = all(Path(name).exists() for name in plan.provenance["files"])
-    return is_current and is_whole and IN_MEMORY not in (plan.config.model, plan.config.population)
+    return is_whole and IN_MEMORY not in (plan.config.model, plan.config.population)
 
 
 def _stated(value: object) -> object:

@@ -20,10 +20,10 @@ from shardwise.errors import (
 from shardwise.io import storage
 from shardwise.io.text import natural_order
 from shardwise.types import Json
-from shardwise.workflow import folder, graph, progress, resources
+from shardwise.workflow import folder, graph, progress, resources, verdict_text
 from shardwise.workflow.batch import Batch
 from shardwise.workflow.plan import Plan
-from shardwise.workflow.queues.board import Board
+from shardwise.workflow.queues.record import QueueRecord
 
 _NEARLY_FULL = 2**23
 
@@ -113,8 +113,8 @@ class Watcher:
             self._show(current=self._terminal.isatty())
 
     def _show(self, *, current: bool) -> None:
-        board = Board(self._batch)
-        lasting = [f"  Queue: {warning}" for warning in board.warnings[self._warned :]]
+        queue = QueueRecord(self._batch)
+        lasting = [f"  Queue: {warning}" for warning in queue.warnings[self._warned :]]
         self._warned += len(lasting)
         passing: list[str] = []
         for index, plan in enumerate(self._batch.plans):
@@ -125,7 +125,7 @@ class Watcher:
                 self._printed[index] = max(self._printed[index], len(finished))
                 if current and doing:
                     passing += [f"  {label}{doing}", *_chain_lines(plan)]
-        self._screen.show(passing + _waiting_lines(board) * current, above=lasting)
+        self._screen.show(passing + _waiting_lines(queue) * current, above=lasting)
 
 
 def failures(batch: Batch, *, running: bool) -> tuple[int, list[str]]:
@@ -134,7 +134,7 @@ def failures(batch: Batch, *, running: bool) -> tuple[int, list[str]]:
     if shutil.disk_usage(batch.output).free < _NEARLY_FULL:  # then even the logs may be cut short
         return status, [f"The disk is full, or nearly so, at {batch.output}. Free some space."]
     outputs = dict.fromkeys([*(plan.output for plan in batch.plans), batch.output])
-    stopped = Board(batch).reasons("stopped")
+    stopped = QueueRecord(batch).reasons("stopped")
     for reason in dict.fromkeys(stopped.values()):
         first, *alike = (log for log in stopped if stopped[log] == reason)
         more = f", like {len(alike)} more," * bool(alike)
@@ -162,6 +162,8 @@ def report_failure(batch: Batch, terminal: TextIO) -> int:
     status, lines = failures(batch, running=False)
     if len(lines) > 3:
         lines[3:] = [f"{len(lines) - 3} more jobs failed: see `shardwise status`."]
+    if batch.manifest_file.exists():  # only the products failed
+        lines.insert(0, closing(batch)[1])
     print(*lines, GO_ON, sep="\n", file=terminal)
     return status
 
@@ -172,18 +174,10 @@ def closing(batch: Batch) -> tuple[int, str]:
         line for plan in batch.plans for line in verdict_lines(plan.output, _label(batch, plan))
     ]
     summary = storage.read_json(batch.output / "summary.json")
-    for pair in summary.get("bayes_factors", []):
-        value = pair["log_bayes_factor"]
-        found = (
-            pair["note"] if value is None else f"{value:+.2f} +/- {_number(pair['error'], '.2f')}"
-        )
-        lines.append(f"Log Bayes factor of {pair['analysis']} against {pair['against']}: {found}")
-        if value is not None and pair["note"]:
-            lines.append(f"  ! {pair['note']}")
-        if (gain := pair.get("elpd_difference")) is not None:
-            found = f"{gain:+.1f} +/- {pair['elpd_error']:.1f} {pair['loo_note']}"
-            lines.append(f"  Difference in leave-one-out elpd: {found}".rstrip())
-    lines.append(f"Results: {batch.output} ({', '.join(path.name for path in batch.result_files)})")
+    lines += verdict_text.comparisons(summary)
+    files = [*batch.result_files, *batch.product_files]
+    names = [path.name for path in files if path.parent == batch.output and path.exists()]
+    lines.append(f"Results: {batch.output} ({', '.join(names)})")
     return EXIT_TRUSTED if summary["trusted"] else EXIT_UNTRUSTED, "\n".join(lines)
 
 
@@ -197,45 +191,32 @@ def overview(batch: Batch, change: str = "") -> str:
         lines += _chain_lines(plan)
     if change:
         return "\n".join([*lines, f"STALE: {change} Run it again."])
-    if batch.receipt_file.exists():
-        return "\n".join([*lines, closing(batch)[1]])
-    board = Board(batch)
-    lines += _waiting_lines(board) * running + [f"  Queue: {one}" for one in board.warnings]
+    if batch.manifest_file.exists():
+        lines.append(closing(batch)[1])
+        if batch.missing_products:
+            lines += failures(batch, running=running)[1]
+            state = "are being written" if running else "are missing. Run it again to write them"
+            lines.append(f"Products {state}.")
+        return "\n".join(lines)
+    queue = QueueRecord(batch)
+    lines += _waiting_lines(queue) * running + [f"  Queue: {one}" for one in queue.warnings]
     lines += failures(batch, running=running)[1]
     return "\n".join([*lines, "Running." if running else "Stopped. Run it again to go on."])
 
 
 def verdict_lines(output: Path, label: str = "") -> list[str]:
     summary = storage.read_json(output / "summary.json")
-    shown = [f"ESS {_number(summary['ess'], ',.0f')}"]
-    if summary["rounds"] and "least_ess" in summary:
-        shown += [f"least ESS {_number(summary['least_ess'], ',.0f')}"]
-    if "r_hat" in summary:
-        shown += [f"R-hat {_number(summary['r_hat'], '.3f')}"]
-    elif summary["rounds"]:
-        shown += [
-            f"Pareto k {_number(summary['pareto_k'], '.2f')}",
-            f"{summary['rounds']} round(s)",
-        ]
-    if summary["log_evidence"] is not None:
-        shown += [
-            f"log-evidence {summary['log_evidence']:.3f} +/- {summary['log_evidence_error']:.3f}"
-        ]
-        if (noise := summary.get("log_evidence_monte_carlo_error")) is not None:
-            shown[-1] += f" (sampling) +/- {noise:.2f} (the likelihood's Monte Carlo sums)"
-    lines = [f"{label}{'Trusted' if summary['trusted'] else 'NOT TRUSTED'}: {', '.join(shown)}"]
-    lines += [f"  ! {caveat}" for caveat in summary.get("caveats", [])]
-    lines += [f"  - {reason}" for reason in summary["reasons"]]
-    lines += [f"  Note: {note}" for note in summary["notes"]]
+    lines = verdict_text.verdict(summary, label)
     if summary["warnings"]:
-        lines.append(f"  {len(summary['warnings'])} warning(s) are in the report.")
+        place = "the report" if (output / "report.html").exists() else "summary.json"
+        lines.append(f"  {len(summary['warnings'])} warning(s) are in {place}.")
     return lines
 
 
-def _waiting_lines(board: Board) -> list[str]:
+def _waiting_lines(queue: QueueRecord) -> list[str]:
     return [
         f"    {jobs} job(s) waiting in the queue{f': {reason}' * bool(reason)}"
-        for reason, jobs in Counter(board.reasons("waiting").values()).items()
+        for reason, jobs in Counter(queue.reasons("waiting").values()).items()
     ]
 
 
@@ -258,9 +239,5 @@ def _round_line(meta: Json) -> str:
     name, key = ("R-hat", "r_hat") if "r_hat" in meta else ("Pareto k", "pareto_k")
     return (
         f"{meta['draws']:,} draws, ESS {meta['ess']:,.0f}, least ESS {meta['least_ess']:,.0f}, "
-        f"{name} {_number(meta[key], '.2f')}"
+        f"{name} {verdict_text.number(meta[key], '.2f')}"
     )
-
-
-def _number(value: float | None, spec: str) -> str:
-    return "unknown" if value is None else format(value, spec)

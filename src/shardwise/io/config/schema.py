@@ -111,6 +111,8 @@ class Config(Section):
     """A batch of analyses to compare: each name with the keys that it changes."""
     loo: bool | None = None
     """Whether to cross-validate a table's rows, leaving out one at a time. By default up to 100,000 rows."""  # noqa: E501
+    products: bool = True
+    """Whether to write the report, figures and tables after the posterior. `shardwise report` can write them later."""  # noqa: E501
     named_dims: bool = False
     """Name the axes of a NumPyro model's parameters by their plates, and label them by the categories that index them."""  # noqa: E501
     dims: dict[str, Names] = {}
@@ -120,7 +122,7 @@ class Config(Section):
     start_from: str | None = None
     """The output folder of a finished run of the same model, to start from in place of sampling."""
     sampler: Literal["auto", "hmc", "nuts", "flow"] = "auto"
-    """The shard sampler. `auto` is `hmc` for a table, NUTS for independent fits and their population, and SMC for a GW model without `sampling` keys. `flow` crosses between modes."""  # noqa: E501
+    """The shard sampler. `auto` is `hmc` for a table, NUTS for independent fits and their population, and SMC for a GW model. `flow` crosses between modes."""  # noqa: E501
     sampling: Sampling = Sampling()
     """Settings of the shard sampler."""
     shard_prior: Literal["full", "fractionated"] = "full"

@@ -14,8 +14,10 @@ _CHAINS = (
 _QUEUE = "cluster.account cluster.partition cluster.minutes"
 
 
-def by_analysis(config: Config, is_large: bool = False, refiner: str = "importance") -> list[str]:
-    """`refiner` is what `refinement.method: auto` means for a GW or `population` model."""
+def by_analysis(
+    config: Config, is_large: bool = False, refiner: str = "importance", sampler: str = "hmc"
+) -> list[str]:
+    """`refiner` and `sampler` are what `auto` means for this model."""
     each, restarted = config.mode == "each", bool(config.start_from)
     rules = [
         (
@@ -28,6 +30,11 @@ def by_analysis(config: Config, is_large: bool = False, refiner: str = "importan
             restarted,
             "shard_prior combiner" + ("" if each else " sampler sampling"),
             "`start_from` takes the place of sampling and merging the shards",
+        ),
+        (
+            config.sampler == "auto" and sampler == "smc",
+            "sampling",
+            "the shards are sampled by SMC, which has no chains. Set `sampler` to use chains",
         ),
         (config.sampler != "flow", "sampling.local", "it is for `sampler: flow`"),
         (
@@ -62,7 +69,7 @@ def by_analysis(config: Config, is_large: bool = False, refiner: str = "importan
 def by_driver(config: Config, driver: str) -> list[str]:
     """`driver` is `python`, `dask`, or the name of Snakemake's executor."""
     # Without `shards`, the memory still sets their number.
-    queue = _QUEUE + " cluster.memory_mb" * bool(config.shards)
+    queue = f"{_QUEUE} cluster.memory_mb" if config.shards else _QUEUE
     job = f"{queue} cluster.cores cluster.gpus cluster.tasks"
     rules = [
         (driver == "python", job, "every stage runs in this Python process"),

@@ -1,64 +1,55 @@
-"""Run the stages without Snakemake, in this process or through any other `Runner`."""
+"""Run the stages without Snakemake: in this process, or on Dask's workers."""
 
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
 from typing import Any, TextIO
-
-from filelock import BaseFileLock
 
 from shardwise import runtime
 from shardwise.workflow import graph, status
 from shardwise.workflow.batch import Batch
 from shardwise.workflow.drivers.dask import DaskRunner
-from shardwise.workflow.execute import execute
-from shardwise.workflow.plan import Plan
+from shardwise.workflow.execute import OF_BATCH, execute
 from shardwise.workflow.stages import reuse
 
-type Runner = Callable[[Plan, list[graph.Job]], None]
-"""Runs jobs that are independent of each other, and returns when all are done."""
-
-
-def run_here(plan: Plan, jobs: list[graph.Job]) -> None:
-    for job in jobs:
-        runtime.lap()
-        execute(plan, job)
-
-
-def drive_on_dask(
-    batch: Batch, client: Any, terminal: TextIO, lock: BaseFileLock, *, progress: bool = True
-) -> None:
-    with ExitStack() as stack:
-        stack.callback(lock.release)
-        runner = stack.enter_context(closing(DaskRunner(client)))
-        drive(batch, runner, "dask", terminal, lock, progress=progress)
+type Here = Callable[[Path, Callable[[], None]], None]
+"""Does a job in this process. It is given the log that the job would have, and the job."""
 
 
 def drive(
     batch: Batch,
-    runner: Runner,
-    driver: str,
+    here: Here,
     terminal: TextIO,
-    lock: BaseFileLock,
     *,
+    driver: str,
+    client: Any = None,
     progress: bool = True,
 ) -> None:
-    """`driver` is `python`, `local` or `dask`. It releases the output folder's `lock`."""
-    locks, watcher = [lock], status.Watcher(batch, terminal)
-    try:
-        locks += batch.adopt()
-        print(batch.notes(driver), end="", file=terminal)
+    """The caller holds the output folder's lock. Without a Dask `client`, `here` does every job."""
+    with ExitStack() as stack:
+        dask = None if client is None else stack.enter_context(closing(DaskRunner(client)))
+        stack.callback(reuse.forget)
+        for lock in batch.adopt():
+            stack.callback(lock.release)
+        print(batch.notes("dask" if dask else driver), end="", file=terminal)
         if progress:
+            watcher = status.Watcher(batch, terminal)
             watcher.start()
+            stack.callback(watcher.stop)
         for plan in batch.plans:
             # Dask's workers outlast a job, so its waves wait in no queue and load nothing twice.
-            in_waves = driver == "dask" and not plan.refines_by_chains
+            in_waves = dask is not None and not plan.refines_by_chains
             queued = in_waves or plan.config.cluster.rounds == "queued"
-            for step in graph.steps(plan, queued, processes=None if driver == "dask" else 1):
-                runner(plan, [job for job in step if not job.is_done(plan)])
-        if not batch.receipt_file.exists():
-            batch.compare()
-    finally:
-        watcher.stop()
-        reuse.forget()
-        for held in locks:
-            held.release()
+            for step in graph.steps(plan, queued, processes=None if dask else 1):
+                left = [job for job in step if not job.is_done(plan)]
+                if dask:
+                    dask(plan, left)
+                    continue
+                for job in left:
+                    runtime.lap()
+                    here(plan.log_file(job.name), partial(execute, plan, job))
+        if not batch.manifest_file.exists():
+            here(batch.log_file("compare"), partial(OF_BATCH["compare"], batch))
+        if batch.missing_products:
+            here(batch.log_file("products"), partial(OF_BATCH["products"], batch))

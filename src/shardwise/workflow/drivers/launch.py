@@ -18,9 +18,6 @@ from shardwise import runtime
 from shardwise.errors import EXIT_FAILED, GO_ON, InputError, suggest
 from shardwise.workflow import bundle
 
-# With one seed for hashes, a model that loops over a set gets the same keys each time.
-SAME_HASHES = {"PYTHONHASHSEED": "0"}
-
 
 def run_unless_large(config: Path) -> int | None:
     """The exit status of the run, or None if Snakemake has to run what has now been checked.
@@ -52,7 +49,7 @@ def _wait_for_worker(config: Path, answer: IO[bytes], printed: IO[bytes]) -> int
         stdout=printed,
         stderr=printed,
         pass_fds=files,
-        env=os.environ | SAME_HASHES,
+        env=os.environ | runtime.SAME_HASHES,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN),
     )
     os.close(terminal)

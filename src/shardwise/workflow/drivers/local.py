@@ -9,7 +9,6 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import TextIO
 
@@ -23,11 +22,9 @@ from shardwise.errors import EXIT_FAILED, INTERRUPTED, explain
 from shardwise.io import storage
 from shardwise.io.config.loading import load_config
 from shardwise.types import Json
-from shardwise.workflow import check, graph, job, progress, resources, status
+from shardwise.workflow import check, job, progress, resources, status
 from shardwise.workflow.batch import Batch, begin
 from shardwise.workflow.drivers import direct
-from shardwise.workflow.execute import execute
-from shardwise.workflow.plan import Plan
 
 # Beyond these, Snakemake's start is a small part of the cost, and its retries are worth having.
 _SMALL_SECONDS = 300
@@ -55,40 +52,36 @@ def _run(file: Path, answer: int, terminal: TextIO) -> Json:
     if not (config.cluster.dask_scheduler or is_small(batch)):
         return {"plans": [plan.to_json() for plan in batch.plans]}
     if config.cluster.dask_scheduler:
-        os.dup2(terminal.fileno(), 2)
-        direct.drive_on_dask(batch, config.cluster.dask_scheduler, terminal, lock)
-    else:
-        _reply(answer, {"started": True})
-        progress.log_to(sys.stdout)
-        try:
-            direct.drive(batch, _run_logged, "local", terminal, lock)
-        except _JobFailedError:
-            return {"status": status.report_failure(batch, terminal), "text": ""}
+        os.dup2(terminal.fileno(), 2)  # for what Dask has to say
+    _reply(answer, {"started": True})
+    progress.log_to(sys.stdout)
+    try:
+        client = config.cluster.dask_scheduler
+        direct.drive(batch, _run_logged, terminal, driver="local", client=client)
+    except _JobFailedError:
+        return {"status": status.report_failure(batch, terminal), "text": ""}
+    finally:
+        lock.release()
     code, text = status.closing(batch)
     return {"status": code, "text": f"{text}\n"}
 
 
-def _run_logged(plan: Plan, jobs: list[graph.Job]) -> None:
-    for one in jobs:
-        _log(plan.log_file(one.name), one.name, partial(execute, plan, one))
-
-
-def _log(log: Path, name: str, work: Callable[[], None]) -> None:
+def _run_logged(log: Path, work: Callable[[], None]) -> None:
     """As Snakemake's rules do, send all that a job prints to its log."""
     log.parent.mkdir(exist_ok=True)
-    before = os.dup(1)
+    before = [os.dup(1), os.dup(2)]
     with log.open("wb") as file:
-        _print_to(file.fileno())
-    runtime.lap()
-    code = job.logged(name, runtime.cores(), work)
+        _print_to([file.fileno()] * 2)
+    code = job.logged(log.stem, runtime.cores(), work)
     _print_to(before)
-    os.close(before)
+    for descriptor in before:
+        os.close(descriptor)
     if code:
         raise _JobFailedError
 
 
-def _print_to(descriptor: int) -> None:
-    for stream in (sys.stdout, sys.stderr):
+def _print_to(descriptors: list[int]) -> None:
+    for stream, descriptor in zip((sys.stdout, sys.stderr), descriptors, strict=True):
         stream.flush()
         os.dup2(descriptor, stream.fileno())
 

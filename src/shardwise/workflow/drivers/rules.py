@@ -13,7 +13,7 @@ from shardwise.io import storage
 from shardwise.io.config import Cluster
 from shardwise.workflow import gpus, graph, resources
 from shardwise.workflow.plan import Plan
-from shardwise.workflow.stages import chain_settings, receipts
+from shardwise.workflow.stages import chain_settings, manifests
 
 _MOST_THREADS = 16
 _WORTH_APART = 10  # seconds
@@ -63,7 +63,7 @@ class Rule:
         plan = self.plan
         if self.stage != "results" or not self.workflow.output_settings.dryrun:
             return []
-        if receipts.holds(plan.receipt_file, plan.keys["results"], plan.result_files):
+        if manifests.holds(plan.manifest_file, plan.keys["results"], plan.result_files):
             return []
         return [self.folder.path(plan.done_file(self._job))]
 
@@ -84,7 +84,7 @@ class Rule:
         plan = self.plan
         stages = graph.stages(plan, plan.config.cluster.rounds == "queued")
         for stage in reversed(stages[: stages.index(self.stage)]):
-            if stage in graph.BY_WAVE and plan.staged(plan.receipt_file).exists():
+            if stage in graph.BY_WAVE and plan.staged(plan.manifest_file).exists():
                 continue
             jobs = graph.jobs(plan, stage, self._processes(stage))
             if stage == "propose":  # Snakemake runs it, and then asks again

@@ -28,7 +28,7 @@ from shardwise.workflow.batch import Batch, begin
 from shardwise.workflow.drivers import launch
 from shardwise.workflow.drivers.rules import Folder, Rule
 from shardwise.workflow.plan import Plan
-from shardwise.workflow.queues.board import Board
+from shardwise.workflow.queues.record import QueueRecord
 from shardwise.workflow.queues.supervisor import Supervisor
 
 # A failed job is explained at the end, from its own log.
@@ -81,7 +81,7 @@ class Run:
 
     def succeeded(self) -> None:
         self.watcher.stop()
-        if self.batch.receipt_file.exists():  # not so when only an earlier stage was asked for
+        if self.batch.manifest_file.exists():  # not so when only an earlier stage was asked for
             code, text = status.closing(self.batch)
             print(text, flush=True)
             if code:
@@ -135,10 +135,10 @@ def _plans(config: Config) -> list[Plan]:
 
 def _supervise(batch: Batch, names: Folder) -> None:
     """Put our executors in the place of the plugins', whose flags and profiles still work."""
-    board, registry = Board(batch), ExecutorPluginRegistry()
-    logging.getLogger("snakemake.logging").addFilter(board.collect)
+    queue, registry = QueueRecord(batch), ExecutorPluginRegistry()
+    logging.getLogger("snakemake.logging").addFilter(queue.collect)
     for plan in batch.plans:
-        Supervisor.runs[Path(names.path(plan.done_file("").parent))] = board, plan
+        Supervisor.runs[Path(names.path(plan.done_file("").parent))] = queue, plan
     for name in _SUPERVISED.keys() & set(registry.get_registered_plugins()):
         own = import_module(f"shardwise.workflow.queues.{_SUPERVISED[name]}")
         registry.get_plugin(name).executor = own.Executor

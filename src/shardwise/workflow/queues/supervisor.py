@@ -21,7 +21,7 @@ from shardwise.errors import CAUSES
 from shardwise.pools.processes import LOST
 from shardwise.workflow import folder, graph
 from shardwise.workflow.plan import Plan
-from shardwise.workflow.queues.board import Board
+from shardwise.workflow.queues.record import QueueRecord
 
 _MOST_UNANSWERED = 60  # checks in a row
 _COMMAND_SECONDS = 120
@@ -44,7 +44,7 @@ class NoAnswerError(Exception):
 
 @dataclass
 class _Watched:
-    board: Board
+    queue: QueueRecord
     plan: Plan
     job: graph.Job
     saved_at: float
@@ -56,7 +56,7 @@ class _Watched:
 
 
 class Supervisor(RemoteExecutor):
-    runs: ClassVar[dict[Path, tuple[Board, Plan]]] = {}
+    runs: ClassVar[dict[Path, tuple[QueueRecord, Plan]]] = {}
     """By the folder of their jobs' outputs, as the rules name it."""
 
     def __init__(self, workflow: Any, logger: Any) -> None:
@@ -101,8 +101,8 @@ class Supervisor(RemoteExecutor):
         for job in own:
             self.workflow.async_run(job.prepare())
             output = Path(job.output[0])
-            (board, plan), ours = self.runs[output.parent], graph.Job.parse(output.stem)
-            self._watched[job] = _Watched(board, plan, ours, ours.saved_at(plan))
+            (queue, plan), ours = self.runs[output.parent], graph.Job.parse(output.stem)
+            self._watched[job] = _Watched(queue, plan, ours, ours.saved_at(plan))
         self._post({job: Seen("waiting") for job in own})
         self.submit(own)
         super().run_jobs([job for job in jobs if not self.owns(job)])
@@ -216,12 +216,12 @@ class Supervisor(RemoteExecutor):
         self.workflow.scheduler.error_callback(job)
 
     def _post(self, states: dict[Any, Seen]) -> None:
-        by_board: dict[Board, dict[Path, tuple[str, str]]] = {}
+        by_queue: dict[QueueRecord, dict[Path, tuple[str, str]]] = {}
         for job, seen in states.items():
             watched = self._watched[job]
-            by_board.setdefault(watched.board, {})[watched.log] = (seen.state, seen.reason)
-        for board, own in by_board.items():
-            board.post(own)
+            by_queue.setdefault(watched.queue, {})[watched.log] = (seen.state, seen.reason)
+        for queue, own in by_queue.items():
+            queue.post(own)
 
 
 def _own_cause(watched: _Watched) -> str:

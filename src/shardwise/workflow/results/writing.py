@@ -10,7 +10,7 @@ from shardwise.models.outcome import Outcome
 from shardwise.types import Json
 from shardwise.workflow.plan import Plan
 from shardwise.workflow.results.independent import independent_outcome
-from shardwise.workflow.stages import receipts
+from shardwise.workflow.stages import manifests
 
 _NO_ROUNDS = dict.fromkeys(["pareto_k", "log_evidence", "log_evidence_error"]) | {
     "rounds": 0,
@@ -46,16 +46,12 @@ def write(plan: Plan, refined: Outcome, used: list[tuple[str, Json]]) -> None:
         "report": json.dumps(report, default=lambda array: array.tolist()),
     }
     files = [plan.staged(path) for path in plan.result_files]
-    posterior, summary_file, *others = files
+    posterior, summary_file = files
     tree = xr.DataTree.from_dict({"/": xr.Dataset(attrs=attributes), **outcome.groups})
     with storage.atomic(posterior) as scratch:
         tree.to_netcdf(scratch, engine="netcdf4")
     storage.write_json(summary_file, summary)
-
-    from shardwise.products import writing as products
-
-    products.write(posterior, others)
-    receipts.write(plan.staged(plan.receipt_file), plan.keys["results"], files)
+    manifests.write(plan.staged(plan.manifest_file), plan.keys["results"], files)
 
 
 def _summary(plan: Plan, outcome: Outcome) -> Json:

@@ -13,11 +13,14 @@ from shardwise.workflow.batch import Batch
 _MOST_WARNINGS = 200
 
 
-class Board:
-    """A job is named by its log. Only the process that holds the run's lock may write."""
+class QueueRecord:
+    """A job is named by its log. Only the process that holds the run's lock may write.
+
+    Like the files beside it, the record lasts until the next run.
+    """
 
     def __init__(self, batch: Batch) -> None:
-        self._output, self._file = batch.output, batch.plans[0].queue_file
+        self._output, self._file = batch.output, batch.plans[0].done_file("queue")
         self._lock = threading.Lock()
         try:
             content = storage.read_json(self._file)
