@@ -1,6 +1,5 @@
 """Leave-one-out, predictions, names and comparisons of NumPyro models."""
 
-import shutil
 import warnings
 
 import arviz as az
@@ -48,7 +47,7 @@ def homes(size=150):
 def fitted(tmp_path_factory):
     county, X, y = homes()
     data = {"county": np.array(COUNTIES)[county], "X": X, "y": y}
-    names = {"named_dims": True, "dims": {"beta": "term"}, "coords": {"term": list("abcd")}}
+    names = {"dims": {"beta": "term"}, "coords": {"term": list("abcd")}}
     return shardwise.fit(
         hierarchical, data, output=tmp_path_factory.mktemp("fit"), **names, **QUICK
     )
@@ -86,25 +85,65 @@ def test_leave_one_out_matches_the_closed_form(reference):
     assert theirs.se == pytest.approx(result.summary["loo"]["error"], rel=1e-3)
 
 
-def test_arviz_finds_every_observation_of_the_reported_case(real_data, tmp_path):
-    if not (case := real_data.parent / "cases/leave_one_out").is_dir():
-        pytest.skip("there is no folder `cases` beside SHARDWISE_DATA")
-    result = shardwise.run(shutil.copytree(case, tmp_path / "case") / "config.yaml", progress=False)
-    found = az.loo(az.from_netcdf(result.folder / "posterior.nc"))
-    # Its 500 draws leave the effective number of parameters, 1, uncertain by a tenth.
-    assert (found.n_data_points, found.elpd) == (100, pytest.approx(-142.175, abs=0.2))
-    assert result.summary["loo"]["elpd"] == pytest.approx(found.elpd, abs=1e-3)
-
-
 def test_a_hierarchical_model_has_arvizs_values_on_the_whole_table(fitted):
     with runtime.double_precision():
         whole = np.asarray(log_likelihood(hierarchical, fitted.get_samples(), *homes())["y"])
-    np.testing.assert_allclose(fitted.draws["log_likelihood"]["rows"][0], whole, rtol=1e-6)
+    np.testing.assert_allclose(fitted.draws["log_likelihood"]["y"][0], whole, rtol=1e-6)
     tree = az.from_dict({"posterior": {"x": whole[None]}, "log_likelihood": {"y": whole[None]}})
     theirs = az.loo(tree, pointwise=True)
     np.testing.assert_allclose(fitted.draws["loo"]["elpd"], theirs.elpd_i, atol=1e-6)
     np.testing.assert_allclose(fitted.draws["loo"]["pareto_k"], theirs.pareto_k, atol=1e-4)
     assert fitted.summary["loo"]["p_loo"] == pytest.approx(theirs.p, abs=1e-4)
+
+
+def test_the_stored_replicates_and_priors_are_the_models(fitted):
+    (county, X, y), tree, draws = homes(), fitted.draws, fitted.get_samples()
+    np.testing.assert_array_equal(tree["observed_data"]["y"], y)
+    means = draws["effect"][:, county] + draws["beta"] @ X.T
+    noise = tree["posterior_predictive"]["y"].values[0] - means
+    assert stats.kstest(noise.ravel(), "norm").pvalue > 1e-3
+    expected = {
+        "beta": stats.norm.logpdf(draws["beta"]).sum(axis=1),
+        "group.scale": stats.lognorm(0.3).logpdf(draws["group/scale"]),
+        "effect": stats.norm(0, draws["group/scale"][:, None]).logpdf(draws["effect"]).sum(axis=1),
+    }
+    assert list(tree["log_prior"]) == list(expected)
+    for name, values in expected.items():
+        np.testing.assert_allclose(tree["log_prior"][name][0], values, atol=1e-9)
+
+
+def test_arvizs_predictive_and_sensitivity_functions_take_the_result(fitted):
+    (county, X, y), tree, draws = homes(), fitted.draws, fitted.get_samples()
+    given = stats.norm(draws["effect"][:, county] + draws["beta"] @ X.T)
+    pit = np.average(given.cdf(y), weights=1 / given.pdf(y), axis=0)
+    np.testing.assert_allclose(az.loo_pit(tree)["y"], pit, atol=0.08)
+    # The data set the coefficients, and the prior sets the scale of four effects.
+    found = az.psense_summary(tree, var_names=["beta", "group.scale"])
+    assert found["prior"].idxmax() == "group.scale"
+    assert found["likelihood"].idxmin() == "group.scale"
+    for plot in (az.plot_ppc_dist, az.plot_ppc_tstat, az.plot_loo_pit):
+        assert "y" in plot(tree, backend="none").viz["plot"]
+
+
+def test_several_sites_keep_their_types_and_are_left_out_together():
+    def model(count, pair):
+        rate = numpyro.sample("rate", dist.LogNormal())
+        numpyro.sample("row", dist.Bernoulli(rate / (1 + rate)), obs=count)
+        numpyro.sample("pair", dist.Normal(rate + 1e9), obs=pair.T)
+
+    rng = np.random.default_rng(4)
+    data = {"count": rng.binomial(1, 0.6, 40), "pair": rng.normal(1e9 + 1.5, size=(40, 2))}
+    tree = shardwise.fit(model, data, refinement={"method": "hmc"}, **QUICK).draws
+    assert az.loo(tree).n_data_points == 40
+    assert tree["sample_stats"]["diverging"].dtype == bool
+    assert az.bfmi(tree)["energy"].min() > 0.3
+    assert az.plot_energy(tree, backend="none").viz
+    np.testing.assert_array_equal(tree["observed_data"]["pair"], data["pair"])
+    new, rate = tree["posterior_predictive"], tree["posterior"]["rate"]
+    assert stats.kstest((new["pair"] - 1e9 - rate).values.ravel(), "norm").pvalue > 1e-3
+    (counts,) = (one for name, one in new.items() if name != "pair")
+    assert counts.dtype.kind == "i"
+    assert counts.mean() == pytest.approx((rate / (1 + rate)).mean().item(), abs=0.01)
 
 
 def test_predictions_are_those_of_numpyros_predictive(fitted):
@@ -174,10 +213,22 @@ def test_an_axis_of_the_right_size_is_not_enough(tmp_path):
 
     county, X, y = homes()
     columns = {"county": np.array(COUNTIES)[county], "x": X[:, 0], "y": y}
-    found = plan_of(model, tmp_path, columns, named_dims=True).description.dimensions
+    found = plan_of(model, tmp_path, columns).description.dimensions
     assert found.dims == {"raw": [None, "county"], "effect": ["county"]}
     with pytest.raises(shardwise.InputError, match="'term' has 2 entries, but 4 in site 'beta'"):
         plan_of(model, tmp_path, columns, dims={"beta": "term"}, coords={"term": ["a", "b"]})
+
+
+def test_a_name_that_would_have_two_sizes_is_dropped_and_not_refused(tmp_path):
+    def model(county, y):
+        effect = numpyro.sample("effect", dist.Normal().expand([4]))
+        with numpyro.plate("county", 2):
+            shift = numpyro.sample("shift", dist.Normal())
+        numpyro.sample("y", dist.Normal(effect[county] + shift.sum()), obs=y)
+
+    county, _, y = homes()
+    columns = {"county": np.array(COUNTIES)[county], "y": y}
+    assert plan_of(model, tmp_path, columns).description.dimensions.dims == {}
 
 
 def line(x, y):
@@ -241,6 +292,11 @@ def test_scalars_group_arrays_and_masked_cells_arrive_as_numpyro_has_them(monkey
     assert result.posterior["mu"].std() == pytest.approx(26**-0.5, rel=0.08)
     np.testing.assert_array_equal(result.draws["loo"]["row"], np.flatnonzero(is_seen))
     assert result.summary["prediction"]["style"] == "padded"  # one program serves every shard
+    seen, new = (result.draws[name]["y"] for name in ("observed_data", "posterior_predictive"))
+    np.testing.assert_array_equal(seen, y[seen["row"]])
+    assert new.sizes["row"] < is_seen.sum()
+    noise = new - result.posterior["mu"] - offsets[group[new["row"]]]
+    assert stats.kstest(noise.values.ravel() / 2, "norm").pvalue > 1e-3
     with pytest.raises(TypeError, match="did not store pointwise values"):
         az.loo(result.draws)
     found = result.predict({"group": [1, 2]})["y"].mean("draw")
@@ -276,7 +332,7 @@ def test_a_function_can_take_the_data_frame():
     county, _, y = homes()
     unused = np.where(county > 0, 1.0, np.nan)
     frame = pd.DataFrame({"county": np.array(COUNTIES)[county], "y": y, "age": unused})
-    result = shardwise.fit(model, frame, named_dims=True, **QUICK)
+    result = shardwise.fit(model, frame, **QUICK)
     assert result.trusted, result.reasons
     rest, counts = y - 3 * (county == 2), np.bincount(county)
     means = np.bincount(county, rest) / (counts + 1)

@@ -82,7 +82,8 @@ def test_a_released_analysis_opens_whole_and_runs_to_the_same_names_and_posterio
     assert new.summary.get("levels") == old.summary.get("levels")
     for group, variables in old.draws.children.items():
         for name, variable in variables.items():
-            assert new.draws[group][name].dims == variable.dims
+            own = "y" if (group, name) == ("log_likelihood", "rows") else name  # now the site's
+            assert new.draws[group][own].dims == variable.dims
     for path in stored.iterdir():
         assert (new.folder / path.name).exists()
         if path.suffix == ".csv":

@@ -104,7 +104,7 @@ class Model(ABC):
     @classmethod
     def other_data(cls, one: Json, other: Json) -> str:
         """From two summaries' `data_identity`: why the analyses cannot be compared, if so."""
-        return "their data differ" * (one != other)
+        return "their data differ" if one != other else ""
 
     @classmethod
     def cancelling_fault(cls, summaries: list[Json]) -> str:

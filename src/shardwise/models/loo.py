@@ -46,7 +46,7 @@ def outcome(unit: str, labels: Any, each: Arrays, draws: int) -> Outcome:
     return Outcome(
         {"loo": group},
         {"loo": summary},
-        warnings=[warning] * bool(unreliable),
+        warnings=[warning] if unreliable else [],
         sections=[Section("Leave-one-out", [text], table=table)],
     )
 
@@ -56,13 +56,13 @@ def total(elpd: np.ndarray) -> Json:
     return {"elpd": float(elpd.sum()), "error": float(np.sqrt(len(elpd) * elpd.var()))}
 
 
-def pointwise(unit: str, labels: Any, values: np.ndarray, chains: int) -> "xr.Dataset":
+def pointwise(name: str, unit: str, labels: Any, values: np.ndarray, chains: int) -> "xr.Dataset":
     """ArviZ's group `log_likelihood`, from (draw, observation)."""
     import xarray as xr
 
     shaped = values.reshape(chains, -1, values.shape[1])
     places = {"chain": np.arange(chains), "draw": np.arange(shaped.shape[1]), unit: labels}
-    return xr.Dataset({f"{unit}s": (("chain", "draw", unit), shaped)}, places)
+    return xr.Dataset({name: (("chain", "draw", unit), shaped)}, places)
 
 
 def not_stored() -> "xr.Dataset":

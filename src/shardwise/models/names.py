@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from shardwise.errors import InputError
@@ -77,3 +78,13 @@ def unfit(site: object) -> str | None:
     if not unicodedata.is_normalized("NFC", site):
         return "would be changed by netCDF, which stores Unicode's composed form (NFC)"
     return None
+
+
+def group_names(sites: Iterable[str]) -> dict[str, str]:
+    """For observed sites and factors, which are not worth a refusal. An unfit one is numbered."""
+    found: dict[str, str] = {}
+    for number, site in enumerate(sites):
+        name = stored_name(site)
+        is_taken = name in ("chain", "draw", "row", *found.values()) or "_dim_" in name
+        found[site] = f"site_{number}" if is_taken or unfit(site) else name
+    return found

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from shardwise.models.names import stored_name
+from shardwise.models.names import group_names, stored_name
 from shardwise.types import Arrays, Json
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def describe(draws: np.ndarray) -> Json:
     return {"mean": draws.mean(), "sd": draws.std(), "q05": low, "median": median, "q95": high}
 
 
-def dataset(values: Arrays, leading: tuple[str, ...]) -> "xr.Dataset":
+def dataset(values: Arrays, leading: tuple[str, ...], **coords: Any) -> "xr.Dataset":
     """Variables with ArviZ's dimension names: `leading`, then `NAME_dim_0` and so on."""
     import xarray as xr  # slow to import
 
@@ -66,14 +66,22 @@ def dataset(values: Arrays, leading: tuple[str, ...]) -> "xr.Dataset":
         name = stored_name(site)
         own = [f"{name}_dim_{axis}" for axis in range(array.ndim - len(leading))]
         variables[name] = ([*leading, *own], array, {"site": site} if site != name else {})
-    result = xr.Dataset(variables)
-    return result.assign_coords({name: np.arange(size) for name, size in result.sizes.items()})
+    sizes = {
+        dim: size
+        for dims, array, _ in variables.values()
+        for dim, size in zip(dims, array.shape, strict=True)
+    }
+    return xr.Dataset(variables, {dim: np.arange(size) for dim, size in sizes.items()} | coords)
 
 
 def as_chains(values: Arrays, chains: int = 1) -> "xr.Dataset":
     """From draws that lie one chain after another."""
     shaped = {n: v.reshape(chains, len(v) // chains, *v.shape[1:]) for n, v in values.items()}
     return dataset(shaped, ("chain", "draw"))
+
+
+def log_prior_group(terms: Arrays, chains: int) -> "xr.Dataset":
+    return as_chains({name: terms[site] for site, name in group_names(terms).items()}, chains)
 
 
 def element_names(name: str, shape: tuple[int, ...], first: int = 0) -> list[str]:

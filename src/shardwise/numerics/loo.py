@@ -2,26 +2,36 @@
 
 import numpy as np
 
-from shardwise.numerics.weights import log_sum_exp
+from shardwise.numerics.weights import fit_pareto, log_sum_exp
 from shardwise.types import Arrays
 
 _FEWEST_IN_TAIL = 5
+_ROWS_AT_ONCE = 128  # whose values stay in the processor's cache
 
 
-@np.errstate(all="ignore")
 def psis_loo(log_likelihood: np.ndarray) -> Arrays:
     """From (observation, draw): `elpd`, `lppd` and `pareto_k` of each observation.
 
     Leaving one out weights each draw by 1/L. The largest weights are replaced by the quantiles of
     a generalised Pareto distribution that is fitted to them. A test holds this equal to ArviZ's.
     """
+    starts = range(0, len(log_likelihood), _ROWS_AT_ONCE)
+    parts = [_psis_loo(log_likelihood[at : at + _ROWS_AT_ONCE]) for at in starts]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+@np.errstate(all="ignore")
+def _psis_loo(log_likelihood: np.ndarray) -> Arrays:
     draws = log_likelihood.shape[1]
     size = int(min(draws / 5, 3 * np.sqrt(draws)))
-    ordered = np.sort(log_likelihood, axis=1).astype(float)
-    weights = np.exp(ordered[:, :1] - ordered)
-    lppd = log_sum_exp(ordered, axis=1) - np.log(draws)
+    ordered = np.array(log_likelihood, float, order="C")  # but only as far as the tail goes
+    ordered.partition(size)
+    ordered[:, :size].sort()
+    weights, peak = np.exp(ordered[:, :1] - ordered), ordered.max(axis=1)
+    lppd = peak + np.log(np.exp(ordered - peak[:, None], dtype=np.float32).mean(axis=1))
     tail, cutoff = weights[:, :size][:, ::-1], weights[:, size : size + 1]
-    shape, scale = _fit(tail - cutoff) if size >= _FEWEST_IN_TAIL else np.full((2, 1, 1), np.nan)
+    can_fit = size >= _FEWEST_IN_TAIL
+    shape, scale = fit_pareto(tail - cutoff) if can_fit else np.full((2, 1, 1), np.nan)
     chances = np.log1p(-(np.arange(size) + 0.5) / max(size, 1))
     smoothed = np.minimum(cutoff + scale * np.expm1(-shape * chances) / shape, 1)
     smoothed = np.where(np.isfinite(smoothed), smoothed, tail)
@@ -37,17 +47,3 @@ def psis_loo(log_likelihood: np.ndarray) -> Arrays:
 
 def largest_reliable_k(draws: int) -> float:
     return float(min(1 - 1 / np.log10(max(draws, 11)), 0.7))
-
-
-def _fit(excess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The shape and scale of each rising row, as columns (Zhang & Stephens 2009)."""
-    size = excess.shape[1]
-    count, quartile = 30 + int(np.sqrt(size)), excess[:, [int(size / 4 + 0.5) - 1]]
-    rates = 1 / excess[:, -1:] + (1 - np.sqrt(count / (np.arange(count) + 0.5))) / (3 * quartile)
-    shapes = np.stack([np.log1p(-rate[:, None] * excess).mean(axis=1) for rate in rates.T], 1)
-    fits = size * (np.log(-rates / shapes) - shapes - 1)
-    fits = np.exp(fits - fits.max(axis=1, keepdims=True))
-    rate = np.sum(fits * rates, axis=1, keepdims=True) / fits.sum(axis=1, keepdims=True)
-    shape = np.log1p(-rate * excess).mean(axis=1, keepdims=True)
-    # A weak prior, worth ten draws, pulls the shape toward 0.5.
-    return (size * shape + 5) / (size + 10), -shape / rate

@@ -73,8 +73,7 @@ def squared_scores(shares: np.ndarray, columns: np.ndarray) -> np.ndarray:
 def pareto_k(log_weights: np.ndarray) -> float:
     """Shape of the weights' upper tail (Vehtari et al. 2024). Infinite with too few weights.
 
-    It is the fit of Zhang & Stephens 2009. A test holds it equal to ArviZ's, whose import would
-    add seconds to every run.
+    A test holds it equal to ArviZ's, whose import would add seconds to every run.
     """
     count = np.isfinite(log_weights).sum()
     size = int(min(count / 5, 3 * np.sqrt(count)))
@@ -82,15 +81,26 @@ def pareto_k(log_weights: np.ndarray) -> float:
         return np.inf
     top = np.exp(np.sort(log_weights)[-size - 1 :] - log_weights.max())
     excess = top[1:] - top[0]
-    quartile = excess[int(size / 4 + 0.5) - 1]
-    if quartile < 1e-300:  # a few draws hold everything, or the largest weights are equal
-        return np.inf
-    count = 30 + int(np.sqrt(size))
-    rates = 1 / excess[-1] + (1 - np.sqrt(count / (np.arange(count) + 0.5))) / (3 * quartile)
-    shapes = np.log1p(-np.outer(rates, excess)).mean(axis=1)
-    rate = normalise(size * (np.log(-rates / shapes) - shapes - 1)) @ rates
-    # A weak prior, worth ten draws, pulls the estimate toward 0.5.
-    return float((np.log1p(-rate * excess).sum() + 5) / (size + 10))
+    shape = fit_pareto(excess[None])[0].item()
+    # The fit fails if a few draws hold everything, or if the largest weights are equal.
+    return float(shape) if np.isfinite(shape) else np.inf
+
+
+@np.errstate(all="ignore")
+def fit_pareto(excess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The shape and scale of each rising row, as columns (Zhang & Stephens 2009)."""
+    size = excess.shape[1]
+    count, quartile = 30 + int(np.sqrt(size)), excess[:, [int(size / 4 + 0.5) - 1]]
+    rates = 1 / excess[:, -1:] + (1 - np.sqrt(count / (np.arange(count) + 0.5))) / (3 * quartile)
+    # The mean of log(1 − rate × excess). Products of four spare most of the logarithms.
+    fours = np.pad(excess.T, ((0, -size % 4), (0, 0))).reshape(4, -1, len(excess))
+    shapes = np.stack([np.log((1 - r * fours).prod(0)).sum(0) for r in rates.T.copy()], 1) / size
+    fits = size * (np.log(-rates / shapes) - shapes - 1)
+    fits = np.exp(fits - fits.max(axis=1, keepdims=True))
+    rate = np.sum(fits * rates, axis=1, keepdims=True) / fits.sum(axis=1, keepdims=True)
+    shape = np.log1p(-rate * excess).mean(axis=1, keepdims=True)
+    # A weak prior, worth ten draws, pulls the shape toward 0.5.
+    return (size * shape + 5) / (size + 10), -shape / rate
 
 
 def tempering_power(log_weights: np.ndarray, wanted: float) -> float:

@@ -113,7 +113,7 @@ class Config(Section):
     """Whether to cross-validate a table's rows, leaving out one at a time. By default up to 100,000 rows."""  # noqa: E501
     products: bool = True
     """Whether to write the report, figures and tables after the posterior. `shardwise report` can write them later."""  # noqa: E501
-    named_dims: bool = False
+    named_dims: bool = True
     """Name the axes of a NumPyro model's parameters by their plates, and label them by the categories that index them."""  # noqa: E501
     dims: dict[str, Names] = {}
     """For a site, the names of its axes. One that is named as a column of categories gets its labels."""  # noqa: E501
@@ -143,7 +143,7 @@ class Config(Section):
         if len(self.analyses) > limits.MAX_ANALYSES:
             raise ValueError(f"more than {limits.MAX_ANALYSES:,} `analyses`. Split the batch")
         table_keys = ["model", "data", "arguments", "group_by", "stratify_by", "population"]
-        table_keys += ["named_dims", "dims", "coords"]
+        table_keys += ["dims", "coords"]
         if self.gw:
             for key in table_keys:
                 if getattr(self, key):

@@ -1,6 +1,6 @@
 """Find names for the axes of a model's sites: the config's, its plates', and its categories'."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import suppress
 from typing import Any
 
@@ -28,13 +28,15 @@ def resolve(
     """`shapes` are those of the stored sites, and `rows` a sample of the table."""
     levels, names, coords = density.binding.levels, dict[Axis, str](), dict[str, list[str]]()
     taken = {*_RESERVED, *map(stored_name, shapes)}
-    if config.named_dims:
+    if config.named_dims and any(shapes.values()):
         names = {axis: one for axis, one in _plates(density, shapes).items() if one not in taken}
         for axis, column in _indexed(density, shapes, rows).items():
             own = stored_name(column)
             own = f"{own}_level" if own in taken else "level" if unfit(own) else own
             if coords.setdefault(names.setdefault(axis, own), levels[column]) != levels[column]:
                 del names[axis]  # one plate, which two columns index
+    names = _consistent(names, shapes, config)
+    coords = {name: labels for name, labels in coords.items() if name in names.values()}
     dims = {
         site: _distinct([names.get((site, axis)) for axis in range(len(shape))])
         for site, shape in shapes.items()
@@ -52,11 +54,22 @@ def resolve(
     dims = {site: own for site, own in dims.items() if any(own)}
     used = {name for own in dims.values() for name in own if name}
     for name in config.coords.keys() - used:
-        hint = suggest(name, used) if used else "Name it under `dims`, or set `named_dims`."
+        hint = suggest(name, used) if used else "Name it under `dims`."
         raise InputError(f"`coords`: no site has a dimension '{name}'. {hint}")
     found = Dimensions(dims, {n: one for n, one in coords.items() if n in used} | config.coords)
     _require_sizes(found, shapes)
     return found
+
+
+def _consistent(
+    found: dict[Axis, str], shapes: dict[str, list[int]], config: Config
+) -> dict[Axis, str]:
+    """Without the names that would have two sizes. Only those that the user gives are refused."""
+    given = {(site, at): name for site, own in config.dims.items() for at, name in enumerate(own)}
+    sizes = defaultdict(set)
+    for (site, at), name in (found | given).items():
+        sizes[name].update(shapes.get(site, [])[at : at + 1])
+    return {axis: n for axis, n in found.items() if len(sizes[n]) == 1 and "_dim_" not in n}
 
 
 def _distinct(names: list[str | None]) -> list[str | None]:

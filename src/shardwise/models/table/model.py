@@ -16,7 +16,7 @@ from shardwise.models.analysis import Functions
 from shardwise.models.base import Inspector, Likelihood, Model
 from shardwise.models.description import Description
 from shardwise.models.loading import load_function
-from shardwise.models.outcome import Outcome
+from shardwise.models.outcome import Outcome, log_prior_group
 from shardwise.models.table.facts import Facts
 from shardwise.numerics.balance import balance
 from shardwise.types import Arrays, Json
@@ -84,12 +84,19 @@ class TableModel(Model):
         return ShardInspector(self.analysis, self.rows)
 
     def review(self, draws: Draws, columns: Arrays, answers: list[tuple[Arrays, Json]]) -> Outcome:
+        from shardwise.models import log_prior
         from shardwise.models.table.predictions import pointwise, predictive_check
 
-        outcome = Outcome()
-        if len(draws.chosen):
-            outcome = predictive_check.check(self.analysis, self.rows, draws)
-        outcome.extend(pointwise.review(self.analysis, draws, answers))
+        if not len(draws.chosen):
+            return Outcome()
+        outcome, density = pointwise.review(self.analysis, draws, answers), self.rows
+        predictive_check.add_replicates(outcome, self.analysis, density, draws)
+        terms = log_prior.of_sites(
+            lambda x: density.program.trace(x, density.template_arguments),
+            density.program.layout.prior,
+            draws.posterior,
+        )
+        outcome.groups["log_prior"] = log_prior_group(terms, draws.chains)
         return outcome
 
     @classmethod
@@ -98,7 +105,7 @@ class TableModel(Model):
             return (
                 "a model has only factors, so it is not known whether both describe the same data"
             )
-        return "they observe different values, or numbers of rows" * (one != other)
+        return "they observe different values, or numbers of rows" if one != other else ""
 
     @property
     def facts(self) -> Facts:

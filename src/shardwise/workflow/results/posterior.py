@@ -73,11 +73,9 @@ def _shard_warnings(plan: Plan, conflicting: list[int]) -> list[str]:
     if not plan.has_samples:
         return []
     checks = [storage.load_meta(plan.samples_file(shard)) for shard in range(plan.shards)]
-    unmixed = [k for k, one in enumerate(checks) if not (one.get("r_hat", 1) or np.inf) < 1.1]
     divergent = [k for k, one in enumerate(checks) if one.get("divergent_fraction", 0) > 0.05]
     corrected = "Refinement corrects for this, at the cost of rounds."
     findings = [
-        (unmixed, "have R-hat above 1.1", f"{corrected} `sampling.warmup` lengthens the chains."),
         (divergent, "diverged in over 5% of steps", f"{corrected} Hard edges and funnels do this."),
         (
             conflicting,

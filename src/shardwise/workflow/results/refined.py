@@ -29,7 +29,6 @@ def refined_outcome(
         summary["round_history"] = [
             {
                 "draws": one.size,
-                "evaluations": one.size,
                 "ess": one.ess,
                 "log_evidence": weights.log_mean(one.log_weights)[0],
                 "proposal": one.query.shares,

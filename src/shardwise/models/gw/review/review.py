@@ -11,11 +11,18 @@ from shardwise.models.analysis import Analysis
 from shardwise.models.gw import components
 from shardwise.models.gw.coverage import effect
 from shardwise.models.gw.likelihood.catalogue import CatalogueLikelihood
-from shardwise.models.gw.review import cuts, edges, error, events, hard_edges
+from shardwise.models.gw.review import cuts, edges, error, events, hard_edges, priors
 from shardwise.models.gw.review.distributions import reference_redshift
 from shardwise.models.gw.review.inspection import Inspection, gather
 from shardwise.models.gw.review.rates import shapes
-from shardwise.models.outcome import Outcome, Section, Table, as_chains, scalar_columns
+from shardwise.models.outcome import (
+    Outcome,
+    Section,
+    Table,
+    as_chains,
+    log_prior_group,
+    scalar_columns,
+)
 from shardwise.numerics import predictive
 from shardwise.numerics.loo import psis_loo
 from shardwise.types import Arrays, Json
@@ -53,14 +60,16 @@ def review(
     outcome.reasons += facts["reasons"]
     outcome.extend(effect.assess(facts, likelihood.population, final, draws))
     _predictive(seen, outcome)
+    terms = priors.log_densities(likelihood.population.prior, final.posterior, draws)
+    outcome.groups["log_prior"] = log_prior_group(terms, final.chains)
     axes = analysis.description.space.axes
     at_edges = hard_edges.find(facts, likelihood.population, final.posterior, axes, draws)
     outcome.extend(error.assess(facts, final, seen, draws, at_edges))
     outcome.extend(cuts.assess(likelihood.detections.cuts, facts, final, seen, inspected))
     outcome.summary["monte_carlo"]["cuts"] = outcome.summary.pop("cuts")
     probes = edges.probes(final.posterior[seen.draws])
-    log_prior = likelihood.density.prior.log_densities(probes.points)
-    gains = edges.gains(seen.probed, log_prior, facts, likelihood.detections.cuts.excess)
+    at_probes = likelihood.density.prior.log_densities(probes.points)
+    gains = edges.gains(seen.probed, at_probes, facts, likelihood.detections.cuts.excess)
     outcome.groups["events"] = events.describe(
         names, seen, inspected, values["selection"][seen.draws], probes, gains
     )
@@ -92,9 +101,9 @@ def _leave_one_out(
     outcome = loo.outcome("event", labels, each, len(values))
     outcome.sections = [replace(outcome.sections[0], table=None)]  # the events have their own
     is_whole = len(values) == len(selection)
-    outcome.groups["log_likelihood"] = loo.pointwise(
-        "event", labels, values, chains if is_whole else 1
-    )
+    group = loo.pointwise("events", "event", labels, values, chains if is_whole else 1)
+    # ArviZ matches groups by their coordinates.
+    outcome.groups["log_likelihood"] = group if is_whole else group.assign_coords(draw=seen.draws)
     return outcome
 
 

@@ -13,7 +13,7 @@ from shardwise.models.analysis import Functions
 from shardwise.models.base import Likelihood
 from shardwise.models.description import Description
 from shardwise.models.loading import load_function
-from shardwise.models.outcome import Outcome
+from shardwise.models.outcome import Outcome, log_prior_group
 from shardwise.models.table.model import TableModel
 from shardwise.numerics import weights
 from shardwise.numerics.gaussian import Gaussian
@@ -55,6 +55,9 @@ class PopulationModel(TableModel):
         return {}
 
     def review(self, draws: Draws, columns: Arrays, answers: list[tuple[Arrays, Json]]) -> Outcome:
+        from shardwise.models import log_prior
+        from shardwise.models.table.program import Layout, Program
+
         live, values = draws.weights > 0, draws.values
         if not live.any():
             return Outcome()
@@ -71,4 +74,9 @@ class PopulationModel(TableModel):
             f"variance is {variance:.2f} (limit {_MAX_VARIANCE:g}). Raise `sampling.draws` about "
             f"{2 * shortfall:.0f}-fold, or bring the per-dataset prior closer to the population."
         )
-        return Outcome(reasons=[] if shortfall <= 1 else [reason])
+        program = Program(self._population, Layout(**self.analysis.description.facts["population"]))
+        terms = log_prior.of_sites(
+            lambda x: program.trace(x, {}), program.layout.prior, draws.posterior
+        )
+        groups = {"log_prior": log_prior_group(terms, draws.chains)}
+        return Outcome(groups, reasons=[] if shortfall <= 1 else [reason])

@@ -121,7 +121,7 @@ def review(analysis: Analysis, final: Draws, answers: list[tuple[Arrays, Json]])
     if not answers:
         large = f"the table has over {_MOST_UNASKED_ROWS:,} rows. `loo: true` adds one."
         note = _NOT_BY_ROW if is_wanted(analysis) else _NONE + large
-        return Outcome(notes=[note] * (analysis.config.loo is not False and len(final.chosen) > 0))
+        return Outcome(notes=[note] if analysis.config.loo is not False else [])
     found = {name: np.concatenate([one[name] for one, _ in answers]) for name in answers[0][0]}
     totals, used = found.pop("totals").sum(axis=0), _used(analysis, final)
     sampled = final.values["log_likelihood"][final.chosen[used]]
@@ -135,5 +135,5 @@ def review(analysis: Analysis, final: Draws, answers: list[tuple[Arrays, Json]])
     outcome = loo.outcome("row", rows, each, len(used))
     if "values" in found:
         values = found["values"][order].T
-        outcome.groups["log_likelihood"] = loo.pointwise("row", rows, values, final.chains)
+        outcome.groups["log_likelihood"] = loo.pointwise("rows", "row", rows, values, final.chains)
     return outcome
