@@ -35,14 +35,14 @@ class Sums(Protocol):
         """
 
 
-type Job = Callable[[Sums, Values], Values]
+type Job = Callable[[Sums, Values], Any]
 
 
 class Caller(Protocol):
     @property
     def density(self) -> Density: ...
 
-    def call(self, job: Job, given: Arrays) -> Arrays:
+    def call(self, job: Job, given: Arrays) -> Any:
         """`job(sums, given)`, if possible as one compiled program with all the sums in it."""
 
 
@@ -101,7 +101,7 @@ class Pool(ABC):
     def map(self, request: Request) -> Iterator[Answer]:
         """Every shard's answer, in the order of the shards."""
 
-    def call(self, job: Job, given: Arrays) -> Arrays:
+    def call(self, job: Job, given: Arrays) -> Any:
         """As `Caller.call`. Here the job runs in NumPy, and each sum is a request."""
         with np.errstate(all="ignore"):
             return job(self, given)

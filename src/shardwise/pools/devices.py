@@ -49,7 +49,7 @@ class OnDevices:
         self.arguments = devices.share((density, count)), devices.split(stacked)
         """What a program needs to call the pool. It is laid out as `IN_PROGRAM`."""
 
-    def call(self, job: Job, given: Arrays) -> Arrays:
+    def call(self, job: Job, given: Arrays) -> Any:
         program = _compiled(job, self.devices, self._points)
         return self.devices.fetch(program(self.arguments, self.devices.share(given)))
 
@@ -60,7 +60,7 @@ class OnDevices:
 
 @cache
 def _compiled(job: Job, devices: Devices, points: int) -> Any:
-    def on_device(arguments: Any, given: Values) -> Values:
+    def on_device(arguments: Any, given: Values) -> Any:
         return job(_sums(arguments, points), given)
 
     return jax.jit(devices.manual(on_device, (IN_PROGRAM, SHARED), SHARED))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from shardwise.core.pool import Answer, Job, Pool, Request
 from shardwise.errors import DamagedFileError
@@ -34,7 +35,7 @@ class QueuedPool(Pool):
             self.charge([meta["used"]])
             yield arrays, meta
 
-    def call(self, job: Job, given: Arrays) -> Arrays:
+    def call(self, job: Job, given: Arrays) -> Any:
         """Chains need an answer at every step, so this job loads all the shards."""
         return LocalPool(self._worker).call(job, given)
 

@@ -3,6 +3,7 @@
 import socket
 from collections import deque
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -27,7 +28,7 @@ class TaskPool(Pool):
         _send(request.kind, request.arrays)
         return self._answers(request)
 
-    def call(self, job: Job, given: Arrays) -> Arrays:
+    def call(self, job: Job, given: Arrays) -> Any:
         """Every process runs the same program, whose collectives join them."""
         if not self.worker.model.likelihood.has_alike_shards:
             return super().call(job, given)
@@ -45,7 +46,7 @@ class TaskPool(Pool):
             else:
                 deque(self._answers(Request(kind, asked[0])), maxlen=0)
 
-    def _called(self, job: Job, given: Arrays) -> Arrays:
+    def _called(self, job: Job, given: Arrays) -> Any:
         assert self.worker.on_devices
         return self.worker.on_devices.call(job, given)
 

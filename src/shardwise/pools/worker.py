@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import batched, groupby
+from typing import Any
 
 import jax
 import numpy as np
@@ -112,5 +113,5 @@ class LocalPool(Pool):
     def map(self, request: Request) -> Iterator[Answer]:
         return self.worker.answer(request, range(self.worker.shards))
 
-    def call(self, job: Job, given: Arrays) -> Arrays:
+    def call(self, job: Job, given: Arrays) -> Any:
         return (self.worker.on_devices or super()).call(job, given)

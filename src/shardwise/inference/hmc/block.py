@@ -29,8 +29,8 @@ def penalty(excess: Any, stiffness: Any) -> Any:
     return stiffness * curved * (2 * beyond - curved)
 
 
-def steps(sums: Sums, given: Values) -> Values:
-    """`given` is as `Target` makes it. Each result has a row for each turn."""
+def steps(sums: Sums, given: Values) -> loops.Joined:
+    """`given` is as `Target` makes it. The result has a record of each turn."""
     noise, xp = given["noise"], given["noise"].__array_namespace__()
 
     def stretched(rows: Any) -> Any:
@@ -41,10 +41,10 @@ def steps(sums: Sums, given: Values) -> Values:
         is_one = len(given["directions"]) == 1
         return add(0, rows) if is_one else loops.repeat(given["direction_sets"], add, rows)
 
-    def turn(at: Any, state: Any) -> tuple[Any, Values]:
-        (position, gradient, force, height, excess), step_size = state
+    def turn(at: Any, state: Any) -> tuple[Any, loops.Joined]:
+        (position, gradient, force, height, excess), step_size, typical = state
         is_visit, first = at < given["visits"], noise[at]
-        wanted = xp.minimum(given["length"] / xp.median(step_size), given["most_leapfrogs"])
+        wanted = xp.minimum(given["length"] / typical, given["most_leapfrogs"])
         wanted = xp.minimum(xp.ceil(wanted * given["jitter"][at]), given["most_leapfrogs"])
         leapfrogs = xp.where(is_visit, given["visit_gradients"], wanted).astype(int)
         size = (step_size * given["sizes"][at])[:, None]
@@ -78,9 +78,9 @@ def steps(sums: Sums, given: Values) -> Values:
         taken = is_visit | (given["uniform"][at] < chance)
 
         surplus = chance - given["acceptance"]
-        shared = xp.maximum((surplus - given["divergence_cost"] * diverging).mean(), -1)
-        change = given["gain"] * xp.where(given["is_shared"], shared, surplus)
-        step_size = step_size * xp.exp(xp.where(is_visit, 0, change))
+        mean = xp.maximum((surplus - given["divergence_cost"] * diverging).mean(), -1)
+        gain = xp.where(is_visit, 0, given["gain"])
+        step_size = step_size * xp.exp(gain * xp.where(given["is_shared"], mean, surplus))
         here = (
             *(xp.where(taken[:, None], *two) for two in zip((x, *slopes), state[0], strict=False)),
             xp.where(taken, values["log_density"], height),
@@ -94,12 +94,14 @@ def steps(sums: Sums, given: Values) -> Values:
             "chance": chance,
             "diverging": diverging,
             "step_size": step_size,
-            "leapfrogs": leapfrogs,
+            "leapfrogs": xp.full_like(chance, leapfrogs),
         }
-        return (here, step_size), row | pack("offered", values)
+        return (here, step_size, typical * xp.exp(gain * mean)), loops.Joined.of(
+            row | pack("offered", values)
+        )
 
     blank, zeros = xp.zeros_like(noise[0]), xp.zeros_like(given["step_size"])
-    state = (blank, blank, blank, zeros, zeros), given["step_size"]
+    state = (blank, blank, blank, zeros, zeros), given["step_size"], given["typical_step"]
     return loops.collect(given["turns"], len(noise), turn, state)
 
 

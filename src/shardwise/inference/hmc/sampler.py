@@ -81,7 +81,7 @@ def advance(target: Target, settings: Settings, state: State) -> tuple[State, Ch
         energy = rng.chisquare(path.position.shape[2], diverging.shape) / 2 - path.log_density
     else:
         path, found = target.steps(rng, state.here.position, _tuning(settings, state))
-        diverging, energy, chances = found["diverging"], found["energy"], found["chance"]
+        diverging, energy, chances = found["diverging"] > 0, found["energy"], found["chance"]
         state = replace(
             state,
             step_size=found["step_size"][:, -1],

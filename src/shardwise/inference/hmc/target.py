@@ -103,8 +103,7 @@ class Target:
             "jitter": rng.uniform(1 - _JITTER, 1 + _JITTER, _TURNS),
         }
         found = self._run(noise, tuning, random, turns=_TURNS, visits=1, visit_gradients=1)
-        found["leapfrogs"] = np.repeat(found["leapfrogs"][:, None], self.chains, axis=1)
-        last_taken = np.maximum.accumulate(found["taken"] * np.arange(_TURNS)[:, None])
+        last_taken = np.maximum.accumulate((found["taken"] > 0) * np.arange(_TURNS)[:, None])
         values = {
             name: one[last_taken, np.arange(self.chains)]
             for name, one in unpack("offered", found).items()
@@ -122,7 +121,6 @@ class Target:
             noise[:turns] = repeat_last(own, turns * self.chains).reshape(noise[:turns].shape)
             counts = {"turns": turns, "visits": turns, "visit_gradients": int(with_gradients)}
             found = self._run(noise, tuning, random, **counts)
-            del found["leapfrogs"]
             pieces.append({n: np.concatenate(one[:turns])[: len(own)] for n, one in found.items()})
         return jax.tree.map(lambda *leaves: np.concatenate(leaves), *pieces)
 
@@ -130,6 +128,7 @@ class Target:
         low, high = (np.broadcast_to(one, noise.shape[2:]) for one in self.box)
         given = vars(tuning) | tuning.metric.in_sets() | random | counts
         given |= {"noise": noise, "low": low, "high": high}
+        given["typical_step"] = np.median(tuning.step_size)
         given |= {"metric": None, "stiffness": self.stiffness, "is_single": self.is_single}
         arrays = {name: np.asarray(one) for name, one in given.items() if one is not None}
-        return self.pool.call(block.steps, arrays)
+        return self.pool.call(block.steps, arrays).apart()

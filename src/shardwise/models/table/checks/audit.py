@@ -65,8 +65,8 @@ def require_log_likelihood(
         return prior, program.site_log_likelihoods(values, arguments)
 
     def over(shards: Iterator[Any]) -> Arrays:
-        compiled = jax.jit(jax.vmap(density.site_log_likelihoods, (0, None)))
-        return terms.total(jax.tree.map(np.array, compiled(points, shard)) for shard in shards)
+        each = jax.jit(jax.vmap(density.site_log_likelihoods, (0, None)))
+        return terms.total(jax.tree.map(np.array, each(points, shard)) for shard in shards)
 
     with loading.users_code(density.model.file):
         if (rows := reference.whole()) is None:
@@ -140,8 +140,9 @@ class _Audit:
                 return
 
     def _joint(self, model: BoundModel, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
-        data, once = model.binding.data(rows), self.analysis.has_fits
-        return terms.on_rows(model, self.program.log_joint, data, once=once)(points)
+        return terms.on_rows(model, self.program.log_joint, model.binding.data(rows), once=True)(
+            points
+        )
 
     def _shows_every_level(self, rows: np.ndarray) -> bool:
         """If not, the function alone has other parameters, or fails."""

@@ -13,6 +13,8 @@ from shardwise.program import compiled
 from shardwise.program.compiled import Function
 from shardwise.types import Arrays
 
+_FEW_VALUES = 100_000
+
 
 class Terms(NamedTuple):
     """By site, with an entry for each point."""
@@ -39,7 +41,7 @@ def on_rows(
     def at(x: Any, traced: Any) -> Any:
         return function(x, model.binding.arguments(fixed | traced))
 
-    each = compiled.at_each(at, briefly=once)
+    each = compiled.at_each(at, briefly=once or _is_small(data))
     return lambda points: jax.tree.map(np.array, each(points, traced))
 
 
@@ -74,15 +76,21 @@ def sharded(
 def row_by_row(density: RowDensity, rows: np.ndarray, points: np.ndarray) -> Terms:
     """With each row as a shard of its own. It is there twice, as in the padding of a shard."""
     pairs = density.binding.data(rows[:, None].repeat(2, axis=1))
-    found = _row_by_row(density.prior.function, density.of_pair, points, pairs)
+    found = _ROW_BY_ROW[_is_small(pairs)](density.prior.function, density.of_pair, points, pairs)
     return Terms(*jax.tree.map(np.array, found))
 
 
-@jax.jit
 def _row_by_row(prior: Function, of_pair: Function, points: jax.Array, pairs: Arrays) -> Any:
     values, _, log_prior = jax.vmap(prior.__call__)(points)
     each = jax.lax.map(lambda pair: jax.vmap(of_pair.__call__, (0, None))(values, pair), pairs)
     return values, log_prior, jax.tree.map(lambda terms: terms.sum(axis=0) / 2, each)
+
+
+_ROW_BY_ROW = jax.jit(_row_by_row), jax.jit(_row_by_row, compiler_options=compiled.UNOPTIMISED)
+
+
+def _is_small(data: Arrays) -> bool:
+    return sum(one.size for one in data.values()) < _FEW_VALUES
 
 
 def total(parts: Iterable[Arrays]) -> Arrays:
