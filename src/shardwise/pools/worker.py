@@ -114,4 +114,5 @@ class LocalPool(Pool):
         return self.worker.answer(request, range(self.worker.shards))
 
     def call(self, job: Job, given: Arrays) -> Any:
-        return (self.worker.on_devices or super()).call(job, given)
+        devices = self.worker.on_devices
+        return devices.call(job, given) if devices else super().call(job, given)

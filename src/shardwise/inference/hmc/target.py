@@ -114,7 +114,7 @@ class Target:
     def _visited(self, points: np.ndarray, *, with_gradients: bool) -> Arrays:
         dimension, most, pieces = points.shape[1], _TURNS * self.chains, []
         tuning = Tuning(Metric.diagonal(np.ones(dimension)), np.ones(self.chains))
-        random = dict.fromkeys(["sizes", "uniform"], np.zeros((_TURNS, self.chains)))
+        random: Arrays = dict.fromkeys(["sizes", "uniform"], np.zeros((_TURNS, self.chains)))
         random["jitter"] = np.zeros(_TURNS)
         for own in np.split(points, range(most, len(points), most)):
             turns, noise = -(-len(own) // self.chains), np.zeros((_TURNS, self.chains, dimension))

@@ -31,6 +31,7 @@ from shardwise.models.table.facts import Facts
 from shardwise.models.table.initial import unconstrained
 from shardwise.models.table.predictions import fitted
 from shardwise.models.table.rows import RowDensity, points_at_once
+from shardwise.program import compiled
 from shardwise.types import Json
 
 _ROWS_NAMED = 200
@@ -218,7 +219,9 @@ def _observed(density: RowDensity, table: Table) -> str | None:
         ]
 
     with suppress(Exception):  # rows that are linked may not run apart from the others
-        found = map(np.atleast_1d(values)(np.zeros(program.layout.dimension)))
+        found = map(
+            np.atleast_1d, compiled.jit(values, briefly=True)(np.zeros(program.layout.dimension))
+        )
         flat = np.concatenate(
             [(one[: len(rows)] if len(one) == len(every) else one).ravel() for one in found]
         )

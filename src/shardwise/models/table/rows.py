@@ -78,7 +78,8 @@ class RowDensity(Likelihood):
 
     def shard(self, arrays: Arrays, meta: Json) -> Shard:
         loaded, dtypes = self.load(arrays, meta), [float, np.float32][: 1 + self._tries_single]
-        rows, filler = _rows_of(loaded), None
+        rows = _rows_of(loaded)
+        filler: tuple[compiled.Function, Arrays, Any] | None = None
         if self.is_concrete:
             tiles: Arrays = {}
             found = [self._holding(loaded["data"], dtype) for dtype in dtypes]

@@ -45,8 +45,13 @@ class Cuts:
         limit, so a higher cut would let in false peaks and little that could be trusted. A small
         catalogue gets more room for its wider tails.
         """
-        stated, sizes = settings.max_variance, (settings.min_event_ess, settings.min_injection_ess)
-        return cls(float(stated or max(events / 4, 10)), *map(float, sizes), stated is not None)
+        stated, event, injection = (
+            settings.max_variance,
+            settings.min_event_ess,
+            settings.min_injection_ess,
+        )
+        limit = float(stated or max(events / 4, 10))
+        return cls(limit, float(event), float(injection), stated is not None)
 
     def ratios(self, values: dict[str, Any]) -> dict[str, Any]:
         """By the config key of each cut in force: a point fails it where this is above 1."""

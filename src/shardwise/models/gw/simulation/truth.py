@@ -111,7 +111,7 @@ def _true_point(population: Population, points: np.ndarray) -> Arrays:
     median = np.median(points, axis=0)
     nearest = points[np.argmin(np.sum((points - median) ** 2, axis=1))]
     tried = np.array([np.zeros_like(median), median, nearest])
-    middle = tried[np.argmax(np.isfinite(prior.at_rows()(tried)))]
+    middle = tried[np.argmax(np.isfinite(prior.compiled.log_densities(tried)))]
     point = {name: np.array(one, float) for name, one in prior.from_normal(middle).items()}
     for name in (n for part in population.parts if not part.source for n in part.limits):
         low, high = scalars.bounds.get(name, (0, 0))

@@ -128,19 +128,24 @@ def index_fault(
         sites = trace(model.binding.arguments(data)).values()
         return [site_log_prob(site).sum() for site in sites if site["type"] == "sample"]
 
-    def checked(function: Callable[..., Any]) -> Callable[..., Any]:
-        return compiled.jit(checkify.checkify(function, errors=checkify.index_checks), briefly=True)
-
-    traced = checked(densities)
+    traced = compiled.by_shape(densities)
 
     def fault(data: Arrays) -> str:
         try:
-            error = (checked(lambda: densities(data))() if model.concrete else traced(data))[0]
+            if model.concrete:
+                error = _checked(compiled.trace(lambda _: densities(data), {}), {})
+            else:
+                error = _checked(traced(data), data)
         except (ValueError, TypeError, NotImplementedError):  # not every operation can be checked
             return ""
         return (error.get() or "").strip()
 
     return fault
+
+
+@partial(jax.jit, compiler_options=compiled.UNOPTIMISED)
+def _checked(function: compiled.Function, data: Arrays) -> checkify.Error:
+    return checkify.checkify(function.__call__, errors=checkify.index_checks)(data)[0]
 
 
 def _of_rows(rows: np.ndarray) -> list[list[np.ndarray]]:
