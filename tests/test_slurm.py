@@ -56,12 +56,14 @@ def test_the_example_runs_by_the_literal_command_and_finds_the_truth(tmp_path):
     assert {job[-2] for job in jobs if job[-1] == "rule_sample"} == {"1_0", "1_1"}
     logs = tmp_path / "results/example/logs"
     assert {path.stem for path in logs.iterdir()} == {
-        *("shard", "sample-0", "sample-1", "refine", "results")
+        *("shard", "sample-0", "sample-1", "refine", "results", "products")
     }
 
 
 @needs_slurm
-def test_a_cancelled_job_is_retried_with_more_memory_and_gives_the_same_draws(tmp_path, reference):
+def test_a_cancelled_job_is_retried_with_the_memory_that_was_set_and_gives_the_same_draws(
+    tmp_path, reference
+):
     folder = tmp_path / 'it\'s a "folder" $(touch pwned) {x}'
     harness.write_regression(folder, cluster={"partition": "other", "memory_mb": 1000})
     script = f"""
@@ -69,7 +71,7 @@ def test_a_cancelled_job_is_retried_with_more_memory_and_gives_the_same_draws(tm
         start --profile slurm
         await 'job=$(squeue -h -t running -o %i | head -n 1) && [ -n "$job" ]'
         scancel $job
-        told "Slurm job cancelled" "was stopped (Slurm says CANCELLED), and gets twice"
+        told "Slurm job cancelled" "was stopped (Slurm says CANCELLED), and is tried again"
         finish; {LIST_JOBS} exit $status
     """
     status, output = harness.on_slurm(tmp_path, script)
@@ -78,7 +80,7 @@ def test_a_cancelled_job_is_retried_with_more_memory_and_gives_the_same_draws(tm
     jobs = jobs_in(folder)
     assert [job[0] for job in jobs].count("CANCELLED") == 1
     assert {job[2] for job in jobs} == {"other"}
-    assert [job[4] for job in jobs].count("2000M") == 1
+    assert {job[4] for job in jobs} == {"1000M"}
     assert not list(tmp_path.rglob("pwned"))
 
 
@@ -148,7 +150,7 @@ def test_a_job_that_vanishes_is_tried_again_and_then_named(tmp_path, reference):
         mkdir stand-in; PATH=$PWD/stand-in:$PATH
         start --profile slurm --retries 1 --precommand 'sleep 600'
         vanish
-        told "Slurm job gone from squeue" "(it left the queue without finishing), and gets twice"
+        told "Slurm job gone from squeue" "without finishing), and is tried again"
         printf '#!/bin/sh\necho "2|NODE_FAIL|None"' > stand-in/sacct; chmod +x stand-in/sacct
         vanish; finish; exit $status
     """

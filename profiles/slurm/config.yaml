@@ -2,7 +2,7 @@
 executor: slurm
 jobs: 200
 local-cores: 1
-retries: 2  # with twice the memory and time at each attempt
+retries: 2  # memory and time double, within the partition's limits, unless the config sets them
 latency-wait: 60
 seconds-between-status-checks: 30  # one `squeue` for all jobs; a finished job is noticed sooner
 slurm-status-command: squeue  # works with or without Slurm's accounting database

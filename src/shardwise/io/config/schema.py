@@ -63,9 +63,9 @@ class Cluster(Section):
     rounds: Literal["one_job", "queued"] = "one_job"
     """`queued` makes each round of importance sampling a wave of short jobs."""
     memory_mb: Count | None = Field(None, ge=100)
-    """Memory per job or task on its first attempt. By default estimated from the data's size."""
+    """Memory per job or task. A retry on PBS or HTCondor doubles it. By default estimated from the data's size."""  # noqa: E501
     minutes: Count | None = Field(None, ge=1)
-    """Time per job on its first attempt. By default estimated from the measured cost."""
+    """Time per job. A retry on PBS doubles it. By default estimated from the measured cost."""
     dask_scheduler: str | None = None
     """Address of a Dask scheduler. `shardwise run` then uses its workers, not Snakemake."""
     wait_minutes: float | None = Field(None, gt=0)

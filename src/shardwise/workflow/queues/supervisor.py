@@ -23,7 +23,7 @@ from shardwise.workflow import folder, graph
 from shardwise.workflow.plan import Plan
 from shardwise.workflow.queues.record import QueueRecord
 
-_MOST_UNANSWERED = 60  # checks in a row
+_MOST_UNANSWERED = _MOST_STALLED = 60  # checks in a row
 _COMMAND_SECONDS = 120
 
 
@@ -33,6 +33,8 @@ class Seen:
 
     state: Literal["waiting", "running", "completed", "stopped", "stuck", "gone"]
     reason: str = ""
+    if_lasting: str = ""
+    """Why a waiting job is stuck, should its `reason` not pass."""
 
 
 GONE = Seen("gone", "it left the queue without finishing")
@@ -49,6 +51,7 @@ class _Watched:
     job: graph.Job
     saved_at: float
     was_gone: bool = False
+    stalled_checks: int = 0
 
     @property
     def log(self) -> Path:
@@ -155,6 +158,7 @@ class Supervisor(RemoteExecutor):
         if found is None:
             return own
         states = {one.job: found.get(str(one.external_jobid), GONE) for one in own}
+        states = {job: self._judged(job, seen) for job, seen in states.items()}
         ended = [one for one in own if self._has_ended(self._watched[one.job], states[one.job])]
         self._post({job: seen for job, seen in states.items() if seen.state != "gone"})
         if queued := [one for one in ended if states[one.job].state in ("stopped", "stuck")]:
@@ -165,6 +169,11 @@ class Supervisor(RemoteExecutor):
             else:
                 self._fail(one.job, states[one.job])
         return [one for one in own if one not in ended]
+
+    def _judged(self, job: Any, seen: Seen) -> Seen:
+        watched = self._watched[job]
+        watched.stalled_checks = watched.stalled_checks + 1 if seen.if_lasting else 0
+        return Seen("stuck", seen.if_lasting) if watched.stalled_checks >= _MOST_STALLED else seen
 
     def _ask(self, ids: list[str]) -> dict[str, Seen] | None:
         try:
@@ -211,7 +220,7 @@ class Supervisor(RemoteExecutor):
                     f"{watched.job.name} {stopped}, and goes on from its checkpoint."
                 )
             elif not cause and job.attempt <= job.restart_times:
-                self.logger.warning(f"{watched.job.name} {stopped}, and gets twice the resources.")
+                self.logger.warning(f"{watched.job.name} {stopped}, and is tried again.")
         self._post({job: Seen("stopped" if verdict else "gone", verdict)})
         self.workflow.scheduler.error_callback(job)
 
