@@ -44,7 +44,9 @@ class Study:
         return harness.write_regression(self.scratch / str(self.folders)).parent
 
     def start(self, folder):
-        return harness.start("run", "config.yaml", cwd=folder, **self.variables)
+        """In one process or by Snakemake, at random, for each must resume the other."""
+        flags = ["--cores", 2] if self.rng.random() < 0.5 else []
+        return harness.start("run", "config.yaml", *flags, cwd=folder, **self.variables)
 
     def settle(self, folder, status, output):
         """Classify how a disturbed run ended, running it again if it stopped with a message."""
@@ -66,7 +68,7 @@ class Study:
             run = self.start(folder)
             while count > 0:
                 with contextlib.suppress(subprocess.TimeoutExpired):
-                    run.wait(self.rng.uniform(0.3, 12))
+                    run.wait(self.rng.uniform(0.3, 7))
                     break
                 jobs = harness.running_jobs(run, folder / "out")
                 if jobs and self.rng.random() < 0.6:

@@ -1,13 +1,16 @@
-"""CPU and wall time to a trusted result with a least ESS of 2,000, from a cold cache.
+"""CPU seconds to a trusted result with all default products, from a cold cache.
 
-python -m benchmarks.speed [CASE ...] [--seeds N ...] [--release]
+python -m benchmarks.speed [CASE ...] [--seeds N ...] [--cores N] [--release]
 
-Every process counts, Snakemake's too. `--release` also runs 0.2.0, on the first seed.
+The run is pinned to `--cores` cores, and every process counts. `second_fit` counts only a second
+`shardwise.fit` of the starter's model, on other rows of the same shape, in the same process.
+`--release` also runs 0.6.0, on the first seed.
 """
 
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,72 +18,131 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import yaml
 
-from benchmarks import USER_ENVIRONMENT, scaling
-from benchmarks.common import ROOT, print_header, print_row
+from benchmarks import USER_ENVIRONMENT, large_models, scaling
+from benchmarks.common import ROOT, data_folder, print_header, print_row
 from shardwise.workflow.starter import write_starter
 
+RELEASE = "453fea2"
+SECOND_FIT = """
+import json, sys, time
+import jax, pandas, shardwise
+from model import model
+
+rows, seed, events = pandas.read_csv("rows.csv"), int(sys.argv[1]), []
+shardwise.fit(model, rows, seed=seed, progress=False)
+jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
+cpu, wall = time.process_time(), time.perf_counter()
+result = shardwise.fit(model, rows.assign(y=rows.y + 1), seed=seed, progress=False)
+found = {"cpu": time.process_time() - cpu, "wall": time.perf_counter() - wall}
+found["compilations"] = sum(name.endswith("backend_compile_duration") for name in events)
+print(json.dumps(found | result.summary))
+"""
+
+
+def starter(folder):
+    return yaml.safe_load(write_starter(folder).read_text())
+
+
+def radon(folder):
+    columns, constants = large_models.radon_data(data_folder())
+    pd.DataFrame(columns).to_csv(folder / "rows.csv", index=False)
+    shutil.copy(large_models.__file__, folder / "model.py")
+    arguments = {name: {"value": value} for name, value in constants.items()}
+    return {"model": "model.py:radon", "data": "rows.csv", "arguments": arguments}
+
+
 CASES = {
-    "starter": lambda folder: yaml.safe_load(write_starter(folder).read_text()),
+    "starter": starter,
+    "second_fit": starter,
+    "radon": radon,
     "gwtc3": lambda _: yaml.safe_load((ROOT / "config/gwtc3.yaml").read_text()),
     "gwtc4_model": lambda _: yaml.safe_load((ROOT / "config/gwtc4_model.yaml").read_text()),
     "1000_events": lambda _: scaling.config_for(1000, injections=scaling.INJECTIONS_TO_TRUST),
 }
-_WARM = ("JAX_COMPILATION_CACHE_DIR", "PYTHONDONTWRITEBYTECODE")
 
 
-def timed(config, folder, seed, checkout, cores):
-    variables = {k: v for k, v in USER_ENVIRONMENT.items() if k not in _WARM}
-    (folder / "run.yaml").write_text(yaml.safe_dump(config | {"output": "out", "seed": seed}))
+def timed(case, folder, seed, source, cores):
+    config = CASES[case](folder) | {"output": "out", "seed": seed}
+    (folder / "run.yaml").write_text(yaml.safe_dump(config))
+    variables = {k: v for k, v in USER_ENVIRONMENT.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+    variables |= {"PYTHONPATH": str(source), "XDG_CACHE_HOME": str(folder / "cache")}
+    words = ["-m", "shardwise", "run", "run.yaml"]
     began, before = time.perf_counter(), sum(os.times()[2:4])
     done = subprocess.run(
-        [sys.executable, "-m", "shardwise", "run", "run.yaml", "--cores", str(cores)],
+        [sys.executable, *(["-c", SECOND_FIT, str(seed)] if case == "second_fit" else words)],
         cwd=folder,
-        env=variables | {"PYTHONPATH": str(checkout / "src")},
+        env=variables,
         capture_output=True,
         text=True,
+        preexec_fn=lambda: os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-cores:]),
     )
     assert done.returncode in (0, 3), done.stderr
+    if case == "second_fit":
+        return json.loads(done.stdout)
     found = {"cpu": sum(os.times()[2:4]) - before, "wall": time.perf_counter() - began}
-    found |= json.loads((folder / "out/summary.json").read_text())
-    shown = ("cpu", "wall", "trusted", "rounds", "likelihood_evaluations", "ess", "least_ess")
+    found["compilations"] = len(list(folder.glob("**/compiled/*-cache")))
+    return found | json.loads((folder / "out/summary.json").read_text())
+
+
+def run(case, seed, *given):
+    with tempfile.TemporaryDirectory() as scratch:
+        found = timed(case, Path(scratch), seed, *given)
     stages = {name: round(one, 1) for name, one in found["cpu_seconds_by_stage"].items()}
-    print(seed, *map(found.get, shown), stages, found["reasons"], file=sys.stderr, flush=True)
+    print(case, seed, f"{found['cpu']:.1f}", stages, found["reasons"], file=sys.stderr, flush=True)
     return found
 
 
-def run(case, *given):
-    with tempfile.TemporaryDirectory() as scratch:
-        return timed(CASES[case](Path(scratch)), Path(scratch), *given)
-
-
 def show(case, version, runs):
-    cells = [
-        f"{np.median(values):,.0f}" + f" ({max(values):,.0f})" * (len(runs) > 1)
-        for key in ("cpu", "wall", "rounds", "likelihood_evaluations", "ess")
-        if (values := [one[key] for one in runs])
-    ]
+    cells = []
+    for key in ("cpu", "wall", "compilations", "rounds", "likelihood_evaluations", "ess"):
+        values, form = [one[key] for one in runs], ",.1f" if key in ("cpu", "wall") else ",.0f"
+        worst = f" ({max(values):{form}})" if len(runs) > 1 else ""
+        cells.append(f"{np.median(values):{form}}{worst}")
     print_row(case, version, f"{sum(run['trusted'] for run in runs)} of {len(runs)}", *cells)
+
+
+def installed(folder, commit=None):
+    """A copy of the working tree or of a commit, with bytecode as an installed package has it."""
+    if commit:
+        folder.mkdir()
+        archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
+        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+    else:
+        for name in ("src", "workflow", "profiles", "config"):
+            shutil.copytree(ROOT / name, folder / name)
+        shutil.copy(ROOT / "Snakefile", folder)
+    subprocess.run([sys.executable, "-m", "compileall", "-q", folder / "src"], check=True)
+    return folder / "src"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
+    parser.add_argument("cases", nargs="*", default=list(CASES)[:-1], help=", ".join(CASES))
     parser.add_argument("--seeds", type=int, nargs="+", default=range(101, 106))
-    parser.add_argument("--cores", type=int, default=2)
+    parser.add_argument("--cores", type=int, default=1)
     parser.add_argument("--release", action="store_true")
     arguments = parser.parse_args()
-    print_header("case", "version", "trusted", "CPU s", "wall s", "rounds", "evaluations", "ESS")
-    with tempfile.TemporaryDirectory() as release:
-        if arguments.release:
-            archive = subprocess.check_output(["git", "archive", "5eb4cd6"], cwd=ROOT)
-            subprocess.run(["tar", "-x"], input=archive, cwd=release, check=True)
-            subprocess.run([sys.executable, "-m", "compileall", "-q", f"{release}/src"], check=True)
+    print_header(
+        "case",
+        "version",
+        "trusted",
+        "CPU s",
+        "wall s",
+        "compilations",
+        "rounds",
+        "evaluations",
+        "ESS",
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        now = installed(Path(scratch, "now"))
+        release = arguments.release and installed(Path(scratch, "release"), RELEASE)
         for case in arguments.cases:
-            show(case, "now", [run(case, seed, ROOT, arguments.cores) for seed in arguments.seeds])
-            if arguments.release:
-                show(case, "0.2.0", [run(case, arguments.seeds[0], Path(release), arguments.cores)])
+            show(case, "now", [run(case, seed, now, arguments.cores) for seed in arguments.seeds])
+            if release:
+                show(case, "0.6.0", [run(case, arguments.seeds[0], release, arguments.cores)])
 
 
 if __name__ == "__main__":
