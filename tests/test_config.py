@@ -1,7 +1,10 @@
 """The config, stored files, and the shape of the package."""
 
+import hashlib
+import os
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -167,6 +170,17 @@ def test_damaged_and_newer_files_are_told_apart(tmp_path):
     for read in (storage.load, storage.verify):
         with pytest.raises(ShardwiseError, match="damaged"):
             read(path)
+
+
+def test_a_remembered_hash_sees_an_edit_that_keeps_the_size_and_the_date(tmp_path, monkeypatch):
+    monkeypatch.setattr(storage, "_SETTLED_SECONDS", 0.02)
+    path, found = tmp_path / "rows.csv", []
+    for content in (b"1", b"2"):
+        path.write_bytes(content)
+        os.utime(path, (0, 0))
+        time.sleep(0.03)
+        found += [storage.file_hash(path), storage.file_hash(path)]
+    assert found == [hashlib.sha256(one).hexdigest() for one in (b"1", b"1", b"2", b"2")]
 
 
 def test_numpyro_stays_whole_when_arviz_was_imported_first():

@@ -26,7 +26,7 @@ from shardwise.workflow.batch import Batch
 from shardwise.workflow.drivers.local import is_small
 from shardwise.workflow.folder import lock
 from shardwise.workflow.plan import Plan
-from shardwise.workflow.status import outline
+from shardwise.workflow.status import preview
 
 
 def work_times(folder):
@@ -180,7 +180,7 @@ def test_check_shows_one_node_or_as_many_tasks_as_the_data_and_their_cost_need(r
 
     def shown(shards, size, seconds):
         described = replace(plan.description, shards=shards, cost=Cost(size / 8, size, seconds))
-        text = outline(Batch(plan.output, [replace(plan, description=described)]))
+        text = preview(Batch(plan.output, [replace(plan, description=described)]))
         return next(line for line in text.splitlines() if line.startswith("  refine"))
 
     assert 1e-10 < plan.description.cost.seconds / 300 < 1e-4

@@ -89,7 +89,7 @@ def _check(arguments: argparse.Namespace) -> int:
 
     config = load_config(arguments.config)
     batch = Batch(Path(config.output), make_plans_apart(config, keep=False))
-    print(status.outline(batch))
+    print(status.preview(batch))
     if config.cluster.dask_scheduler:  # otherwise the way of running is not known yet
         print(batch.notes("dask"), end="")
     return 0
@@ -132,7 +132,7 @@ def _predict(arguments: argparse.Namespace) -> int:
 
     result, out = load(_output_of(arguments.config)), arguments.out
     if not arguments.config.is_dir():
-        stale.require_same_question(arguments.config, result.summary)
+        stale.require_same_fit(arguments.config, result.summary)
     files = resolve_files("ROWS", [arguments.rows], "shardwise predict")
     if out.suffix not in (".csv", ".nc"):
         raise InputError(f"{out}: name a .csv file for summaries, or a .nc file for all draws.")

@@ -53,7 +53,7 @@ def check(
             config = read_config(given, "shardwise.check")
         plans = make_plans(config, functions, keep=False)
     if progress:
-        print(status.outline(Batch(Path(config.output), plans)))
+        print(status.preview(Batch(Path(config.output), plans)))
     described = [plan.description for plan in plans]
     return Checked(
         max(one.space.dimension for one in described),

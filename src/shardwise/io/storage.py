@@ -6,6 +6,7 @@ import json
 import math
 import os
 import shutil
+import time
 import uuid
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -23,6 +24,8 @@ FORMAT_VERSION = 1
 PARTIAL_SUFFIX = ".partial"
 _META = "meta.json"
 _DAMAGE = (zipfile.BadZipFile, KeyError, TypeError, ValueError, EOFError, NotImplementedError)
+_SETTLED_SECONDS = 10  # two edits within one tick of a file system's clock would look alike
+_hashes: dict[tuple[int, ...], str] = {}
 
 
 @dataclass(frozen=True)
@@ -114,8 +117,17 @@ def verify(path: Path) -> Json:
 
 
 def file_hash(path: Path) -> str:
+    """A file is read again only if the file system says that it has been touched."""
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        stat = os.fstat(file.fileno())
+        identity = stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+        if identity in _hashes:
+            return _hashes[identity]
+        is_settled = time.time() - stat.st_ctime > _SETTLED_SECONDS
+        found = hashlib.file_digest(file, "sha256").hexdigest()
+    if is_settled:
+        _hashes[identity] = found
+    return found
 
 
 def array_hashes(arrays: Arrays) -> dict[str, str]:

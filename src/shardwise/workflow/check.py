@@ -71,7 +71,7 @@ def make_plans(config: Config, functions: Functions, *, keep: bool = True) -> li
     if keep and read_only:
         raise InputError(f"`output`: {_READ_ONLY.format(read_only[0])}")
     with tempfile.TemporaryDirectory() as scratch:
-        stores = [Path(scratch)] * (not keep) + [store_folder(output)]
+        stores = [store_folder(output)] if keep else [Path(scratch), store_folder(output)]
         for name, member in (config.members() or {"": config}).items():
             try:
                 own = {"model": functions[f"{name}/model"]} if f"{name}/model" in functions else {}

@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib import import_module
 
 from shardwise import runtime
 from shardwise.errors import ShardwiseError, exit_refused
@@ -59,15 +58,24 @@ def _model_unchanged(plan: Plan, job: Job) -> Iterator[None]:
 
 def _compute(plan: Plan, job: Job) -> None:
     left = [k for k, path in zip(job.shards, job.outputs(plan), strict=False) if not path.exists()]
-    if job.stage in ("fit", "sample"):
-        for index in left:
-            import_module(f"shardwise.workflow.stages.{job.stage}").run(plan, index)
-        return
-    from shardwise.workflow.stages import refine
+    # Each is imported by the job that runs it, for they bring JAX and its samplers.
+    if job.stage == "fit":
+        from shardwise.workflow.stages import fit
 
-    if job.stage == "refine":
-        refine.run(plan, resources.shards_kept(plan))
-    elif job.stage == "propose":
-        refine.propose(plan, job.wave, resources.shards_kept(plan))
-    for index in left:
-        refine.evaluate(plan, job.wave, index, resources.shards_kept(plan))
+        for index in left:
+            fit.run(plan, index)
+    elif job.stage == "sample":
+        from shardwise.workflow.stages import sample
+
+        for index in left:
+            sample.run(plan, index)
+    else:
+        from shardwise.workflow.stages import refine
+
+        room = resources.shards_kept(plan)
+        if job.stage == "refine":
+            refine.run(plan, room)
+        elif job.stage == "propose":
+            refine.propose(plan, job.wave, room)
+        for index in left:
+            refine.evaluate(plan, job.wave, index, room)

@@ -38,7 +38,8 @@ class Job:
     def name(self) -> str:
         """Such as `refine`, `sample-0to3`, or `evaluate-2-0` for wave 2 and shard 0."""
         ends = "to".join(map(str, dict.fromkeys([*self.shards[:1], *self.shards[-1:]])))
-        return "-".join(filter(None, [self.stage, str(self.wave) * (self.stage in BY_WAVE), ends]))
+        wave = str(self.wave) if self.stage in BY_WAVE else ""
+        return "-".join(filter(None, [self.stage, wave, ends]))
 
     def outputs(self, plan: Plan) -> list[Path]:
         match self.stage:
@@ -71,7 +72,7 @@ class Job:
 
 def stages(plan: Plan, queued: bool) -> list[str]:
     refining = ["evaluate", "propose"] if queued and plan.has_rounds else ["refine"]
-    return ["shard", *["fit"] * plan.has_fits, *["sample"] * plan.has_samples, *refining, "results"]
+    return ["shard", *plan.shard_stages, *refining, "results"]
 
 
 def jobs(plan: Plan, stage: str, processes: int | None = None) -> list[Job]:

@@ -77,6 +77,12 @@ class Plan(Analysis):
         return self.has_rounds and not self.config.start_from
 
     @property
+    def shard_stages(self) -> list[str]:
+        """Those that have a job for each shard, and come before refinement."""
+        wanted = {"fit": self.has_fits, "sample": self.has_samples}
+        return [stage for stage in wanted if wanted[stage]]
+
+    @property
     def sampler(self) -> str:
         """Of the shards."""
         return self.description.sampler if self.config.sampler == "auto" else self.config.sampler

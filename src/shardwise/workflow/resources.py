@@ -77,7 +77,7 @@ def likelihood_seconds(plan: Plan, stage: str) -> float:
         return max(points, 10 * config.target_ess) * seconds
     if stage == "propose" or not plan.has_rounds:
         return 0.0
-    dimension, afterwards = plan.description.space.dimension, _LEAVE_ONE_OUT * bool(config.loo)
+    dimension, afterwards = plan.description.space.dimension, _LEAVE_ONE_OUT if config.loo else 0
     if _expects_chains(plan):
         of_draw = min(effort.chains * each, effort.most_seconds or math.inf)
         of_draw = max(of_draw, effort.importance * each)
@@ -87,21 +87,19 @@ def likelihood_seconds(plan: Plan, stage: str) -> float:
 
 
 def projected_seconds(plan: Plan) -> float:
-    stages = ["fit"] * plan.has_fits + ["sample"] * plan.has_samples
-    seconds = plan.shards * sum(likelihood_seconds(plan, stage) for stage in stages)
+    seconds = plan.shards * sum(likelihood_seconds(plan, stage) for stage in plan.shard_stages)
     return seconds + plan.description.effort.serial_seconds + likelihood_seconds(plan, "refine")
 
 
 def projection(plan: Plan) -> str:
-    stages = ["fit"] * plan.has_fits + ["sample"] * plan.has_samples
     seconds = projected_seconds(plan)
     each = plan.description.cost.seconds * plan.shards
-    memory = max(request(plan, stage).memory_mb for stage in [*stages, "refine"])
+    memory = max(request(plan, stage).memory_mb for stage in [*plan.shard_stages, "refine"])
+    doubt = " Chains may take several times more or less." if _expects_chains(plan) else ""
     return (
         f"The likelihood takes {1000 * each:,.3g} ms per point on one core of this machine. "
         f"Projected: {math.ceil(seconds / 60):,} CPU-minute(s), and under {memory:,} MB a job."
-        + " Chains may take several times more or less."
-        * _expects_chains(plan)
+        f"{doubt}"
     )
 
 

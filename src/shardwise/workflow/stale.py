@@ -9,7 +9,7 @@ from shardwise.workflow.batch import Batch
 from shardwise.workflow.check import make_plans_apart
 from shardwise.workflow.plan import Plan
 
-_QUESTION = "model", "data", "arguments", "group_by"
+_FITTED_KEYS = "model", "data", "arguments", "group_by"
 
 
 def change(batch: Batch, config: Path | None) -> str:
@@ -30,13 +30,13 @@ def change(batch: Batch, config: Path | None) -> str:
     return ""
 
 
-def require_same_question(config: Path, summary: Json) -> None:
+def require_same_fit(config: Path, summary: Json) -> None:
     """For predictions, which need neither the table to be there nor the same sampler."""
     fitted = summary.get("config", {})
     if "prediction" not in summary or not all(Path(name).exists() for name in fitted["data"]):
         return
     now = load_config(config).model_dump(mode="json", exclude_none=True)
-    for key in _QUESTION:
+    for key in _FITTED_KEYS:
         if _stated(now.get(key)) != _stated(fitted.get(key)) and fitted["model"] != IN_MEMORY:
             raise InputError(
                 f"{config}: `{key}` has changed since the fit. Run the fit again. To predict from "

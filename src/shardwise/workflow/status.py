@@ -36,7 +36,7 @@ def describe(batch: Batch) -> str:
     )
 
 
-def outline(batch: Batch) -> str:
+def preview(batch: Batch) -> str:
     """What a run would do, for `check` and for dry runs."""
     lines = []
     for plan, description in zip(batch.plans, describe(batch).splitlines(), strict=False):
@@ -52,7 +52,8 @@ def outline(batch: Batch) -> str:
 def _request_line(plan: Plan, stage: str) -> str:
     asked = resources.request(plan, stage)
     jobs = f"{plan.shards} job(s)" if stage in graph.BY_SHARD else "1 job"
-    jobs += " per round" * (stage in graph.BY_WAVE)
+    if stage in graph.BY_WAVE:
+        jobs += " per round"
     if stage == "refine":
         jobs += f" of {asked.tasks} tasks" if asked.tasks > 1 else " on one node"
     each = ", each" if stage in graph.BY_SHARD or asked.tasks > 1 else ","
@@ -78,7 +79,8 @@ def stages_so_far(plan: Plan) -> tuple[list[str], str]:
         notes = takewhile(Path.exists, map(plan.round_note, count())) if stage == "refine" else ()
         for number, note in enumerate(map(storage.read_json, notes), 1):
             finished.append(f"{f'round {number}':<9} {_round_line(note)}")
-            finished += [f"Warning: {note['warning']}"] * bool(note["warning"])
+            if note["warning"]:
+                finished.append(f"Warning: {note['warning']}")
         counted = f"{done}/{len(step)} shards" if step[0].shards else ""
         if done < len(step):
             return finished, f"{stage:<9} {counted or 'in progress'}"
@@ -125,7 +127,9 @@ class Watcher:
                 self._printed[index] = max(self._printed[index], len(finished))
                 if current and doing:
                     passing += [f"  {label}{doing}", *_chain_lines(plan)]
-        self._screen.show(passing + _waiting_lines(queue) * current, above=lasting)
+        if current:
+            passing += _waiting_lines(queue)
+        self._screen.show(passing, above=lasting)
 
 
 def failures(batch: Batch, *, running: bool) -> tuple[int, list[str]]:
@@ -137,9 +141,9 @@ def failures(batch: Batch, *, running: bool) -> tuple[int, list[str]]:
     stopped = QueueRecord(batch).reasons("stopped")
     for reason in dict.fromkeys(stopped.values()):
         first, *alike = (log for log in stopped if stopped[log] == reason)
-        more = f", like {len(alike)} more," * bool(alike)
+        more = f", like {len(alike)} more," if alike else ""
         has_run = first.exists() and first.stat().st_size > 0
-        lines.append(f"{first.stem}{more} {reason}" + f" (log: {first})" * has_run)
+        lines.append(f"{first.stem}{more} {reason}" + (f" (log: {first})" if has_run else ""))
     logs = (entry for output in outputs for entry in folder.unfinished_logs(output))
     for log, last in (entry for entry in logs if entry[0] not in stopped):
         known = [code for code, prefix in CAUSES.items() if last.startswith(prefix)]
@@ -199,7 +203,9 @@ def overview(batch: Batch, change: str = "") -> str:
             lines.append(f"Products {state}.")
         return "\n".join(lines)
     queue = QueueRecord(batch)
-    lines += _waiting_lines(queue) * running + [f"  Queue: {one}" for one in queue.warnings]
+    if running:
+        lines += _waiting_lines(queue)
+    lines += [f"  Queue: {one}" for one in queue.warnings]
     lines += failures(batch, running=running)[1]
     return "\n".join([*lines, "Running." if running else "Stopped. Run it again to go on."])
 
@@ -215,7 +221,7 @@ def verdict_lines(output: Path, label: str = "") -> list[str]:
 
 def _waiting_lines(queue: QueueRecord) -> list[str]:
     return [
-        f"    {jobs} job(s) waiting in the queue{f': {reason}' * bool(reason)}"
+        f"    {jobs} job(s) waiting in the queue{f': {reason}' if reason else ''}"
         for reason, jobs in Counter(queue.reasons("waiting").values()).items()
     ]
 

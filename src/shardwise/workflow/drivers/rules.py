@@ -138,8 +138,8 @@ class Rule:
     @property
     def _job(self) -> str:
         """Its jobs' names, with wildcards."""
-        wave, shards = self.stage in graph.BY_WAVE, self.stage in graph.BY_SHARD
-        return self.stage + "-{wave}" * wave + "-{shards}" * shards
+        wave = "-{wave}" if self.stage in graph.BY_WAVE else ""
+        return self.stage + wave + ("-{shards}" if self.stage in graph.BY_SHARD else "")
 
     @property
     def _executor(self) -> str:
@@ -173,10 +173,10 @@ class Rule:
             most = settings(self.plan)["chains"]
         elif stage == "sample" and self.plan.sampler != "smc":
             # The chains of one shard take one core. Another process repays its start only on many.
-            is_dear = (
+            is_costly = (
                 resources.likelihood_seconds(self.plan, stage) * self.plan.shards > _WORTH_APART
             )
-            most = 1 if is_dear else most
+            most = 1 if is_costly else most
         return min(most, self.workflow.cores, _MOST_THREADS)
 
     def _processes(self, stage: str) -> int | None:

@@ -51,7 +51,7 @@ class Run:
             elif workflow.output_settings.dryrun:
                 config = parse_config(*source)
                 self.batch = Batch(Path(config.output), check.make_plans_apart(config, keep=False))
-                print(status.outline(self.batch), file=sys.stderr)
+                print(status.preview(self.batch), file=sys.stderr)
             else:
                 self.batch, lock = begin(parse_config(*source), _plans)
                 self._locks = [lock, *self.batch.adopt()]
