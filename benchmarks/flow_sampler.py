@@ -88,20 +88,24 @@ def throughput(rows, bars):
     """Kept steps per second on a logistic regression, by the same calls that `sample` makes."""
     import jax
 
-    from shardwise.api.sampling import whole_target
+    from shardwise.api.sampling import pool_of
     from shardwise.inference.hmc import sampler
     from shardwise.inference.hmc.state import Settings
+    from shardwise.inference.hmc.target import Target
     from shardwise.program.devices import Devices
     from shardwise.workflow.checkpoint import Checkpoint
     from shardwise.workflow.progress import Progress
 
     signed = np.random.default_rng(0).normal(0.1, 1, size=(int(rows), 10))
-    target = whole_target(lambda x: jax.nn.log_sigmoid(signed @ x).sum() - x @ x / 2)
+
+    def log_density(x):
+        return jax.nn.log_sigmoid(signed @ x).sum() - x @ x / 2
+
     with runtime.double_precision():
-        began = time.perf_counter()
-        devices = Devices(jax.devices())
-        given = target.target(devices, 64), Settings(1, 200, 32, jumps=True, devices=devices)
-        state = sampler.start(given[0], np.zeros((64, 10)))
+        began, devices, points = time.perf_counter(), Devices(jax.devices()), np.zeros((64, 10))
+        target = Target(pool_of(log_density, None, None, devices, points), len(points))
+        given = target, Settings(1, 200, 32, jumps=True, devices=devices)
+        state = sampler.start(target, points)
         state, _ = sampler.run(*given, state, 20, Checkpoint(None), Progress(None))
         found = {"warm_up": time.perf_counter() - began, False: [], True: []}
         for index in range(1, 21):  # in turns, so that a change in the machine's speed hits both

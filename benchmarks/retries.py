@@ -26,13 +26,8 @@ class Formula(Pool):
     """One shard, whose log-likelihood is a NumPy function, under a flat prior."""
 
     def __init__(self, function, normal_prior=None, excess=None):
-        super().__init__(
-            SimpleNamespace(
-                log_likelihood=lambda total: total,
-                excess=lambda values: values["excess"],
-                normal_prior=lambda: normal_prior,
-            )
-        )
+        prior = SimpleNamespace(is_normal=bool(normal_prior), log_densities=normal_prior)
+        super().__init__(SimpleNamespace(log_likelihood=dict, prior=prior))
         self.function, self.prior = function, normal_prior or (lambda x: np.zeros(len(x)))
         self.excess = excess or (lambda x: np.full(len(x), -1.0))
 

@@ -16,7 +16,6 @@ from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
-import jax
 import numpy as np
 
 import shardwise
@@ -29,7 +28,6 @@ from shardwise.inference import verdict
 from shardwise.inference.checks import reach
 from shardwise.models.kinds import model_of
 from shardwise.pools.worker import LocalPool, Worker
-from shardwise.program.chunks import in_chunks
 from shardwise.workflow import check
 from shardwise.workflow.stages import refine, sample, shard
 from shardwise.workflow.stages.reuse import reused
@@ -62,7 +60,6 @@ def runs(target, seeds):
     with tempfile.TemporaryDirectory() as folder, runtime.double_precision():
         first = sharded(target, folder)
         pool = LocalPool(Worker(reused(first, "model", lambda: model_of(first)), first.shards))
-        constrain = jax.jit(jax.vmap(pool.density.constrain))
         sampled = None
         for seed in seeds:
             began = time.process_time()
@@ -74,7 +71,7 @@ def runs(target, seeds):
                     sample.run(replace(first, config=own), index)
             run = refine.run_rounds(plan, pool, Forgetful())
             reasons, points = run.found.objections + run.judged()[0], run.draws.posterior
-            values = in_chunks(constrain, points, 1024)
+            values = pool.density.prior.reports(points)
             below = [np.mean(values[name][:, None] < at, axis=0) for name, at in quantiles.items()]
             ess = min(run.found.ess, run.found.least_ess)
             yield {

@@ -1,6 +1,7 @@
 """The parts of the gradient sampler, against closed forms, `jax.vmap` and ArviZ."""
 
-import functools
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from shardwise import runtime
+from shardwise.core.density import Density, Prior, Term
+from shardwise.core.pool import Pool
 from shardwise.inference.chains import ChainRefiner
 from shardwise.inference.combiners import merge_by_axis
 from shardwise.inference.combiners.prior import PriorSummary
@@ -19,12 +22,15 @@ from shardwise.inference.diagnostics import Chains, diagnose
 from shardwise.inference.hmc import sampler
 from shardwise.inference.hmc.metric import Metric
 from shardwise.inference.hmc.state import Settings
-from shardwise.inference.hmc.target import Target
+from shardwise.inference.hmc.target import Target, Tuning
 from shardwise.inference.state import ChainRound
 from shardwise.inference.verdict import Criteria
+from shardwise.inference.watching import Checkpoint, Progress
+from shardwise.pools.devices import OnDevices
+from shardwise.program import compiled
 from shardwise.program.batching import points_last
-from shardwise.workflow.checkpoint import Checkpoint
-from shardwise.workflow.progress import Progress
+from shardwise.program.compiled import STATIC
+from shardwise.program.devices import Devices
 
 INDEX = np.array([3, 0, 5, 5, -1, 2])
 OPERATIONS = [
@@ -83,16 +89,48 @@ def test_the_metric_finds_a_wide_and_a_narrow_direction_among_thousands():
     assert 1 / 3 < widths.min() < widths.max() < 3
 
 
-def gaussian(mean, sd, dtype=float):
-    def gradients(x):
-        return -(x.astype(dtype) - np.array(mean, dtype)) / sd**2
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Formula(Term):
+    """`function` gives the log-likelihood at a point, in the point's precision."""
 
-    return lambda x: {"log_density": -np.sum((x - mean) ** 2, axis=1) / 2 / sd**2}, gradients
+    function: Any = field(metadata=STATIC)
+    dtype: Any = field(default=np.float64, metadata=STATIC)
+
+    def statistics(self, prepared, shard):
+        x = prepared["x"]
+        return {"log_likelihood": jax.vmap(self.function)(x.astype(self.dtype)).astype(float)}
+
+    def in_single_precision(self):
+        return replace(self, dtype=np.float32)
 
 
-def sampled(target, start, **options):
-    given = target, Settings(1, 150, 32, **options), sampler.start(target, start)
-    return sampler.run(*given, 200, Checkpoint(None), Progress(None))
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class BelowOne(Formula):
+    is_sum, has_boundary = False, True
+
+    def statistics(self, prepared, shard):
+        return super().statistics(prepared, shard) | {"excess": prepared["x"][:, 0] - 1}
+
+
+@pytest.fixture(autouse=True)
+def in_double_precision():
+    with runtime.double_precision():
+        yield
+
+
+def pool_of(term, dimension):
+    flat = compiled.trace(lambda x: ({"x": x}, {}, {"x": 0.0}), np.zeros(dimension))
+    return OnDevices(
+        Density(Prior(flat), {"f": term}), lambda _: {"f": ()}, 1, Devices.local(1), 64
+    )
+
+
+def sampled(term, start, acceptance=None, **options):
+    target = Target(pool_of(term, start.shape[1]), len(start), **options)
+    given = target, Settings(1, 150, 32, acceptance), sampler.start(target, start)
+    return sampler.run(*given, 200, Checkpoint(), Progress())
 
 
 @pytest.mark.parametrize(
@@ -101,20 +139,9 @@ def sampled(target, start, **options):
     ids=["where some start", "within reach of all"],
 )
 def test_no_chain_is_lost_where_a_likelihood_soars_beyond_its_cut(soaring):
-    def with_wall(stiffness):
-        def height(x):
-            return soaring(x[0]) - x @ x / 2 - stiffness * jnp.maximum(x[0] - 1, 0) ** 2
-
-        heights, slopes = (jax.jit(jax.vmap(one)) for one in (height, jax.grad(height)))
-        return Target(
-            lambda x: {"log_density": np.array(heights(x)), "excess": x[:, 0] - 1},
-            lambda x: np.array(slopes(x)),
-            with_wall=walled,
-        )
-
-    walled, start = functools.cache(with_wall), np.random.default_rng(0).normal(size=(16, 2))
+    start = np.random.default_rng(0).normal(size=(16, 2))
     start[:3, 0] = 6
-    _, chains = sampled(walled(50.0), start)
+    _, chains = sampled(BelowOne(lambda x: soaring(x[0]) - x @ x / 2), start, stiffness=50.0)
     inside = chains.values["excess"] <= 0
     assert inside.mean(axis=1).min() > 0.5
     assert chains.draws[inside, 0].mean() == pytest.approx(stats.truncnorm(-9, 1).mean(), abs=0.1)
@@ -129,19 +156,55 @@ def test_thinning_leaves_enough_draws_within_a_cut(inside):
     assert 3 <= 32 * 5000 / thin * (excess <= 0).mean(axis=1).min() / 2000 < 6
 
 
-@pytest.mark.parametrize(("mean", "is_quick"), [(1.0, True), (1e7, False)])
-def test_single_precision_is_used_only_where_its_gradients_are_right(mean, is_quick):
-    target = Target(*gaussian(mean, 0.1), gaussian(mean, 0.1, np.float32)[1])
-    state, chains = sampled(target, mean + np.random.default_rng(0).normal(size=(16, 5)))
-    assert state.is_quick == is_quick
+@pytest.mark.parametrize(("mean", "is_single"), [(1.0, True), (1e7, False)])
+def test_single_precision_is_used_only_where_its_gradients_are_right(mean, is_single):
+    start = mean + np.random.default_rng(0).normal(size=(16, 5))
+    term = Formula(lambda x: -jnp.sum((x - mean) ** 2) / 2 / 0.1**2)
+    state, chains = sampled(term, start, is_single=False)
+    assert state.is_single == is_single
     assert stats.kstest(chains.draws[:, ::5].ravel(), stats.norm(mean, 0.1).cdf).pvalue > 0.001
 
 
 def test_wrong_gradients_bias_nothing_and_the_acceptance_is_as_asked():
-    target = Target(gaussian(0.0, 1.0)[0], gaussian(0.2, 1.1)[1])
-    _, chains = sampled(target, np.zeros((64, 2)), acceptance=0.7)
+    def misleading(x):
+        other = -jnp.sum((x - 0.2) ** 2) / 2 / 1.1**2
+        return other + jax.lax.stop_gradient(-x @ x / 2 - other)
+
+    _, chains = sampled(Formula(misleading), np.zeros((64, 2)), acceptance=0.7)
     assert stats.kstest(chains.draws[:, ::8].ravel(), "norm").pvalue > 0.001
     assert np.mean(np.diff(chains.draws[..., 0]) != 0) == pytest.approx(0.7, abs=0.05)
+
+
+def test_the_energy_of_a_normal_is_that_of_as_many_springs():
+    _, chains = sampled(Formula(lambda x: -x @ x / 2), np.zeros((64, 4)))
+    assert stats.kstest(chains.values["energy"][:, ::8].ravel(), stats.gamma(4).cdf).pvalue > 0.001
+
+
+def test_a_block_in_numpy_takes_the_steps_of_the_compiled_one():
+    """The first is for shards that no one program serves."""
+    covariance = np.eye(40) + 0.5
+    precision, rng = np.linalg.inv(covariance), np.random.default_rng(0)
+
+    class InNumPy(Pool):
+        def map(self, request):
+            x = request.arrays["points"]
+            heights = {"statistics/f/log_likelihood": -np.vecdot(x @ precision, x) / 2}
+            yield heights | {"log_prior": 0 * x[:, 0], "gradients": -x @ precision}, {"nan": None}
+
+    directions = np.linalg.qr(rng.normal(size=(40, 20)))[0]
+    metric = Metric(rng.uniform(0.5, 1, 40), directions, rng.uniform(0.5, 2, 20))
+    tuning = Tuning(metric, np.full(8, 0.3), 1.5, 32.0, acceptance=0.8, gain=0.3)
+    on_device, start = (
+        pool_of(Formula(lambda x: -x @ precision @ x / 2), 40),
+        rng.normal(size=(8, 40)),
+    )
+    one, other = (
+        Target(pool, 8).steps(np.random.default_rng(1), start, tuning)[0]
+        for pool in (on_device, InNumPy(on_device.density))
+    )
+    assert np.abs(one.position[:, -1] - start).mean() > 0.5
+    np.testing.assert_allclose(one.position, other.position, atol=1e-9)
+    np.testing.assert_allclose(one.gradient, -one.position @ precision, atol=1e-9)
 
 
 @pytest.mark.parametrize("fault", ["slow", "slow tail", "one chain apart"])

@@ -26,15 +26,18 @@ def on_four():
     )
 
 
-def test_devices_communicate_only_where_the_data_are_split(on_four):
-    assert on_four["collectives"] == [[], []]
-    assert all(on_four["with_split_data"])
-    assert on_four["shape"] == [37, 10, 2]
+def test_a_block_is_one_call_of_one_program_whatever_devices_share_the_chains(on_four):
+    calls, compilations = np.transpose(on_four["with_jumps"]["counts"])
+    assert np.diff(calls).tolist() == [1] * 9
     # The flow is trained after the fourth block, and first makes jumps in the sixth.
-    assert len(set(on_four["compilations_by_block"][5:])) == 1
+    assert len(set(compilations[:3])) == len(set(compilations[5:])) == 1
+    one, four = np.array(on_four["by_rows"])
+    assert one.shape == (37, 10, 2)
+    assert one.std() > 0.5
+    np.testing.assert_array_equal(one, four)
 
 
-def test_devices_and_processes_give_the_same_weights_value_and_gradient(on_four, capsys):
+def test_devices_and_processes_give_the_same_weights_value_gradient_and_draws(on_four, capsys):
     processes.launch(PROBE, tasks=2, cores=2)
     x = np.array([0.3, -0.2])
     residuals = ROWS[:, 2] - ROWS[:, :2] @ x
@@ -43,6 +46,8 @@ def test_devices_and_processes_give_the_same_weights_value_and_gradient(on_four,
         assert found["value"] == pytest.approx(-(x @ x + residuals @ residuals) / 2, rel=1e-12)
         assert found["gradient"] == pytest.approx(residuals @ ROWS[:, :2] - x, rel=1e-12)
         assert set(found["bytes_per_device"]) == {-(-1001 // int(count)) * 3 * 8}
+        assert np.ptp(found["draws"]) > 0
+        assert found["draws"] == layouts[0][1]["draws"]
         assert found["moved"] > 0.1
         np.testing.assert_allclose(found["weights"], layouts[0][1]["weights"], atol=1e-5)
     assert len(layouts[-1][1]["bytes_per_device"]) == 1

@@ -1,0 +1,136 @@
+"""Trace once, compile once: what fits share, and what they must not."""
+
+from contextlib import contextmanager
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import shardwise
+from shardwise import runtime
+from shardwise.program import compiled
+
+CALLS = []
+
+
+@contextmanager
+def compilations():
+    """The programs that JAX compiled or fetched from its cache on disk."""
+    names = []
+
+    def listen(event, _, fun_name="", **__):
+        if event.endswith("backend_compile_duration"):
+            names.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield names
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def line_with(centre, width, noise):
+    def model(x, y):
+        CALLS.append(1)
+        slope = numpyro.sample("slope", dist.Normal(centre, width))
+        numpyro.sample("y", dist.Normal(slope * x, noise), obs=y)
+
+    return model
+
+
+def assert_exact(result, data, centre, width, noise):
+    precision = width**-2 + data["x"] @ data["x"] / noise**2
+    mean = (centre / width**2 + data["x"] @ data["y"] / noise**2) / precision
+    draws, error = result.get_samples()["slope"], 4 / result.summary["ess"] ** 0.5
+    assert result.trusted
+    assert draws.mean() == pytest.approx(mean, abs=error * precision**-0.5)
+    assert draws.std() == pytest.approx(precision**-0.5, rel=error)
+
+
+@pytest.mark.parametrize("method", ["importance", "hmc"])
+def test_a_second_fit_with_other_priors_constants_and_data_compiles_nothing(method):
+    counts = []
+    for seed, numbers in enumerate([(0, 10, 1), (3, 0.05, 2.0)]):
+        x, y = np.random.default_rng(seed).normal(size=(2, 236))
+        data, options = {"x": x, "y": y}, {"refinement": {"method": method}, "progress": False}
+        with compilations() as names:
+            result = shardwise.fit(line_with(*numbers), data, seed=seed, **options)
+        assert_exact(result, data, *numbers)
+        counts.append(names)
+    assert counts[0]
+    assert counts[1] == []
+    assert len(counts[0]) <= 13
+
+
+def test_the_model_is_called_a_few_times_however_many_the_shards_and_rounds():
+    x, y = np.random.default_rng(0).normal(size=(2, 236))
+    counts = []
+    for options in ({"shards": 2}, {"shards": 4, "draws_per_round": 400}):
+        CALLS.clear()
+        result = shardwise.fit(line_with(0, 10, 1), {"x": x, "y": y}, progress=False, **options)
+        counts.append(len(CALLS))
+    assert result.summary["rounds"] > 4
+    assert counts[0] == counts[1] <= 20
+
+
+def test_a_changed_prior_bound_or_fixed_value_of_a_population_compiles_no_kernel(tmp_path):
+    fixed = {"lam": 0.1, "mpp": 34, "sigpp": 4, "delta_m": 4, "beta": 1, "lamb": 2}
+    changed = {"sigpp": 5.5, "mmin": {"uniform": [2.5, 9]}, "alpha": {"uniform": [0, 7]}}
+    gw = {"simulate": {"events": 8, "samples": 200, "injections": 3000}, "spin": "none"}
+    found = []
+    for at, priors in enumerate([fixed, fixed | changed]):
+        config = {"output": tmp_path / str(at), "shards": 1, "gw": gw, "priors": priors}
+        with compilations() as names:
+            result = shardwise.run(config | {"products": False, "target_ess": 200}, progress=False)
+        found.append({name for name in names if "statistics" in name or "sums" in name})
+    assert result.get_samples()["mmin"].min() > 2.5
+    assert found[0]
+    assert found[1] == set()
+
+
+STEPS = [
+    lambda x, a: x * a + 2,
+    lambda x, a: jnp.abs(x) ** a,
+    lambda x, a: jnp.where(x > a, x, a),
+    lambda x, a: jnp.logaddexp(x, a),
+    lambda x, a: x @ (np.eye(3) + a),
+    lambda x, a: x[np.array([2, 0, int(a) % 3])],
+    lambda x, a: jax.lax.scan(lambda c, one: (c * a + one, c), 0.0, x)[1],
+    lambda x, a: jax.lax.cond(x[0] > 0, lambda: x + a, lambda: x - a),
+    lambda x, a: jnp.roll(x, int(a)),
+]
+
+
+@settings(max_examples=25)
+@given(st.lists(st.sampled_from(STEPS), min_size=1, max_size=3))
+def test_functions_that_differ_in_any_number_keep_their_own_values_and_gradients(steps):
+    def function(x, a):
+        for step in steps:
+            x = step(x, a)
+        return jnp.sin(x) @ np.arange(1.0, 4)
+
+    x = np.array([0.3, -1.2, 2.5])
+    with runtime.double_precision():
+        for a in (1, 2.0, 0.5):
+            ours = jax.value_and_grad(compiled.trace(lambda x, a=a: function(x, a), x).__call__)(x)
+            right = jax.jit(jax.value_and_grad(function), static_argnums=1)(x, a)
+            np.testing.assert_allclose(np.append(*ours), np.append(*right), atol=1e-12)
+
+
+def test_functions_that_differ_only_in_a_callback_or_in_a_rule_for_gradients_are_kept_apart():
+    def calling(function):
+        return compiled.jit(lambda x: jax.pure_callback(function, jax.typeof(x), x))
+
+    def with_slope(slope):
+        own = jax.custom_jvp(lambda x: x + 1)
+        own.defjvp(lambda x, tangent: (x[0] + 1, slope * tangent[0]))
+        return compiled.trace(own, 1.0).__call__
+
+    x = np.float32(0.5)
+    assert [calling(one)(x) for one in (np.sin, np.cos)] == pytest.approx([0.4794255, 0.8775826])
+    assert [jax.grad(with_slope(slope))(1.0) for slope in (2.0, 3.0)] == [2, 3]
