@@ -41,7 +41,7 @@ class Study:
 
     def new_folder(self):
         self.folders += 1
-        return harness.write_regression(self.scratch / str(self.folders)).parent
+        return harness.write_regression(self.scratch / str(self.folders), products=True).parent
 
     def start(self, folder):
         """In one process or by Snakemake, at random, for each must resume the other."""

@@ -43,6 +43,7 @@ def write_regression(folder, **settings):
     config = {
         "output": "out",
         "shards": 2,
+        "products": False,
         "model": "regression.py:conjugate",
         "data": "rows.csv",
         "arguments": {"X": {"columns": "X*"}},
@@ -63,6 +64,7 @@ def copy_samples(finished, folder):
     shutil.copytree(finished, folder, ignore=left_out, dirs_exist_ok=True)
     for name in ("posterior.nc", "summary.json", "report.html"):
         (folder / "out" / name).unlink()
+    edit(folder / "config.yaml", products=False)
 
 
 def start(*words, cwd, prefix=(), **variables):

@@ -43,7 +43,7 @@ def reference(tmp_path_factory):
     folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "reference"
     with filelock.FileLock(f"{folder}.lock"):
         if not (folder / "terminal.txt").exists():
-            config = harness.write_regression(folder)
+            config = harness.write_regression(folder, products=True)
             status, output = harness.command("run", config, cwd=folder)
             assert status == 0, output
             (folder / "terminal.txt").write_text(output)

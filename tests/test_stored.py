@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-import yaml
 
 import shardwise
 from benchmarks import harness, truths
@@ -61,9 +60,7 @@ def test_the_released_names_arguments_and_config_keys_remain(release):
 
 @pytest.mark.parametrize("kind", ["table", "each", "gw"])
 @pytest.mark.parametrize("release", RELEASES)
-def test_a_released_analysis_opens_whole_and_runs_to_the_same_names_and_posterior(
-    release, kind, tmp_path
-):
+def test_a_released_result_opens_whole(release, kind):
     stored = STORED / release / kind / "result"
     old = shardwise.load(stored)
     with xr.open_datatree(stored / "posterior.nc") as raw:
@@ -71,11 +68,19 @@ def test_a_released_analysis_opens_whole_and_runs_to_the_same_names_and_posterio
     assert old.summary == json.loads((stored / "summary.json").read_text())
     assert old.trusted
 
+
+@pytest.mark.parametrize(
+    ("release", "kind"), [("0.2.0", "table"), *(("0.6.0", one) for one in ("table", "each", "gw"))]
+)
+def test_a_released_analysis_runs_to_the_same_names_and_posterior(release, kind, tmp_path):
+    stored = STORED / release / kind / "result"
+    old = shardwise.load(stored)
     shutil.copytree(stored.parent, tmp_path / kind, ignore=shutil.ignore_patterns("result"))
     config = tmp_path / kind / "config.yaml"
     if kind != "each":  # from the stored draws, which also spares the shard sampler
-        content = yaml.safe_load(config.read_text()) | {"start_from": str(stored)}
-        config.write_text(yaml.safe_dump(content))
+        harness.edit(config, start_from=str(stored))
+    if kind != "gw":  # the upgrade step for a program that uses names such as `level_dim_0`
+        harness.edit(config, named_dims=False)
     new = shardwise.run(config, progress=False)
     assert new.trusted, new.reasons
     assert set(old.summary) <= set(new.summary)

@@ -92,7 +92,7 @@ def test_a_small_analysis_takes_one_process_and_no_snakemake(reference):
 
 def test_killed_runs_of_either_kind_resume_each_other_and_give_the_same_draws(reference, tmp_path):
     folder = tmp_path / 'it\'s a "folder" $(touch pwned) {x}'
-    config, out = harness.write_regression(folder), folder / "out"
+    config, out = harness.write_regression(folder, products=True), folder / "out"
     options = {"cwd": folder, "SHARDWISE_CHECKPOINT_SECONDS": "0"}
     options["XDG_CACHE_HOME"] = str(tmp_path / "cache")
 
@@ -141,8 +141,8 @@ def test_a_long_or_large_analysis_is_left_to_snakemake(reference):
 @pytest.mark.parametrize("cluster", [{"rounds": "queued"}, {"tasks": 2}], ids=str)
 def test_queued_rounds_and_several_tasks_give_the_same_draws(cluster, reference, tmp_path):
     harness.copy_samples(reference, tmp_path)
-    config = harness.write_regression(tmp_path, cluster=cluster, products=False)
-    # The model notes each process that loads it. Snakemake must not have it checked again.
+    config = harness.write_regression(tmp_path, cluster=cluster)
+    # The model notes each program that loads it. Snakemake must not have it checked again.
     status, output = harness.command("run", config, cwd=tmp_path, LOADED=str(tmp_path / "loaded"))
     assert status == 0, output
     assert harness.same_result(tmp_path / "out", reference / "out")
@@ -167,7 +167,6 @@ def test_shards_that_do_not_fit_are_read_again_and_give_the_same_draws(
     harness.copy_samples(reference, tmp_path)
     requests, ask = [], LocalPool.map
     monkeypatch.setattr(LocalPool, "map", lambda *given: requests.append(1) or ask(*given))
-    edit(tmp_path / "config.yaml", products=False)
     rounds = shardwise.run(tmp_path / "config.yaml", progress=False).summary["rounds"]
     assert len(requests) > rounds
     assert reads.count("shard-0.npz") == 3  # two are for the checks of the finished fit
@@ -238,7 +237,7 @@ def test_bad_input_gets_one_line_and_leaves_nothing(way, tmp_path):
 @pytest.mark.parametrize("profile", ["slurm", "profiles/pbs"])
 def test_a_dry_run_plans_every_stage(profile, tmp_path):
     words = ["snakemake", "--profile", profile, "--dry-run"]
-    words += ["--configfile", harness.write_regression(tmp_path)]
+    words += ["--configfile", harness.write_regression(tmp_path, products=True)]
     result = subprocess.run(
         words, cwd=ROOT, env=harness.ENVIRONMENT, capture_output=True, text=True
     )
@@ -256,7 +255,7 @@ def test_a_dry_run_of_a_finished_analysis_plans_what_a_change_needs(finished):
         return set(re.findall(r"rule (\w+):", output))
 
     assert planned() == {"all"}
-    harness.write_regression(finished, target_ess=5000)
+    edit(finished / "config.yaml", target_ess=5000)
     assert planned() == {"refine", "results", "products", "all"}
     assert (finished / "out/posterior.nc").exists()
 

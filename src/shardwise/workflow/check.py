@@ -10,6 +10,7 @@ import tempfile
 import traceback
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
@@ -56,7 +57,7 @@ def make_plan(
     hashes = {name: known or storage.file_hash(Path(name)) for name, known in found.files.items()}
     provenance: Json = {
         "files": hashes,
-        "versions": {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
+        "versions": _versions(),
         "check": runtime.lap() | {"devices": []},
     }
     plan = Plan(config, kind, found, _keys(config, found, hashes), provenance)
@@ -85,6 +86,11 @@ def make_plans(config: Config, functions: Functions, *, keep: bool = True) -> li
         f"A run will stop: {_READ_ONLY.format(p)}" for p in read_only[:1]
     )
     return plans
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
 
 
 def _require_size(config: Config, found: Description) -> None:
@@ -165,7 +171,7 @@ def _keys(config: Config, found: Description, hashes: dict[str, str]) -> dict[st
     sampling = [config.sampler, config.sampling.model_dump()]
     each = config.mode == "each"
     settings = {
-        "shards": [version("shardwise"), config.seed, found.shards],
+        "shards": [_versions()["shardwise"], config.seed, found.shards],
         "fits": sampling if each else [],
         "samples": [config.shard_prior] + ([] if each else sampling),
         "rounds": [config.combiner, config.draws_per_round, config.refinement.model_dump()],

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from shardwise import runtime
 from shardwise.errors import ShardwiseError, exit_refused
+from shardwise.models.base import Model
 from shardwise.models.kinds import model_of
 from shardwise.workflow import resources
 from shardwise.workflow.batch import Batch
@@ -43,9 +44,7 @@ def execute(plan: Plan, job: Job) -> None:
 def _model_unchanged(plan: Plan, job: Job) -> Iterator[None]:
     """Keep work on an edited side file from being stored under the key of the checked one."""
     plan.require_unchanged("fits", "samples")
-    model = reused(plan, "model", lambda: model_of(plan))
-    if not model.is_as_checked():
-        raise ShardwiseError(_CHANGED)
+    model = reused(plan, "model", lambda: _as_checked(plan))
     try:
         yield
     finally:  # a function may read its file anew whenever it is called
@@ -54,6 +53,13 @@ def _model_unchanged(plan: Plan, job: Job) -> Iterator[None]:
             for stage in (own, "results"):
                 shutil.rmtree(plan.folder(stage), ignore_errors=True)
             raise ShardwiseError(_CHANGED)
+
+
+def _as_checked(plan: Plan) -> Model:
+    model = model_of(plan)
+    if not model.is_as_checked():
+        raise ShardwiseError(_CHANGED)
+    return model
 
 
 def _compute(plan: Plan, job: Job) -> None:

@@ -87,10 +87,6 @@ class Plan(Analysis):
         """Of the shards."""
         return self.description.sampler if self.config.sampler == "auto" else self.config.sampler
 
-    def runs_nuts(self, stage: str) -> bool:
-        """Its chains need a device each. All else uses threads."""
-        return stage == "fit" or (stage == "sample" and self.sampler == "nuts")
-
     @property
     def refines_by_chains(self) -> bool:
         """From the first round on."""

@@ -168,7 +168,7 @@ class Rule:
         if self._executor != "local" or cluster.cores:
             return resources.request(self.plan, stage).cores
         most = self.workflow.cores
-        if self.plan.runs_nuts(stage):
+        if stage == "fit" or (stage == "sample" and self.plan.sampler == "nuts"):  # a core a chain
             settings = chain_settings.of_fits if stage == "fit" else chain_settings.of_shards
             most = settings(self.plan)["chains"]
         elif stage == "sample" and self.plan.sampler != "smc":
