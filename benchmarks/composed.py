@@ -21,10 +21,11 @@ from numpyro.infer.util import log_density
 from benchmarks import composed_models as parts
 from benchmarks.common import print_header, print_row
 from shardwise import InputError, runtime
-from shardwise.io import storage
 from shardwise.io.config.loading import IN_MEMORY, parse_config
 from shardwise.models.kinds import model_of
+from shardwise.models.sites import unpacked
 from shardwise.models.table.predictions.predictor import Predictor
+from shardwise.pools.worker import LocalPool, Worker
 from shardwise.workflow.check import make_plan
 
 LABELS = ["low", "medium", "high", "extreme"]
@@ -64,7 +65,8 @@ def draw_table(rng, file, size, is_ordered):
     stored_order = is_ordered and file in KEEP_CATEGORIES
     labels = LABELS if is_ordered else sorted(LABELS)
     floats = pick(rng, ["float64", "float32"])
-    integers = pick(rng, ["int64", "int32", "int8", "uint8", *["Int64"] * (file != "rows.nc")])
+    nullable = [] if file == "rows.nc" else ["Int64"]
+    integers = pick(rng, ["int64", "int32", "int8", "uint8", *nullable])
     dose = rng.choice([1, 2, 5], size, p=pick(rng, [[0.3, 0.3, 0.4], [0.005, 0.005, 0.99]]))
     table = pd.DataFrame(
         {  # multiples of 1/64 are the same in every type and format
@@ -144,7 +146,7 @@ def numpyros_density(model, table, layout):
     data = arguments_of(table)
 
     def density(x):
-        free, jacobians = layout.unpack(x), []
+        free, jacobians = unpacked(layout.free, x), []
 
         def value(site):
             if site["name"] in free:
@@ -208,7 +210,8 @@ def run_case(seed, folder):
         settings["arguments"] = {"g": {"codes": "g", "order": LABELS}}
     case = f"seed {seed}: {names}, {len(table)} rows, {settings} {cause}"
     config = parse_config({"output": "out", "model": IN_MEMORY} | settings, folder, "the case")
-    allowed = {parts.SUM, *[parts.BY_GROUP] * ("group_by" in dealing), *[parts.RANKS] * is_ordered}
+    allows = {parts.SUM: True, parts.BY_GROUP: "group_by" in dealing, parts.RANKS: is_ordered}
+    allowed = {kind for kind, is_allowed in allows.items() if is_allowed}
     try:
         plan = make_plan(config, {"model": model})
     except InputError as error:
@@ -221,21 +224,15 @@ def run_case(seed, folder):
     kind = model_of(plan)
     kind.split()
     with jax.enable_x64(True):
-        density = kind.density()
-        shards = [density.load(*storage.load(plan.shard_file(k))) for k in range(plan.shards)]
-        reference = numpyros_density(model, table, density.program.layout)
+        pool = LocalPool(Worker(kind, plan.shards))
+        reference = numpyros_density(model, table, kind.rows.program.layout)
         points = rng.normal(0, 0.7, (2, plan.description.space.dimension))
-        ours = [
-            density.log_prior(x)
-            + sum(density.smooth_log_likelihood(density.constrain(x), one) for one in shards)
-            for x in points
-        ]
-        theirs = list(map(reference, points))
+        ours, theirs = pool.evaluate(points).uncut, list(map(reference, points))
         if not (np.isfinite(theirs).all() and np.allclose(ours, theirs, rtol=1e-9, atol=1e-7)):
             return "WRONG", f"{case}: {np.array(ours)}, {np.array(theirs)}"
         if rng.random() < 0.5:
             return "matched", case
-        values, is_sum = density.constrain(points[0]), kinds <= allowed
+        values, is_sum = pool.density.prior.constrain(points[0]), kinds <= allowed
         outcome, told = predict_case(rng, model, table, plan, values, folder, is_sum=is_sum)
     return outcome, f"{case}: {told}"
 

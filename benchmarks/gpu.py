@@ -47,7 +47,7 @@ def measure(case, folder, points, events):
         pool = LocalPool(Worker(model, 1))
         x = 0.3 * np.random.default_rng(0).normal(size=(points, plan.description.space.dimension))
         found = {"device": jax.devices()[0].device_kind}
-        slopes = jax.tree.map(np.ones_like, pool.evaluate(x).statistics)
+        slopes = jax.tree.map(np.ones_like, pool.totals(x)[1])
         for name, call in {
             "values": lambda: pool.evaluate(x).values["log_likelihood"],
             "gradients": lambda: pool.gradients(x, slopes),

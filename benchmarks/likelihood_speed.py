@@ -44,7 +44,7 @@ def seconds_per_point(function, points, batch, budget=3.0):
 
 
 def unsharded(**changes):
-    """The GWTC-3 density, and all the data as one shard."""
+    """The GWTC-3 likelihood, and all the data as one shard."""
     import jax
 
     from shardwise.io import storage
@@ -57,17 +57,20 @@ def unsharded(**changes):
     with tempfile.TemporaryDirectory() as scratch:
         plan = make_plan(config.model_copy(update={"shards": 1, "gw": settings, "output": scratch}))
         model_of(plan).split()
-        density = model_of(plan).density()
-        return density, jax.device_put(density.load(*storage.load(plan.shard_file(0))))
+        likelihood = model_of(plan).likelihood
+        return likelihood, jax.device_put(likelihood.load(*storage.load(plan.shard_file(0))))
 
 
-def ours(density, shard):
+def values_at(likelihood, points, shard):
+    term = likelihood.detections
+    return term.log_likelihood(term.statistics(term.prepare(points), shard))
+
+
+def ours(likelihood, shard):
     import jax
 
     def batched(points, shard):
-        return density.log_likelihood(density.statistics(density.prepare(points), shard))[
-            "log_likelihood"
-        ]
+        return values_at(likelihood, points, shard)["log_likelihood"]
 
     def single(point, shard):
         return batched(jax.tree.map(lambda value: value[None], point), shard)[0]
@@ -121,10 +124,12 @@ def every_model():
     print_header("model", "ns per sample", "gradient, in values")
     for key, names in MODELS.items():
         for name in names:
-            density, shard = unsharded(**{key: [name] if key == "spin" else name}, max_variance=1e6)
-            x = np.random.default_rng(0).normal(size=(4096, len(density.population.prior.axes)))
-            points = jax.vmap(density.constrain)(x[np.isfinite(density.normal_prior()(x))])
-            own = ours(density, shard)
+            chosen = {key: [name] if key == "spin" else name}
+            likelihood, shard = unsharded(**chosen, max_variance=1e6)
+            density, axes = likelihood.density, likelihood.population.prior.axes
+            x = np.random.default_rng(0).normal(size=(4096, len(axes)))
+            points = density.constrain(x[np.isfinite(density.prior.log_densities(x))])
+            own = ours(likelihood, shard)
             seconds = [seconds_per_point(own[kind][32], points, 32, 1.5) for kind in own]
             cells = f"{seconds[0] * 1e9 / VALUES:.1f}", f"{seconds[1] / seconds[0]:.1f}"
             print_row(f"`{key}: {name.rpartition('/')[2]}`", *cells)

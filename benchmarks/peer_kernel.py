@@ -38,22 +38,22 @@ def own_kernel():
     import jax
     import jax.numpy as jnp
 
-    from benchmarks.likelihood_speed import unsharded
+    from benchmarks.likelihood_speed import unsharded, values_at
 
     jax.config.update("jax_enable_x64", True)  # for the sums; the samples stay in float32
-    density, shard = unsharded()
-    priors = density.population.prior.scalars
+    likelihood, shard = unsharded()
+    priors = likelihood.population.prior.scalars
 
     def exact(points, data):
-        values = density.log_likelihood(density.statistics(density.prepare(points), data))
-        return jnp.where(density.excess(values) > 0, -jnp.inf, values["log_likelihood"])
+        values = values_at(likelihood, points, data)
+        return jnp.where(values["excess"] > 0, -jnp.inf, values["log_likelihood"])
 
     def uncut(points, data):
-        values = density.log_likelihood(density.statistics(density.prepare(points), data))
+        values = values_at(likelihood, points, data)
         return values["log_likelihood"], values["variance"]
 
     bounds = {name: priors.bounds[name] for name in priors.free}
-    return Kernel(bounds, density.settings.max_variance, shard, exact, uncut)
+    return Kernel(bounds, likelihood.settings.max_variance, shard, exact, uncut)
 
 
 def at_one_point(function, point, data):

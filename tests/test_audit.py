@@ -23,6 +23,7 @@ RNG = np.random.default_rng(0)
 SORTED = pd.DataFrame({"instrument": np.repeat(list("ABC"), 500), "y": RNG.normal(1, 0.1, 1500)})
 DOSES = pd.DataFrame({"dose": [0, *RNG.integers(4, 8, 998), 20], "y": RNG.normal(0.3, 0.3, 1000)})
 DOSES = DOSES.iloc[RNG.permutation(1000)]
+QUIET = {"shards": 2, "products": False, "loo": False, "progress": False}
 
 
 def sorted_table(instrument, y):
@@ -79,7 +80,7 @@ def unchecked(monkeypatch):
     ],
 )
 def test_a_wrong_density_is_untrusted_and_its_site_named(model, table, sites, tmp_path):
-    result = shardwise.fit(model, table, shards=2, output=tmp_path, progress=False)
+    result = shardwise.fit(model, table, output=tmp_path, **QUIET)
     assert not result.trusted
     assert "On the whole table" in result.reasons[0]
     assert f"because of site {sites}" in result.reasons[0]
@@ -122,7 +123,7 @@ def test_labels_that_we_compare_wrongly_are_caught(monkeypatch):
 
     codes_of = Levels.codes_of
     monkeypatch.setattr(Levels, "codes_of", lambda *given: codes_of(*given) + 1)
-    result = shardwise.fit(model, SORTED[400:1200], shards=2, progress=False)
+    result = shardwise.fit(model, SORTED[400:1200], **QUIET)
     assert "because of site 'y'" in result.reasons[0]
 
 
@@ -145,7 +146,7 @@ def test_loglike_is_audited(at_once, tmp_path):
 def test_a_row_that_the_shards_lost_is_caught(monkeypatch, tmp_path):
     pieces = deal.pieces
     monkeypatch.setattr(deal, "pieces", lambda *a: ((f, rows[1:]) for f, rows in pieces(*a)))
-    result = shardwise.fit(location, SORTED, shards=2, output=tmp_path, progress=False)
+    result = shardwise.fit(location, SORTED, output=tmp_path, **QUIET)
     assert "because of site 'y'" in result.reasons[0]
     assert "because of site 'y'" in as_if_large(tmp_path, location).reasons[0]
 
@@ -158,8 +159,7 @@ def centred_by_instrument(instrument, y):
 
 def test_a_right_density_passes_with_whole_groups_dealt_anew(tmp_path):
     model = centred_by_instrument
-    settings = {"group_by": "instrument", "shards": 2, "output": tmp_path, "progress": False}
-    assert shardwise.fit(model, SORTED, **settings).trusted
+    assert shardwise.fit(model, SORTED, group_by="instrument", output=tmp_path, **QUIET).trusted
     outcome = as_if_large(tmp_path, model)
     assert not outcome.reasons
     assert outcome.summary["audit"]["against"] == "the rows dealt anew"

@@ -9,7 +9,7 @@ from numpyro import sample
 from scipy import special, stats
 
 import shardwise
-from benchmarks import harness
+from shardwise import cli
 
 MODEL = """
 import numpyro, numpyro.distributions as dist
@@ -30,8 +30,7 @@ def test_ragged_files_match_their_closed_forms_and_one_failure_costs_no_other(tm
     (tmp_path / "model.py").write_text(MODEL)
     config = {"output": "out", "model": "model.py:model", "data": "data/*.csv", "mode": "each"}
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(config | {"shards": 2}))
-    status, output = harness.command("run", "config.yaml", cwd=tmp_path)
-    assert status == 3, output
+    assert cli.main(["run", str(tmp_path / "config.yaml")]) == 3
 
     result = shardwise.load(tmp_path / "out")
     assert len(result.reasons) == 1

@@ -15,6 +15,7 @@ import yaml
 from benchmarks import gwtc3
 from benchmarks.common import ROOT
 from shardwise import cli
+from shardwise.core import density as core
 from shardwise.io import storage
 from shardwise.io.config import Config
 from shardwise.io.config.loading import load_config
@@ -112,9 +113,12 @@ print([float(peer(point)[0]) for point in points.to_dict("records")])
     assert np.abs(difference - difference.mean()).max() < 0.05
 
 
-def statistics(density, points, shard, chunk):
-    compiled = jax.jit(lambda points, shard: density.statistics(density.prepare(points), shard))
-    return in_chunks(lambda points: compiled(points, shard), points, chunk)
+def statistics(likelihood, points, shard):
+    density = likelihood.density
+    at = jax.jit(
+        lambda points, shard: core.statistics(density.terms, density.prepare(points), shard)
+    )
+    return in_chunks(lambda points: at(points, shard), points, density.points_at_once(shard))
 
 
 def test_float32_weights_move_the_likelihood_by_under_a_thousandth(real_data, tmp_path):
@@ -124,15 +128,15 @@ def test_float32_weights_move_the_likelihood_by_under_a_thousandth(real_data, tm
     kind = model_of(plan)
     kind.split()
     with jax.enable_x64(True):
-        density = kind.density()
-        shards = [density.load(*storage.load(plan.shard_file(k))) for k in range(4)]
-        summed = reduce(merge, (statistics(density, points, shard, 32) for shard in shards))
-    fast, exact = density.log_likelihood(summed), log_likelihood(plan, points)
+        likelihood = kind.likelihood
+        shards = [likelihood.shard(*storage.load(plan.shard_file(k))) for k in range(4)]
+        summed = reduce(merge, (statistics(likelihood, points, shard) for shard in shards))
+    fast, exact = likelihood.density.log_likelihood(summed), log_likelihood(plan, points)
     assert np.abs(fast["log_likelihood"] - exact["log_likelihood"]).max() < 0.001
     assert np.exp(plan.description.facts["log_kept_fraction"]) == pytest.approx(0.139, abs=0.001)
     # The cut is on the total: no shard alone comes near it.
-    assert (density.excess(fast) <= 0).mean() > 0.98
-    assert (density.excess(fast | {"variance": fast["variance"] + 2}) > 0).all()
+    assert (fast["excess"] <= 0).mean() > 0.98
+    assert (likelihood.detections.cuts.excess(fast | {"variance": fast["variance"] + 2}) > 0).all()
 
 
 def test_an_accelerators_batches_fit_its_memory_and_give_the_same_sums(tmp_path, monkeypatch):
@@ -143,15 +147,16 @@ def test_an_accelerators_batches_fit_its_memory_and_give_the_same_sums(tmp_path,
     model_of(plan).split()
     points = {name: np.linspace(0.9, 1.1, 100) * value for name, value in TRUTH.items()}
     with jax.enable_x64(True):
-        density = model_of(plan).density()
-        shard = density.load(*storage.load(plan.shard_file(0)))
-        on_cpu = statistics(density, points, shard, density.chunk(shard))
+        likelihood = model_of(plan).likelihood
+        shard = likelihood.shard(*storage.load(plan.shard_file(0)))
+        on_cpu = statistics(likelihood, points, shard)
+        device = SimpleNamespace(memory_stats=lambda: {"bytes_limit": 2**24})
         monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-        with monkeypatch.context() as patch:
-            device = SimpleNamespace(memory_stats=lambda: {"bytes_limit": 2**24})
-            patch.setattr(jax, "local_devices", lambda: [device])
-            chunk = density.chunk(shard)
-        on_gpu = statistics(density, points, shard, chunk)
-    assert 2**24 / 8 < 8 * chunk * shard["constant"].size <= 2**24 / 4
+        monkeypatch.setattr(jax, "local_devices", lambda: [device])
+        chunk, on_gpu = (
+            likelihood.density.points_at_once(shard),
+            statistics(likelihood, points, shard),
+        )
+    assert 2**24 / 8 < 8 * chunk * shard["detections"]["constant"].size <= 2**24 / 4
     for name, values in on_cpu.items():
         np.testing.assert_allclose(on_gpu[name], values, rtol=1e-4)

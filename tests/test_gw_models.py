@@ -1,6 +1,7 @@
 """Every population model against gwpopulation, and against integration."""
 
 import json
+from functools import cache
 from pathlib import Path
 
 import gw_parts
@@ -19,6 +20,7 @@ from shardwise.io.config.loading import parse_config
 from shardwise.models.gw import components, induced_prior
 from shardwise.models.gw.simulation.simulate import TRUTH
 from shardwise.program import fastmath
+from shardwise.program.compiled import UNOPTIMISED
 from shardwise.workflow.check import make_plan
 from shardwise.workflow.loglike import log_likelihood
 
@@ -40,15 +42,21 @@ def double_precision():
         yield
 
 
+@cache
+def population_with(key, name):
+    config = Config(output="", gw={"simulate": {}, key: name}, priors=FREED.get(name, {}))
+    population, x = gw_parts.population_of(config)
+    return population, np.random.default_rng(0).permutation(x)[:1000].copy()
+
+
 class Part:
     """One model, and parameter points from its default prior."""
 
     def __init__(self, key, name, count):
-        config = Config(output="", gw={"simulate": {}, key: name}, priors=FREED.get(name, {}))
-        self.population, x = gw_parts.population_of(config)
+        self.population, x = population_with(key, name)
         self.own = next(one for one in self.population.parts if (one.key, one.name) == (key, name))
         prior = self.population.prior
-        free = prior.from_normal(np.random.default_rng(0).permutation(x)[:count])
+        free = prior.from_normal(x[:count])
         self.points = free | {n: np.full(count, one) for n, one in prior.scalars.fixed.items()}
         self.columns = {"mass": ("mass_1", "mass_ratio"), "redshift": ("redshift",)}.get(
             key, self.own.describes
@@ -72,11 +80,11 @@ class Part:
                 samples[name], volume = low + (high - low) * values, volume * (high - low)
         return samples, volume
 
-    def kernel(self, samples, dtype=np.float64):
-        return gw_parts.of_part(self.population, self.own, self.points, samples, dtype)
+    def staged(self, samples):
+        return gw_parts.of_part(self.population, self.own, self.points, samples)
 
     def density(self, samples, dtype=np.float64):
-        return np.array(jax.jit(self.kernel(samples, dtype))(self.points))
+        return gw_parts.density(self.staged(samples), self.points, samples, dtype)
 
 
 @pytest.mark.parametrize(("key", "name"), [one for one in SINGLE if one[1] != "fullpop"])
@@ -87,8 +95,14 @@ def test_every_model_is_normalised_and_has_finite_gradients(key, name):
             part.points[edge][0] = value
     samples, volume = part.spread_over(19 if len(part.columns) > 1 else 14)
     np.testing.assert_allclose(volume @ part.density(samples, np.float32), 1, atol=0.01)
-    few = part.kernel({column: values[:512] for column, values in samples.items()})
-    slopes = jax.jit(jax.grad(lambda points: jax.numpy.log(few(points).sum(axis=0)).sum()))
+    staged = part.staged(samples)
+    few = gw_parts.inputs_of(staged, {n: one[:512] for n, one in samples.items()}, np.float64)
+
+    def total(points):
+        found = gw_parts.weights(staged.weigh, staged.prepare(points, np.float64), few)
+        return jax.numpy.log(found.sum(axis=0)).sum()
+
+    slopes = jax.jit(jax.grad(total), compiler_options=UNOPTIMISED)
     assert np.isfinite(list(slopes(part.points).values())).all()
 
 
@@ -231,7 +245,7 @@ def test_todays_models_give_the_values_of_other_packages(case):
         jax.tree.map(np.array, case["samples"], is_leaf=lambda x: type(x) is list),
         np.array(case["log"]),
     )
-    ours = jax.jit(gw_parts.kernel(population.staged, points, samples, np.float32))(points)[:, 0]
+    ours = gw_parts.density(population.staged, points, samples, np.float32)[:, 0]
     inside = theirs > -100
     assert inside.sum() >= 20
     assert not ours[~inside].any()

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 
 import gw_parts
 import gwpopulation
-import jax
 import numpy as np
 import pytest
 from gwpopulation.models import mass, redshift, spin
@@ -16,7 +15,6 @@ from shardwise.io.config.loading import parse_config
 from shardwise.models.gw import components
 from shardwise.models.gw.likelihood.catalogue import CatalogueLikelihood
 from shardwise.models.gw.review.distributions import Distributions
-from shardwise.pools.evaluation import Evaluation
 from shardwise.workflow.check import make_plan
 from shardwise.workflow.loglike import log_likelihood
 
@@ -114,7 +112,7 @@ def test_each_class_gives_what_gwpopulation_does_on_numpy(kind, tmp_path):
     if key == "mass":
         samples["mass_1"] = np.geomspace(1.6, 179, 300)
     points = {name: np.linspace(*np.resize(one, 2), 2) for name, one in priors.items()}
-    ours = jax.jit(gw_parts.of_part(population, part, points, samples))(points)
+    ours = gw_parts.density(gw_parts.of_part(population, part, points, samples), points, samples)
     with on_numpy():
         for at in range(2):
             theirs = kind(**built)(samples, **{name: one[at] for name, one in points.items()})
@@ -177,7 +175,7 @@ def test_a_subclass_covers_the_priors(own):
     population = population_of(config)
     assert population.prior.axes == ["mmax", "mmin", "sigpp"]
     point = stats.norm.ppf([[60 / 70, 3.5 / 4.5, 1 / 3]])  # 170, 5 and 3
-    found = Distributions(Evaluation(CatalogueLikelihood(population, np.dtype("float32"))), point)
+    found = Distributions(CatalogueLikelihood(population, np.dtype("float32")), point)
     own = found.marginals["mass_1"]
     below = np.interp([100, 171], own.edges[1:], np.cumsum(own.masses[0]))
     assert below[1] == pytest.approx(1)

@@ -137,7 +137,8 @@ def content_of(folder, name, gw=(), **settings):
     given = {"events": str(folder / "events/*.csv"), "injections": str(folder / "injections.csv")}
     given |= {"total_generated": GENERATED, "analysis_time": 2, "max_variance": 50}
     given |= {"population": f"{folder}/own.py:{name}"} if name else {}
-    return {"output": str(folder / f"out-{name}"), "shards": 2, "gw": given | dict(gw)} | settings
+    content = {"output": str(folder / f"out-{name}"), "shards": 2, "products": False}
+    return content | {"gw": given | dict(gw)} | settings
 
 
 def plan_of(folder, *given, **settings):
@@ -317,7 +318,7 @@ def test_an_observed_site_is_data_in_the_likelihood_the_posterior_and_the_eviden
 
 
 def test_a_model_that_couples_everything_has_its_distributions_sub_populations_and_rate(folder):
-    result = shardwise.run(content_of(folder, "two_kinds"), progress=False)
+    result = shardwise.run(content_of(folder, "two_kinds", products=True), progress=False)
     assert result.trusted, result.reasons
     shapes, joint, parts = (result.draws[n] for n in ("distributions", "joint", "subpopulations"))
     at = result.posterior.isel(chain=0, draw=shapes["catalogue"].values)
@@ -442,7 +443,7 @@ def test_the_flexible_models_are_level_in_the_logarithms_of_the_masses_at_zero(
             "mass_1": np.array([10.0, 40, 5, 200]),
             "mass_ratio": np.array([0.8, 0.4, 0.5, 0.5]),
         }
-        found = jax.jit(gw_parts.kernel(population.staged, point, samples))(point)[:, 0]
+        found = gw_parts.density(population.staged, point, samples)[:, 0]
     np.testing.assert_allclose(found / found[0], [1, in_ratio / 4, 0, 0], rtol=1e-5)
 
 
@@ -497,9 +498,9 @@ def test_a_named_model_gives_its_prior_weighted_by_its_likelihood(tmp_path, gw, 
         whole = prior_of(content)
         middle = whole.from_normal(np.full(len(whole.axes), 0.3))
         held = {n: TRUTH.get(n, float(middle[n])) for n in whole.scalars.free if n != free}
-        prior = prior_of(content := content | {"priors": held, "shards": 2})
+        prior = prior_of(content := content | {"priors": held, "shards": 2, "products": False})
         normal = np.random.default_rng(0).normal(size=(4000, len(prior.axes)))
-        points = jax.tree.map(np.array, jax.jit(jax.vmap(prior.from_normal))(normal))
+        points = jax.tree.map(np.array, jax.vmap(prior.compiled.constrain)(normal))
     weights = special.softmax(loglike(make_plan(parse_config(content, tmp_path, "")), **points))
     mean = weights @ points[free]
     expected = stats.norm(mean, (weights @ (points[free] - mean) ** 2) ** 0.5)
@@ -513,7 +514,7 @@ def test_a_named_model_gives_its_prior_weighted_by_its_likelihood(tmp_path, gw, 
 
 def test_many_parameters_go_through_chains_and_match_their_reference(real_data, tmp_path):
     gw = {"population": f"{real_data}/gw/curves.py:population"}
-    result = gwtc3.in_process(tmp_path, gw, target_ess=1000)
+    result = gwtc3.in_process(tmp_path, gw, target_ess=1000, products=False)
     assert result.trusted, result.reasons
     assert result.summary["method"] == "hmc"
     assert result.draws["sample_stats"]["variance"].max() <= 2

@@ -182,11 +182,11 @@ def test_settings_that_cannot_work_are_refused(settings, message):
 
 def test_chains_give_the_same_draws_in_one_process_and_in_two(tmp_path):
     refinement = {"method": "hmc", "warmup": 100}
-    for name, tasks in (("one", 1), ("two", 2)):
-        settings = {"refinement": refinement, "cluster": {"tasks": tasks}}
-        config = harness.write_regression(tmp_path / name, **settings)
-        status, output = harness.command("run", config, cwd=tmp_path)
-        assert status == 0, output
+    settings = {"refinement": refinement, "products": False}
+    shardwise.run(harness.write_regression(tmp_path / "one", **settings), progress=False)
+    config = harness.write_regression(tmp_path / "two", cluster={"tasks": 2}, **settings)
+    status, output = harness.command("run", config, cwd=tmp_path)
+    assert status == 0, output
     assert harness.same_result(tmp_path / "one/out", tmp_path / "two/out")
     marginals, log_evidence = truths.conjugate_answer(**harness.regression_data())
     result = shardwise.load(tmp_path / "two/out")

@@ -15,6 +15,9 @@ import shardwise
 from shardwise.io import storage
 from shardwise.io.config.loading import IN_MEMORY, parse_config
 from shardwise.models.kinds import model_of
+from shardwise.models.sites import unpacked
+from shardwise.pools.worker import LocalPool, Worker
+from shardwise.program.compiled import UNOPTIMISED
 from shardwise.workflow.check import make_plan
 from shardwise.workflow.loglike import log_likelihood, write_log_likelihood
 
@@ -80,25 +83,21 @@ def test_shards_add_up_to_numpyros_own_density_and_gradient(model, settings, tmp
     kind = model_of(plan)
     kind.split()
     with jax.enable_x64(True):
-        density = kind.density()
-        shards = [density.load(*storage.load(plan.shard_file(k))) for k in range(plan.shards)]
-        data = {name: TABLE[name].to_numpy() for name in density.binding.columns}
-
-        def ours(x):
-            parts = [density.smooth_log_likelihood(density.constrain(x), one) for one in shards]
-            return density.log_prior(x) + sum(parts)
+        pool, layout = LocalPool(Worker(kind, plan.shards)), kind.rows.program.layout
+        data = {name: TABLE[name].to_numpy() for name in kind.rows.binding.columns}
 
         def theirs(x):
-            return -potential_energy(model, (), data, density.program.layout.unpack(x))
+            return -potential_energy(model, (), data, unpacked(layout.free, x))
 
-        x = np.random.default_rng(1).normal(0, 0.5, plan.description.space.dimension)
-        for one, other in zip(
-            *(jax.jit(jax.value_and_grad(f))(x) for f in (ours, theirs)), strict=True
-        ):
-            np.testing.assert_allclose(one, other, rtol=1e-9)
+        x = np.random.default_rng(1).normal(0, 0.5, layout.dimension)
+        ours = pool.evaluate(x[None], gradients=1)
+        value, gradient = jax.jit(jax.value_and_grad(theirs), compiler_options=UNOPTIMISED)(x)
+    np.testing.assert_allclose(ours.uncut[0], value, rtol=1e-9)
+    np.testing.assert_allclose(ours.gradients[0], gradient, rtol=1e-9)
     if model is supports:
+        shards = [kind.rows.load(*storage.load(plan.shard_file(k))) for k in range(plan.shards)]
         assert len({str(jax.tree.map(np.shape, shard)) for shard in shards}) == 1
-        assert density.program.layout.derived == ["mean"]
+        assert layout.derived == ["mean"]
         assert "residual" in plan.description.notes[0]
 
 

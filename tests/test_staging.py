@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from jax.scipy.special import erf, logsumexp
 
 from shardwise import runtime
+from shardwise.program.compiled import UNOPTIMISED
 from shardwise.program.kernels import tiles
 from shardwise.program.staging.stages import Staged, narrowed
 
@@ -88,7 +89,7 @@ def double_precision():
         yield
 
 
-def log_sums(function, dtype, samples=SAMPLES, points=POINTS, **options):
+def log_sums(function, dtype, samples=SAMPLES, points=POINTS, compiler=None, **options):
     """log Σw + log Σw², and its gradient, by the kernel."""
     staged = Staged(
         function, {n: one.shape[1:] for n, one in points.items()}, [*samples], **options
@@ -105,7 +106,7 @@ def log_sums(function, dtype, samples=SAMPLES, points=POINTS, **options):
         found = jnp.log((first * unit).sum(axis=0) * (second * unit**2).sum(axis=0)) + 3 * top
         return found.sum(), found
 
-    return jax.jit(jax.grad(total, has_aux=True))(points)[::-1]
+    return jax.jit(jax.grad(total, has_aux=True), compiler_options=compiler)(points)[::-1]
 
 
 def plain_log_sums(function):
@@ -113,7 +114,7 @@ def plain_log_sums(function):
         logs = function(point, SAMPLES)
         return logsumexp(logs) + logsumexp(2 * logs)
 
-    return jax.jit(jax.vmap(jax.value_and_grad(total)))(POINTS)
+    return jax.vmap(jax.value_and_grad(total))(POINTS)
 
 
 @settings(max_examples=30, phases=[Phase.generate])  # each example compiles, so none is shrunk
@@ -122,7 +123,8 @@ def test_a_composed_density_has_the_value_and_gradient_that_it_has_plainly(compo
     def function(point, dataset):
         return composed(point, dataset) + jnp.log(dataset["x"])
 
-    (value, slopes), (expected, right) = log_sums(function, dtype), plain_log_sums(function)
+    value, slopes = log_sums(function, dtype, compiler=UNOPTIMISED)
+    expected, right = plain_log_sums(function)
     error = 1e-3 if dtype == np.float32 else 1e-8
     np.testing.assert_allclose(value, expected, atol=error)
     for name in SHAPES:

@@ -1,7 +1,6 @@
 """The model that is fitted is the one that was written, whatever the order and types of rows."""
 
 import re
-import shutil
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,14 +8,13 @@ import numpyro.distributions as dist
 import pandas as pd
 import pytest
 import yaml
-from numpyro import factor, plate, sample
-from scipy import stats
+from numpyro import factor, handlers, plate, sample
+from numpyro.infer.reparam import LocScaleReparam
+from scipy import special, stats
 from test_models import TABLE, plan_of
 
 import shardwise
 from benchmarks import composed, harness
-from shardwise.io.config.loading import load_config
-from shardwise.workflow.check import make_plan
 from shardwise.workflow.loglike import log_likelihood
 
 NOISE = np.array([1.0, 0.3, 2.0])
@@ -25,16 +23,49 @@ TYPED = TABLE.assign(
     other=TABLE.x > 1,
     batch=TABLE.g.astype(float),
     dose=np.resize(["5 mg", "10 mg", "25 mg"], len(TABLE)),
+    day=np.resize(["3/2/2024", "14/2/2024", "1/3/2024"], len(TABLE)),
 )
+SENSOR = np.repeat([0, 1, 2], 400)
+READINGS = pd.DataFrame(
+    {
+        "sensor": np.array(["north", "roof", "yard"])[SENSOR],
+        "y": np.random.default_rng(0).normal(4, NOISE[SENSOR]),
+    }
+)
+SENSORS = """
+import pathlib
+import jax.numpy as jnp, numpy as np
+from numpyro import distributions as dist, sample
+
+NOISE = np.loadtxt(pathlib.Path(__file__).parent / "noise.txt")
+
+def looked_up(sensor, y):
+    sample("y", dist.Normal(sample("level", dist.Normal(0, 5)), jnp.array(NOISE)[sensor]), obs=y)
+
+def site_by_site(sensor, y):
+    level = sample("level", dist.Normal(0, 5))
+    for at in range(3):
+        sample(f"y{at}", dist.Normal(level, NOISE[at]).mask(sensor == at), obs=y)
+"""
 
 
-@pytest.fixture
-def case(real_data, tmp_path):
-    return lambda name: shutil.copytree(real_data.parent / "cases" / name, tmp_path / name)
+def write_sensors(folder, model, **settings):
+    READINGS.to_csv(folder / "rows.csv", index=False)
+    np.savetxt(folder / "noise.txt", NOISE)
+    (folder / "model.py").write_text(SENSORS)
+    config = {"output": "out", "model": f"model.py:{model}", "data": "rows.csv"} | settings
+    (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    return folder / "config.yaml"
 
 
-def plan_in(folder, config="config.yaml"):
-    return make_plan(load_config(folder / config))
+def assert_exact_level(result, noise):
+    y, sd = READINGS.y, noise[SENSOR]
+    precision = 1 / 25 + np.sum(sd**-2.0)
+    exact = stats.norm(np.sum(y / sd**2) / precision, precision**-0.5)
+    assert result.posterior["level"].mean() == pytest.approx(exact.mean(), abs=0.11 * exact.std())
+    assert result.posterior["level"].std() == pytest.approx(exact.std(), rel=0.06)
+    joint = stats.norm.logpdf(y, 4, sd).sum() + stats.norm.logpdf(4, 0, 5)
+    assert result.summary["log_evidence"] == pytest.approx(joint - exact.logpdf(4), abs=0.05)
 
 
 @pytest.mark.parametrize("seed", range(3000, 3064, 4))
@@ -43,30 +74,25 @@ def test_a_composed_model_is_refused_or_matches_numpyro_and_no_sum_is_refused(se
     assert outcome not in composed.FAULTS, description
 
 
-def test_a_sorted_table_keeps_every_site_and_the_run_shows_its_arguments(case):
-    folder = case("sorted_table")
-    shown = ["1,500 rows", "instrument: codes of 3 levels, 0 = A, 1 = B, 2 = C", "y: float, -"]
-    for command in ("check", "run"):
-        status, output = harness.command(command, "config.yaml", cwd=folder)
-        assert status == 0, output
-        assert all(line in output for line in shown), output
-    assert "0 = A, 1 = B, 2 = C" in (folder / "results/report.html").read_text()
-    result = shardwise.load(folder / "results")
-    assert result.posterior["mu"].mean() == pytest.approx(0.9986, abs=0.0005)
-    assert result.posterior["mu"].std() == pytest.approx(0.0045, rel=0.06)
-    assert result.summary["log_evidence"] == pytest.approx(-1650.06, abs=0.05)
+def test_a_sorted_table_keeps_every_site_and_the_run_shows_its_arguments(tmp_path, capfd):
+    config, codes = write_sensors(tmp_path, "site_by_site"), "0 = north, 1 = roof, 2 = yard"
+    shown = ["1,200 rows", f"sensor: codes of 3 levels, {codes}", "y: float, -"]
+    shardwise.check(config)
+    checked = capfd.readouterr().out
+    status, output = harness.command("run", config, cwd=tmp_path)
+    assert status == 0, output
+    assert all(line in checked and line in output for line in shown), (checked, output)
+    assert codes in (tmp_path / "out/report.html").read_text()
+    assert_exact_level(result := shardwise.load(tmp_path / "out"), NOISE)
     assert result.summary["audit"]["against"] == "the whole table"
     assert result.summary["audit"]["largest_difference"] < 1e-8
 
 
-def test_a_changed_side_file_makes_the_result_stale_even_within_one_process(case):
-    folder = case("side_file")
-    spreads = []
-    for _ in range(2):
-        spreads.append(shardwise.run(folder / "config.yaml", progress=False).posterior["mu"].std())
-        (folder / "noise.txt").write_text("2.0 0.1 2.0\n")
-    assert spreads[0] != pytest.approx(0.0045, rel=0.5)
-    assert spreads[1] == pytest.approx(0.0045, rel=0.06)
+def test_a_changed_side_file_makes_the_result_stale_even_within_one_process(tmp_path):
+    config = write_sensors(tmp_path, "looked_up", shards=2, products=False)
+    for noise in (NOISE, NOISE[::-1] * [1, 3, 1]):
+        np.savetxt(tmp_path / "noise.txt", noise)
+        assert_exact_level(shardwise.run(config, progress=False), noise)
 
 
 @pytest.mark.parametrize("look_up", [jnp.take, lambda side, row: side[np.asarray(row)]])
@@ -84,36 +110,77 @@ def test_a_side_value_that_one_row_of_many_reads_is_in_the_key(look_up, tmp_path
     assert plan_of(model, tmp_path, table).keys["samples"] != before["samples"]
 
 
-@pytest.mark.parametrize(
-    ("name", "message"),
-    [
-        ("prior_from_data", "prior of site 'ed50' depends on the data.*constants"),
-        ("text_as_numbers", "'x'.*mg.*unit"),
-        ("dates", "'x'.*since"),
-    ],
-)
-def test_cases_that_are_refused(name, message, case):
-    with pytest.raises(shardwise.InputError, match=message):
-        plan_in(case(name))
+def threshold(x, y, ends):
+    sample("y", dist.Normal(jnp.tanh(x - sample("edge", dist.Uniform(*ends)))), obs=y)
 
 
-def test_the_remedy_for_a_prior_from_data_gives_the_right_posterior(case):
-    def model(dose, y, ends):
-        ed50 = sample("ed50", dist.Uniform(*ends))
-        sample("y", dist.Normal(1 / (1 + jnp.exp(ed50 - dose)), 0.3), obs=y)
+def test_a_prior_from_data_is_refused_and_its_remedy_gives_the_right_posterior(tmp_path):
+    with pytest.raises(shardwise.InputError, match=r"site 'edge' depends on the data.*constants"):
+        plan_of(lambda x, y: threshold(x, y, (x.min(), x.max())), tmp_path)
 
-    table = pd.read_csv(case("prior_from_data") / "rows.csv")
-    ends = {"ends": {"value": [float(table.dose.min()), float(table.dose.max())]}}
-    result = shardwise.fit(model, table, arguments=ends, shards=2, progress=False)
+    ends = [float(TABLE.x.min()), float(TABLE.x.max())]
+    settings = {"arguments": {"ends": {"value": ends}}, "shards": 2, "progress": False}
+    result = shardwise.fit(threshold, TABLE, **settings)
+    grid = np.linspace(*ends, 2001)
+    logs = stats.norm.logpdf(TABLE.y, np.tanh(TABLE.x.values - grid[:, None])).sum(axis=1)
+    mean = special.softmax(logs) @ grid
+    sd = np.sqrt(special.softmax(logs) @ (grid - mean) ** 2)
     assert result.trusted
-    assert result.posterior["ed50"].mean() == pytest.approx(7.140, abs=0.008)
-    assert result.summary["log_evidence"] == pytest.approx(-270.98, abs=0.05)
+    assert result.posterior["edge"].mean() == pytest.approx(mean, abs=0.1 * sd)
+    evidence = special.logsumexp(logs, b=1 / len(grid))
+    assert result.summary["log_evidence"] == pytest.approx(evidence, abs=0.05)
 
 
-@pytest.mark.parametrize("config", ["config.yaml", "masks.yaml"])
-def test_booleans_are_booleans(config, case):
-    found = log_likelihood(plan_in(case("true_false_column"), config), {"rate": np.array([0.5, 1])})
-    np.testing.assert_allclose(found["log_likelihood"], [-319.9645, -415.3494], atol=1e-4)
+def lifetimes_by_where(x, flag):
+    rate = sample("rate", dist.HalfNormal())
+    factor("all", jnp.where(~flag, jnp.log(rate), 0) - rate * x)
+
+
+def lifetimes_by_masks(x, flag):
+    rate = sample("rate", dist.HalfNormal())
+    with handlers.mask(mask=~flag):
+        sample("ended", dist.Exponential(rate), obs=x)
+    with handlers.mask(mask=flag):
+        factor("running", -rate * x)
+
+
+@pytest.mark.parametrize("model", [lifetimes_by_where, lifetimes_by_masks])
+def test_booleans_are_booleans(model, tmp_path):
+    rates = np.array([0.5, 2])
+    found = log_likelihood(plan_of(model, tmp_path, TYPED), {"rate": rates})["log_likelihood"]
+    np.testing.assert_allclose(found, (~TYPED.flag).sum() * np.log(rates) - rates * TYPED.x.sum())
+
+
+def test_the_sites_of_a_reparameterised_model_are_those_of_its_handler(tmp_path):
+    @handlers.reparam(config={"level": LocScaleReparam(0)})
+    def model(y):
+        sample("y", dist.Normal(sample("level", dist.Normal(1, 3))), obs=y)
+
+    found = log_likelihood(plan_of(model, tmp_path), {"level_decentered": np.array([0.5])})
+    assert found["log_likelihood"] == pytest.approx(stats.norm.logpdf(TABLE.y, 2.5).sum())
+
+
+def test_an_outcomes_order_is_the_stored_or_the_stated_one_and_names_the_shards(tmp_path):
+    def model(x, size):
+        cuts = jnp.array([-1.0, 1.0])
+        sample("size", dist.OrderedLogistic(sample("b", dist.Normal()) * x, cuts), obs=size)
+
+    order, ranks = ["small", "medium", "large"], TABLE.g.to_numpy() % 3
+    table = TABLE.assign(size=pd.Categorical.from_codes(ranks, order, ordered=True))
+    table.to_parquet(tmp_path / "rows.parquet")
+    below = special.expit(np.array([[-np.inf], [-1], [1], [np.inf]]) - 0.7 * TABLE.x.values)
+    expected = np.log(np.diff(below, axis=0)[ranks, np.arange(len(ranks))]).sum()
+    keys = set()
+    for settings, slope in [
+        ({"data": "rows.parquet"}, 0.7),
+        ({"arguments": {"size": {"codes": "size", "order": order}}}, 0.7),
+        ({"arguments": {"size": {"codes": "size", "order": order[::-1]}}}, -0.7),
+    ]:
+        plan = plan_of(model, tmp_path, table, **settings)
+        found = log_likelihood(plan, {"b": np.array([slope])})["log_likelihood"]
+        assert found == pytest.approx(expected)
+        keys.add(plan.keys["shards"])
+    assert len(keys) == 3
 
 
 def observe(y, mean):
@@ -163,7 +230,8 @@ def prior_by_class(y):
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (lambda dose, y: observe(y, dose), "'dose'.*mg"),
+        (lambda dose, y: observe(y, dose), "'dose'.*mg.*unit"),
+        (lambda day, y: observe(y, day), "'day'.*since"),
         (lambda dose, y: observe(y, np.log(np.asarray(dose) + 1)), "'dose'.*mg"),
         (lambda dose, y: observe(y, NOISE[dose] + jnp.asarray(dose)), "'dose'.*mg"),
         (lambda flag, y: observe(y, jnp.ones(2)[flag] * jnp.where(~flag, 1, 2)), "`flag == 0`"),

@@ -155,7 +155,7 @@ def fingerprint(names="ab", sds=(1.0, 2.0), table=(0.1, 0.2, 0.3), power=2):
         numpyro.sample("y", dist.Normal(mean**power, sd), obs=a)
 
     with runtime.double_precision():
-        return Fingerprint([discover(model, dict, dict.fromkeys("ab", np.ones(4)))])
+        return Fingerprint([discover(model, dict, dict.fromkeys("ab", np.ones(4))).named])
 
 
 @pytest.mark.parametrize(
