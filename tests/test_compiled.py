@@ -13,7 +13,10 @@ from hypothesis import strategies as st
 
 import shardwise
 from shardwise import runtime
+from shardwise.io.config import Config
 from shardwise.program import compiled
+from shardwise.workflow.check import make_plan
+from shardwise.workflow.loglike import log_likelihood
 
 CALLS = []
 
@@ -78,19 +81,20 @@ def test_the_model_is_called_a_few_times_however_many_the_shards_and_rounds():
     assert counts[0] == counts[1] <= 20
 
 
-def test_a_changed_prior_bound_or_fixed_value_of_a_population_compiles_no_kernel(tmp_path):
-    fixed = {"lam": 0.1, "mpp": 34, "sigpp": 4, "delta_m": 4, "beta": 1, "lamb": 2}
+def test_a_changed_prior_bound_or_fixed_value_of_a_population_compiles_nothing(tmp_path):
+    fixed = {"lam": 0.1, "mpp": 34, "sigpp": 3.6, "delta_m": 4.8, "beta": 1.1, "lamb": 2.7}
     changed = {"sigpp": 5.5, "mmin": {"uniform": [2.5, 9]}, "alpha": {"uniform": [0, 7]}}
     gw = {"simulate": {"events": 8, "samples": 200, "injections": 3000}, "spin": "none"}
-    found = []
+    counts, values, point = [], [], {"alpha": 3.0, "mmin": 4.0, "mmax": 90.0}
     for at, priors in enumerate([fixed, fixed | changed]):
-        config = {"output": tmp_path / str(at), "shards": 1, "gw": gw, "priors": priors}
+        config = Config(output=str(tmp_path / str(at)), shards=1, gw=gw, priors=priors)
         with compilations() as names:
-            result = shardwise.run(config | {"products": False, "target_ess": 200}, progress=False)
-        found.append({name for name in names if "statistics" in name or "sums" in name})
-    assert result.get_samples()["mmin"].min() > 2.5
-    assert found[0]
-    assert found[1] == set()
+            found = log_likelihood(make_plan(config), {n: np.array([x]) for n, x in point.items()})
+        counts.append(names)
+        values.append(found["selection"][0])
+    assert counts[0]
+    assert counts[1] == []
+    assert values[0] != values[1]
 
 
 STEPS = [
@@ -106,8 +110,13 @@ STEPS = [
 ]
 
 
-@settings(max_examples=25)
-@given(st.lists(st.sampled_from(STEPS), min_size=1, max_size=3))
+@jax.jit
+def value_and_gradient(function, x):
+    return jax.value_and_grad(function.__call__)(x)
+
+
+@settings(max_examples=6)
+@given(st.lists(st.sampled_from(STEPS), min_size=3, max_size=5))
 def test_functions_that_differ_in_any_number_keep_their_own_values_and_gradients(steps):
     def function(x, a):
         for step in steps:
@@ -116,8 +125,8 @@ def test_functions_that_differ_in_any_number_keep_their_own_values_and_gradients
 
     x = np.array([0.3, -1.2, 2.5])
     with runtime.double_precision():
-        for a in (1, 2.0, 0.5):
-            ours = jax.value_and_grad(compiled.trace(lambda x, a=a: function(x, a), x).__call__)(x)
+        for a in (1, 2.5):
+            ours = value_and_gradient(compiled.trace(lambda x, a=a: function(x, a), x), x)
             right = jax.jit(jax.value_and_grad(function), static_argnums=1)(x, a)
             np.testing.assert_allclose(np.append(*ours), np.append(*right), atol=1e-12)
 

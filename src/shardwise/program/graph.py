@@ -114,7 +114,7 @@ class Graph:
         if name == "convert_element_type":
             if args[0].dtype == eqn.params["new_dtype"]:
                 return args
-            if args[0].name == "constant" and not args[0].shape:
+            if args[0].name == "constant" and args[0].value.size == 1:
                 return [self.constant(args[0].value.astype(eqn.params["new_dtype"]))]
         return self.operation(eqn, args)
 
