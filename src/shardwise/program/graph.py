@@ -115,7 +115,8 @@ class Graph:
             if args[0].dtype == eqn.params["new_dtype"]:
                 return args
             if args[0].name == "constant" and args[0].value.size == 1:
-                return [self.constant(args[0].value.astype(eqn.params["new_dtype"]))]
+                converted = self.constant(args[0].value.astype(eqn.params["new_dtype"]))
+                return [self._nodes.setdefault((args[0], converted.dtype), converted)]
         return self.operation(eqn, args)
 
     def operation(self, eqn: Any, args: list[Node]) -> list[Node]:
