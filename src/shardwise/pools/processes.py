@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import IO
 
 from shardwise.errors import CAUSES, EXIT_BAD_INPUT, InputError, ShardwiseError
@@ -30,8 +31,22 @@ def slurm_tasks() -> int:
     return int(os.environ.get("SLURM_NTASKS", 0))
 
 
-def launch(command: list[str], tasks: int, cores: int, *, by_srun: bool = False) -> None:
-    """With srun, each task has `cores`. On one machine, they share those."""
+def launch(
+    command: list[str], tasks: int, cores: int, *, by_srun: bool = False, folder: Path | None = None
+) -> None:
+    """With srun, each task has `cores`. On one machine, they share those.
+
+    Their key is kept in `folder` while they run, so all their nodes must see that.
+    """
+    from shardwise.pools import keys  # which every other job does without
+
+    with keys.made_in(folder) as own:
+        _launch(command, tasks, cores, by_srun, keys.settings(own))
+
+
+def _launch(
+    command: list[str], tasks: int, cores: int, by_srun: bool, variables: dict[str, str]
+) -> None:
     if by_srun:
         if 0 < slurm_tasks() < tasks or "SLURM_JOB_ID" not in os.environ:
             raise InputError(
@@ -48,7 +63,7 @@ def launch(command: list[str], tasks: int, cores: int, *, by_srun: bool = False)
     children = [
         subprocess.Popen(
             words,
-            env=os.environ | {_VARIABLE: role},
+            env=os.environ | variables | {_VARIABLE: role},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -93,7 +108,11 @@ def joined(gpus: int) -> Iterator[None]:
     # which they are not if one comes from the cache, or records another path through our code.
     jax.config.update("jax_traceback_in_locations_limit", 0)
     jax.config.update("jax_enable_compilation_cache", False)
-    start = partial(jax.distributed.initialize, heartbeat_timeout_seconds=_HEARTBEAT_SECONDS)
+    start = partial(
+        jax.distributed.initialize,
+        heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
+        verify_secure_credentials=True,
+    )
     if os.environ[_VARIABLE] == "slurm":
         start(cluster_detection_method="slurm", local_device_ids=range(gpus) or None)
     else:

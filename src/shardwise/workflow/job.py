@@ -76,7 +76,7 @@ def _run(arguments: argparse.Namespace) -> None:
     tasks = resources.request(plan, job.stage, several_nodes=by_srun).tasks
     if tasks > 1 and not processes.is_task():
         command = [sys.executable, "-m", "shardwise.workflow.job", *sys.argv[1:]]
-        processes.launch(command, tasks, arguments.cores, by_srun=by_srun)
+        processes.launch(command, tasks, arguments.cores, by_srun=by_srun, folder=plan.work)
     else:
         runtime.cache_compilation()
         progress.log_to(sys.stdout)

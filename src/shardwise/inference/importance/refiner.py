@@ -10,7 +10,6 @@ from shardwise.inference import tuning, verdict
 from shardwise.inference.importance import fits, pooling, training
 from shardwise.inference.importance.rejection import Accepted, reject
 from shardwise.inference.importance.sizing import Budget
-from shardwise.inference.importance.surrogate import explore, fit_surrogate
 from shardwise.inference.importance.training import TrainingSet
 from shardwise.inference.proposal import Parts, Proposal
 from shardwise.inference.refiner import Refiner
@@ -139,6 +138,9 @@ class Importance(Refiner):
     def _guided(
         self, rng: np.random.Generator, history: History, known: TrainingSet, size: int, pool: Pool
     ) -> tuple[Proposal, Arrays]:
+        # Only here, as tables need no surrogate, and Optax is slow to import.
+        from shardwise.inference.importance.surrogate import explore, fit_surrogate
+
         surrogate = fit_surrogate(rng, pool.density.prior.log_densities, history)
         if surrogate is None:
             return self._fitted(rng, (), known)

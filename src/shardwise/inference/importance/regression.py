@@ -1,18 +1,20 @@
-"""A small neural network, regressed on values of a function that is dear to compute."""
+"""A small neural network, regressed on values of a function that is costly to compute."""
 
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from shardwise.program.chunks import in_chunks
 
 _WIDTH, _LAYERS = 64, 3
 _MINIBATCH, _STEPS_PER_CALL = 128, 500
-_RATE, _DECAY = 1e-2, 0.02
+_RATE, _OPTIMISER = 1e-2, optax.adamw(1.0, b2=0.99, weight_decay=0.02)
 _SMALL_ERROR = 0.1  # larger ones count by their size and not its square, so a cliff bends nothing
 _CHUNK = 2048
 
@@ -55,9 +57,8 @@ def fit_network(
     calls = -(-steps // _STEPS_PER_CALL)
     done = np.linspace(0, 1, calls * _STEPS_PER_CALL)
     rates = _RATE * np.minimum(done / 0.05, np.cos(np.pi / 2 * done) ** 2)
-    # Adam's second moment starts high, which takes the place of its correction for bias.
-    state = tuple(np.array([start, 0 * start, 0 * start + 1e-2], np.float32))
     with jax.enable_x64(False):
+        state: Any = (weights := start.astype(np.float32)), _first_moments(weights)
         for own in rates.astype(np.float32).reshape(calls, -1):
             chosen = rng.choice(len(rows), (_STEPS_PER_CALL, _MINIBATCH), p=chances)
             state = jax.tree.map(np.asarray, _train(outputs, state, rows[chosen], own))
@@ -78,23 +79,22 @@ def _predict(outputs: int, weights: jax.Array, values: jax.Array) -> jax.Array:
     return values
 
 
+def _first_moments(weights: np.ndarray) -> Any:
+    blank = jax.eval_shape(_OPTIMISER.init, weights)
+    return jax.tree.map(lambda one: np.zeros(one.shape, one.dtype), blank)
+
+
 @partial(jax.jit, static_argnums=0)
-def _train(
-    outputs: int, state: tuple[jax.Array, ...], minibatches: jax.Array, rates: jax.Array
-) -> tuple[jax.Array, ...]:
+def _train(outputs: int, state: Any, minibatches: jax.Array, rates: jax.Array) -> Any:
     def loss(weights: jax.Array, rows: jax.Array) -> jax.Array:
         inputs, floors, targets = jnp.split(rows, np.array([-2, -1]) * outputs + rows.shape[1], 1)
         found = _predict(outputs, weights, inputs)
         errors = found - jax.lax.stop_gradient(jnp.clip(found, floors, targets))
         return jnp.sqrt(errors**2 + _SMALL_ERROR**2).mean()
 
-    def step(
-        state: tuple[jax.Array, ...], given: tuple[jax.Array, jax.Array]
-    ) -> tuple[tuple[jax.Array, ...], None]:
-        (weights, first, second), (rows, rate) = state, given
-        slope = jax.grad(loss)(weights, rows)
-        first, second = 0.9 * first + 0.1 * slope, 0.99 * second + 0.01 * slope**2
-        change = first / (jnp.sqrt(second) + 1e-8) + _DECAY * weights
-        return (weights - rate * change, first, second), None
+    def step(state: Any, given: tuple[jax.Array, jax.Array]) -> tuple[Any, None]:
+        (weights, moments), (rows, rate) = state, given
+        change, moments = _OPTIMISER.update(jax.grad(loss)(weights, rows), moments, weights)
+        return (weights + rate * change, moments), None
 
     return jax.lax.scan(step, state, (minibatches, rates))[0]
