@@ -62,8 +62,8 @@ def assessed(plan_of, sets):
     points, zeros = ndtri(np.column_stack([(alpha + 4) / 16, (lamb + 10) / 20])), np.zeros(256)
     final = Draws(points, zeros, zeros, {"selection": selection, "variance": zeros}, np.arange(256))
     with runtime.double_precision():
-        population = model_of(plan).density().population
-        return effect.assess(facts, population, final, {"alpha": alpha, "lamb": lamb}), missing
+        likelihood = model_of(plan).likelihood
+        return effect.assess(facts, likelihood, final, {"alpha": alpha, "lamb": lamb}), missing
 
 
 @pytest.mark.parametrize(

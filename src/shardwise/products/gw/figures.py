@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator
+from matplotlib.ticker import LogLocator, NullLocator
 
 from shardwise.models.gw import symbols
 from shardwise.numerics import predictive
@@ -18,7 +18,7 @@ from shardwise.products.style import BLUE, ORANGE, as_text
 _SECOND = {"a_2": "a_1", "cos_tilt_2": "cos_tilt_1"}
 COLOURS = BLUE, ORANGE, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"
 _MASSES = "mass_1", "mass_2"
-_SEAMLESS: dict[str, Any] = {"edgecolors": "face", "linewidth": 0.1}
+_DECADES = np.linspace(-3.75, 0, 16)
 _PER_VOLUME = r"\mathrm{Gpc}^{-3}\,\mathrm{yr}^{-1}"
 
 type Curves = dict[str, tuple[np.ndarray, np.ndarray]]
@@ -84,6 +84,7 @@ def _frame(
     if name in (*_MASSES, "redshift") and top > 0:
         least = 0 if name in _MASSES else np.nan_to_num(low).min() / 2
         axes.set(yscale="log", ylim=(max(least, top * 1e-5), 2 * top))
+        axes.yaxis.set_minor_locator(NullLocator())  # they take longer than all the rest
     else:
         axes.set_ylim(0, 1.15 * top or 1)
 
@@ -92,7 +93,7 @@ def _logarithmic(axis: Any, scale: Callable[[str], object]) -> None:
     scale("log")
     axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axis.set_major_formatter("{x:g}")
-    axis.set_minor_formatter("")
+    axis.set_minor_locator(NullLocator())
 
 
 def _legend(figure: Figure) -> None:
@@ -115,7 +116,7 @@ def pairs(result: Stored) -> Figure:
         edges = {name: joint[name].attrs["edges"] for name in (x, y)}
         density, mean = joint[f"p_{x}_{y}"].values[1], joint[f"mean_{y}_given_{x}"].values
         shown = np.log10(np.maximum(density / max(density.max(), 1e-300), 1e-4))
-        axes.pcolormesh(*edges.values(), shown.T, cmap="Blues", vmin=-4, vmax=0.5, **_SEAMLESS)
+        axes.contourf(joint[x], joint[y], shown.T, _DECADES, cmap="Blues", vmin=-4, vmax=0.5)
         is_known = np.isfinite(mean).mean(axis=0) > 0.5
         with warnings.catch_warnings(action="ignore"):
             low, median, high = np.nanpercentile(mean[:, is_known], [5, 50, 95], axis=0)
@@ -178,6 +179,7 @@ def _panels(figure: Figure, shown: list[str]) -> Iterator[tuple[str, Axes]]:
     for index, name in enumerate(shown, 1):
         axes = figure.add_subplot(rows, 3, index)
         axes.set_xlabel(_label(name))
+        axes.xaxis.set_label_coords(0.5, -0.12)  # so that no tick is measured to place it
         yield name, axes
 
 

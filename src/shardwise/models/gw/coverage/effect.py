@@ -6,7 +6,6 @@ the right posterior is ours times (1 + r)⁻ᴺ. Quasi-random points stand in fo
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import numpy as np
@@ -17,19 +16,20 @@ from shardwise.models.gw.conversion import Conversion
 from shardwise.models.gw.coverage import gaps, sensitivity
 from shardwise.models.gw.facts import Facts
 from shardwise.models.gw.induced_prior import isotropic_density
+from shardwise.models.gw.likelihood.catalogue import CatalogueLikelihood
 from shardwise.models.gw.likelihood.population import Population
 from shardwise.models.gw.reading import store
+from shardwise.models.gw.review import weighing
 from shardwise.models.outcome import Outcome
 from shardwise.numerics import weights
 from shardwise.numerics.lattice import even_quantiles
-from shardwise.program.chunks import in_chunks
 from shardwise.types import Arrays, Json
 
 MOST_SHIFT = 0.3
 """In posterior standard deviations."""
 _MOST_APART = 0.1  # in a log Bayes factor
 _SAMPLES, _SAMPLES_AT_ONCE = 32768, 8192
-_DRAWS, _DRAWS_AT_ONCE = 256, 16
+_DRAWS, _DRAWS_AT_ONCE = 256, weighing.POINTS_AT_ONCE
 _CELLS = 100
 
 type Weigh = Callable[[Arrays, slice], np.ndarray]
@@ -49,18 +49,23 @@ class Missing:
     """Of the detected fraction, by (stand-in, first draws)."""
 
 
-def assess(facts: Facts, population: Population, final: Draws, columns: Arrays) -> Outcome:
+def assess(facts: Facts, likelihood: CatalogueLikelihood, final: Draws, columns: Arrays) -> Outcome:
     """`columns` are the posterior's draws of each scalar."""
     # In an order of which any beginning is spread over the whole posterior.
     draws = np.linspace(0, len(final.chosen) - 1, _DRAWS).round().astype(int)
     draws = draws.reshape(_DRAWS_AT_ONCE, -1).T.ravel()
     chosen, events = final.chosen[draws], len(facts["events"])
     totals = final.values["selection"][chosen] * facts["generated"]
-    weigh = _weigher(population, final.points[chosen], totals)
+
+    @np.errstate(all="ignore")
+    def weigh(arrays: Arrays, some: slice) -> np.ndarray:
+        exponent, product = weighing.factors(likelihood, arrays, final.points[chosen[some]])
+        # A function need not be defined far from every sample.
+        return np.nan_to_num(np.exp(exponent - np.log(totals[some])) * product, posinf=0)
 
     each = []
     for file, paths in facts["injection_files"].items():
-        if (one := _missing(file, paths, population, weigh)) is None:
+        if (one := _missing(file, paths, likelihood.population, weigh)) is None:
             return Outcome(reasons=[f"{file}: no found injection lies inside the population."])
         each.append(one)
     share = sum(one.shares.sum(axis=0) for one in each)
@@ -104,22 +109,6 @@ def cancels(summaries: list[Json]) -> bool:
         return False
     keys = ("log_evidence_excess", "log_likelihood_excess")
     return all(abs(own[0][key] - own[1][key]) < _MOST_APART for key in keys)
-
-
-def _weigher(population: Population, points: np.ndarray, totals: np.ndarray) -> Weigh:
-    @jax.jit
-    def log_weights(some: jax.Array, samples: dict[str, Any]) -> jax.Array:
-        from_normal = population.prior.from_normal
-        return jax.lax.map(lambda x: population.log_weight(from_normal(x), samples), some).T
-
-    @np.errstate(all="ignore")
-    def weigh(arrays: Arrays, draws: slice) -> np.ndarray:
-        samples, rest = population.stored(arrays)
-        found = in_chunks(lambda own: log_weights(points[draws], own), samples, _SAMPLES_AT_ONCE)
-        # A function need not be defined far from every sample.
-        return np.nan_to_num(np.exp(found + rest[:, None] - np.log(totals[draws])), posinf=0)
-
-    return weigh
 
 
 def _missing(file: str, paths: list[str], population: Population, weigh: Weigh) -> Missing | None:

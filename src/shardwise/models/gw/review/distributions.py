@@ -20,7 +20,7 @@ from shardwise.program.chunks import in_chunks
 from shardwise.types import Arrays
 
 NEAR_ZERO = 1e-6  # a redshift of which a model can take the logarithm
-_CELLS, _RATIO_CELLS, _PAIR_CELLS, _ROUGH_CELLS = 400, 200, 64, 16
+_MASS_CELLS, _CELLS, _PAIR_CELLS, _COARSE_CELLS = 400, 200, 64, 16
 _ALL_MASSES = 0.1, 1000.0
 _NEGLIGIBLE = 1e-7
 _MOST_PAIRS, _LEAST_INFORMATION = 6, 0.002
@@ -64,6 +64,7 @@ class Distributions:
 
     def __init__(self, likelihood: CatalogueLikelihood, points: np.ndarray) -> None:
         self.population, self.points = likelihood.population, points
+        self._prior = likelihood.density.prior
         staged, settings = self.population.staged_rate, likelihood.settings
         self.reference = reference_redshift(settings)
         self._prepare = likelihood.prepare
@@ -140,7 +141,7 @@ class Distributions:
     @cached_property
     def _masses(self) -> Arrays:
         return {
-            name: one.integral(self.draws, {name: one.edges[name]}, one.size)
+            name: one.integral(self.draws, {name: one.edges[name]}, one.size_along(name))
             for name, one in self._of.items()
             if name != "redshift"
         }
@@ -153,7 +154,7 @@ class Distributions:
             if CHOICE not in one.kernel.columns:
                 continue
             edges = one.edges[name]
-            integral = partial(one.integral, self.draws, {name: edges}, one.size)
+            integral = partial(one.integral, self.draws, {name: edges}, one.size_along(name))
             whole = np.maximum(integral() if name == "redshift" else self._masses[name], 1e-300)
             for index, own in enumerate(found.values()):
                 share = integral(**{CHOICE: float(index)}) / whole
@@ -175,22 +176,21 @@ class Distributions:
             for one in self.factors
             for names in combinations(sorted(one.edges, key=lambda name: name != "redshift"), 2)
         ]
-        rough = {
-            n: _information(pair(n, self.draws.few, _ROUGH_CELLS, self._of[n[0]].size))
+        coarse = {
+            n: _information(pair(n, self.draws.few, _COARSE_CELLS, self._of[n[0]].size))
             for n in every
         }
-        most = sorted(every, key=lambda names: -rough[names])[:_MOST_PAIRS]
-        chosen = [names for names in every if names in most and rough[names] > _LEAST_INFORMATION]
+        most = sorted(every, key=lambda names: -coarse[names])[:_MOST_PAIRS]
+        chosen = [names for names in every if names in most and coarse[names] > _LEAST_INFORMATION]
         return [
             pair(names, self.draws, _PAIR_CELLS, BLOCK * (1 + (len(self._of[names[0]].free) > 3)))
             for names in chosen
         ]
 
-    @property
-    def reasons(self) -> list[str]:
-        """Each column of a factor gives its integral by other points."""
+    def reasons(self, draws: np.ndarray) -> list[str]:
+        """At some of the draws. Each column of a factor gives its integral by other points."""
         for one in (one for one in self.factors if len(one.free) > 1):
-            totals = np.log([self._masses[name].sum(axis=1) + 1e-300 for name in one.free])
+            totals = np.log([self._masses[name][draws].sum(1) + 1e-300 for name in one.free])
             if not (error := np.median(np.ptp(totals, axis=0))) < _INTEGRATION_ERROR:
                 return [
                     f"The rates, and the distributions of {', '.join(one.free)}, may be off by "
@@ -201,22 +201,18 @@ class Distributions:
         return []
 
     def _volumes(self, redshifts: np.ndarray) -> np.ndarray:
-        prior, universe = self.population.prior, self.population.universe
-
-        def at(x: jax.Array) -> jax.Array:
-            return universe.log_volume(prior.from_normal(x) | prior.scalars.fixed, redshifts)
-
-        return np.exp(in_chunks(jax.jit(jax.vmap(at)), self.points, 64))
+        fixed, universe = self.population.prior.scalars.fixed, self.population.universe
+        at = compiled.jit(jax.vmap(lambda point: universe.log_volume(point | fixed, redshifts)))
+        return np.exp(in_chunks(at, self._prior.reports(self.points), 256))
 
     def _edges(self, name: str) -> np.ndarray:
         settings = self.population.settings
         if name == "mass_1":
             known = (part.masses for part in self.population.parts if part.masses)
-            return np.geomspace(*next(known, _ALL_MASSES), _CELLS + 1)
+            return np.geomspace(*next(known, _ALL_MASSES), _MASS_CELLS + 1)
         ends = RANGES | {n: one.ends for n, one in settings.columns.items()}
-        cells = _RATIO_CELLS if name == "mass_ratio" else _CELLS
         low, high = (0, settings.z_max) if name == "redshift" else ends[name]
-        return np.linspace(low, high, cells + 1)
+        return np.linspace(low, high, _CELLS + 1)
 
     def _find_masses(self, factor: Factor) -> None:
         """Leave out the ends at which there is next to no merger."""
@@ -224,8 +220,8 @@ class Distributions:
         found = Marginal.of(edges, factor.integral(self.draws, {"mass_1": edges}, BLOCK))
         below = np.append(0, np.cumsum(np.nan_to_num(found.masses).mean(axis=0)))
         low, high = np.searchsorted(below, np.array([_NEGLIGIBLE, 1 - _NEGLIGIBLE]) * below[-1])
-        ends = edges[np.clip([low - 2, high + 1], 0, _CELLS)]
-        factor.edges["mass_1"] = np.geomspace(ends[0], ends[1], _CELLS + 1)
+        ends = edges[np.clip([low - 2, high + 1], 0, _MASS_CELLS)]
+        factor.edges["mass_1"] = np.geomspace(ends[0], ends[1], _MASS_CELLS + 1)
 
 
 def middles(edges: np.ndarray) -> np.ndarray:

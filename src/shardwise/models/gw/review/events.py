@@ -22,21 +22,22 @@ def describe(
     names: list[str],
     seen: Inspection,
     parameters: Arrays,
-    selection: np.ndarray,
+    pointwise: np.ndarray,
+    shapes: np.ndarray,
     probes: Probes,
     gains: np.ndarray,
 ) -> xr.Dataset:
-    """`parameters` and `selection` are those at the inspected draws, and `gains` at the probes."""
-    # Leaving an event out divides the posterior by its likelihood over the detected fraction.
-    without = np.log(selection / selection.max()).astype(np.float32)[:, None] - seen.log_events
-    standard, shifts, shapes, beyond = scores(parameters), [], [], []
-    for column, gain in zip(without.T, gains.T, strict=True):
-        shares = weights.normalise(log_weights := column.astype(float))
+    """`parameters` and the events' log-likelihoods are at the inspected draws.
+
+    `shapes` are the events' Pareto k, and `gains` are at the probes.
+    """
+    standard, shifts, beyond = scores(parameters), [], []
+    for column, shape, gain in zip(pointwise.T, shapes, gains.T, strict=True):
+        shares = weights.normalise(-column)  # which leaves the event out
         mass = np.bincount(probes.axes, probes.counts * shares[probes.origins] * gain).max()
         beyond.append(mass / (1 + mass))
-        shapes.append(weights.pareto_k(log_weights))
         is_light = shares.max() * len(shares) < _BOUNDED
-        is_light |= shapes[-1] <= largest_reliable_k(len(shares))
+        is_light |= shape <= largest_reliable_k(len(shares))
         is_reliable = is_light and beyond[-1] <= _MOST_BEYOND
         shifts.append(np.where(is_reliable, shares @ standard, np.nan))
     variables = {name: (("catalogue", "event"), values) for name, values in seen.observed.items()}

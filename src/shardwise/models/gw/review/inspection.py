@@ -1,7 +1,8 @@
 """What each shard computes at the posterior's draws, and those results joined over shards."""
 
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -16,15 +17,17 @@ from shardwise.models.gw.likelihood import agreement
 from shardwise.models.gw.likelihood.catalogue import CatalogueLikelihood
 from shardwise.models.gw.likelihood.population import Population
 from shardwise.models.gw.review import edges, influence
-from shardwise.numerics.blocks import TILE
+from shardwise.numerics.blocks import BLOCK, TILE
 from shardwise.numerics.statistics import merge, pack, unpack
-from shardwise.program.chunks import in_chunks, repeat_last
+from shardwise.program import compiled
+from shardwise.program.chunks import in_chunks, in_threads, repeat_last
 from shardwise.program.kernels import tiles
+from shardwise.program.staging.stages import Weigh
 from shardwise.types import Arrays, Json
 
 _MOST_VALUES = 1_000_000
 _WEIGHED_DRAWS, _CATALOGUES = 2048, 512
-_SHARES_AT_ONCE = 2**24
+_BLOCKS_AT_ONCE = 8 * TILE
 _FEWEST_DRAWS = 1000
 _FAINT = 1e8
 """Times the least number of the weights' type: a sum below that is about to round to zero."""
@@ -93,23 +96,17 @@ def question(facts: Facts, final: Draws, likelihood: CatalogueLikelihood) -> Arr
 
 class ShardInspector:
     def __init__(self, analysis: Analysis, likelihood: CatalogueLikelihood) -> None:
-        self.analysis, self.likelihood, self.prepare = analysis, likelihood, likelihood.prepare
-        self._sums = likelihood.sums
+        self.analysis, self.likelihood = analysis, likelihood
+        self._weigh = likelihood.population.staged.weigh
         self._plain = agreement.plain_sums(likelihood.population)
-
-        @jax.jit
-        def shares(prepared: Any, blocks: Any, log_units: jax.Array) -> jax.Array:
-            """(block, place, point): each sample's weight over its set's total."""
-            weights, scale = tiles.weights(likelihood.population.staged.weigh, prepared, blocks[0])
-            unit = jnp.exp(jnp.minimum(scale + log_units[blocks[1]], 80))
-            return weights * unit.astype(weights.dtype)[:, None]
-
-        self._shares = shares
 
     def __call__(self, index: int, shard: Any, asked: Arrays) -> tuple[Arrays, Json]:
         arrays, meta = storage.load(self.analysis.shard_file(index))
         count = len(meta["events"])
-        log_totals, ess, is_faint = self._totals(asked["points"], shard)
+        chunk, points = self.likelihood.detections.points_at_once(shard), asked["points"]
+        weighed = len(asked["injection_sums"])
+        prepared = self._prepared(points, chunk)
+        log_totals, ess, is_faint = self._totals(prepared, len(points), shard)
         levels, draws = log_totals[:, :count].max(axis=0), asked["draws"]
         found = {
             "log_events": (log_totals[draws, :count] - levels).astype(np.float32),
@@ -118,7 +115,7 @@ class ShardInspector:
             "is_faint": is_faint[None, :count],
             "detections": np.exp(log_totals[asked["catalogues"], -1]),
         }
-        points = asked["points"][: len(asked["injection_sums"])]
+        points = points[:weighed]
         if self.likelihood.population.source:
             plain = self._plain(points[: agreement.POINTS], arrays)[0]
             own = log_totals[: len(plain), [*range(count), -1]]
@@ -131,79 +128,93 @@ class ShardInspector:
         log_totals[:, -1] = np.log(asked["injection_sums"])
         log_units = np.asarray(shard["log_scale"]) - np.maximum(log_totals, -1e30)
         some = asked["catalogues"]
-        picked = self._picked(index, shard, points[some], log_units[some], count)
+        picked = self._picked(
+            index, shard, self._prepared(points[some], chunk), log_units[some], count
+        )
         for name in self.likelihood.population.conversion.columns[:-1]:
             found[f"samples/{name}"] = arrays[name][picked].astype(np.float32)
-        found |= pack("errors", self._errors(arrays, shard, asked, log_units))
+        found |= pack(
+            "errors",
+            self._errors(
+                arrays, shard, prepared[: -(-weighed // chunk)], log_units, asked["basis"]
+            ),
+        )
         if index == 0:
             found["basis"] = asked["basis"]
-        log_totals, ess, _ = self._totals(asked["probes"], shard)
+        probes = asked["probes"]
+        log_totals, ess, _ = self._totals(self._prepared(probes, chunk), len(probes), shard)
         found |= pack("probed", edges.answer(log_totals, ess, count))
         return found, {"events": meta["events"]}
 
+    def _prepared(self, points: np.ndarray, chunk: int) -> list[Any]:
+        starts = range(0, len(points), chunk)
+        return [self.likelihood.prepare(repeat_last(points[at:], chunk)) for at in starts]
+
     @np.errstate(all="ignore")
-    def _totals(self, points: np.ndarray, shard: Any) -> tuple[np.ndarray, ...]:
+    def _totals(self, prepared: list[Any], count: int, shard: Any) -> tuple[np.ndarray, ...]:
         """log Σw and the effective samples, by (point, set); and which sets are ever faint."""
-
-        def at(points: np.ndarray) -> Any:
-            return [np.transpose(one) for one in self._sums(self.prepare(points), shard)]
-
-        first, second, scale = in_chunks(
-            at, points, self.likelihood.detections.points_at_once(shard)
-        )
+        each = in_threads(lambda one: jax.device_get(self.likelihood.sums(one, shard)), prepared)
+        first, second, scale = (np.hstack(parts).T[:count] for parts in zip(*each, strict=True))
         is_faint = (first < _FAINT * np.finfo(self.likelihood.dtype).tiny).any(axis=0)
         return np.log(first) + scale, first**2 / second, is_faint
 
-    def _chunks(self, shard: Any, points: np.ndarray, log_units: np.ndarray) -> Iterator[Any]:
-        """For each chunk of points: what is prepared for it, its units, and its real size."""
-        chunk = self.likelihood.detections.points_at_once(shard)
-        for start in range(0, len(points), chunk):
-            own, units = repeat_last((points[start:], log_units[start:]), chunk)
-            yield self.prepare(own), units.T, len(points) - start
-
-    def _by_chunk(
-        self, shard: Any, chunks: Iterable[Any], part: Any = slice(None)
-    ) -> Iterator[np.ndarray]:
-        """The shares of the samples in a `part` of the blocks, for a chunk of points at a time."""
-        blocks = (shard["constant"], shard["features"]), shard["owner"]
-        blocks = jax.device_put(jax.tree.map(lambda leaf: np.asarray(leaf)[part], blocks))
-        for prepared, units, size in chunks:
-            yield np.asarray(self._shares(prepared, blocks, units))[..., :size]
-
     def _picked(
-        self, index: int, shard: Any, points: np.ndarray, log_units: np.ndarray, events: int
+        self, index: int, shard: Any, prepared: list[Any], log_units: np.ndarray, events: int
     ) -> np.ndarray:
         """For each point: a sample of each event, and then some injections, drawn by weight."""
         owner, places = np.asarray(shard["owner"]), np.asarray(shard["index"])
         # Room for chance, since it is not yet known what share of the detections this shard has.
         quota = 2 * -(-len(self.analysis.description.facts["events"]) // self.analysis.shards) + 10
         sets = np.append(np.arange(events), np.full(quota, log_units.shape[1] - 1))
-        rng, picked = self.analysis.rng("inspect", index), []
-        for some in self._by_chunk(shard, self._chunks(shard, points, log_units)):
-            for at, in_blocks in enumerate((np.ones(places.shape[1], some.dtype) @ some).T):
+        rng, parts, picked = self.analysis.rng("inspect", index), _parts(shard), []
+        for one, units in zip(prepared, _by_chunk(log_units, prepared), strict=True):
+            some = np.vstack([_shares(self._weigh, one, part, units) for part in parts])
+            for at, in_blocks in enumerate((np.ones(BLOCK, some.dtype) @ some[: len(owner)]).T):
                 for_block, for_place = rng.uniform(1e-9, 1 - 1e-9, (2, len(sets)))
                 blocks = _pick_blocks(in_blocks.astype(float), owner, sets, for_block)
                 within = np.cumsum(some[blocks, :, at], axis=1, dtype=float)
                 picked.append(
                     places[blocks, np.sum(within < for_place[:, None] * within[:, -1:], 1)]
                 )
-        return np.array(picked)
+        return np.array(picked[: len(log_units)])
 
-    def _errors(self, arrays: Arrays, shard: Any, asked: Arrays, log_units: np.ndarray) -> Arrays:
-        """A sample's influence needs its share at all the points, so large shards go in parts."""
+    def _errors(
+        self, arrays: Arrays, shard: Any, prepared: list[Any], log_units: np.ndarray, basis: Any
+    ) -> Arrays:
+        """A sample's influence needs its share at all the points, so the blocks go in parts."""
         owner, places = np.asarray(shard["owner"]), np.asarray(shard["index"])
-        chunks = list(self._chunks(shard, asked["points"][: len(log_units)], log_units))
-        parts = -(-places.size * len(log_units) // _SHARES_AT_ONCE)
-        size, labels = TILE * -(-len(owner) // (TILE * parts)), influence.labels(arrays)
+        chunks = jax.device_put([*zip(prepared, _by_chunk(log_units, prepared), strict=True)])
+        labels, (draws, sets), shares = influence.labels(arrays), log_units.shape, None
         total: Arrays = {}
-        for start in range(0, len(owner), size):
-            blocks = np.minimum(np.arange(start, start + size), len(owner) - 1)
-            shares = np.concatenate([*self._by_chunk(shard, chunks, blocks)], axis=2)
-            own = slice(start, start + size)
-            given = shares[: len(owner) - start], owner[own], labels[places[own]]
-            total = merge(total, influence.sums(*given, log_units.shape[1], asked["basis"]))
+        for at, part in enumerate(_parts(shard)):
+            found = [_shares(self._weigh, one, part, units) for one, units in chunks]
+            shares = np.concatenate(found, axis=2, out=shares)
+            own = slice(at * len(shares), (at + 1) * len(shares))
+            given = shares[: len(owner[own]), :, :draws], owner[own], labels[places[own]]
+            total = merge(total, influence.sums(*given, sets, basis))
         events = len(arrays["sizes"]) - 1
         return total | {name: total[name][None, :events] for name in influence.BY_EVENT}
+
+
+def _parts(shard: Any) -> list[Any]:
+    """Of its blocks, all of one size. The last is padded."""
+    whole = jax.device_get(((shard["constant"], shard["features"]), shard["owner"]))
+    size = min(_BLOCKS_AT_ONCE, len(whole[1]))
+    pieces = (slice(at, at + size) for at in range(0, len(whole[1]), size))
+    return [jax.device_put(repeat_last(jax.tree.map(itemgetter(s), whole), size)) for s in pieces]
+
+
+def _by_chunk(values: np.ndarray, prepared: list[Any]) -> np.ndarray:
+    chunks, size = len(prepared), prepared[0][0].shape[-1]
+    return np.reshape(repeat_last(values, chunks * size), (chunks, size, -1))
+
+
+@partial(jax.jit, static_argnums=0)
+def _shares(weigh: Weigh, prepared: Any, blocks: Any, log_units: jax.Array) -> jax.Array:
+    """(block, place, point): each sample's weight over its set's total."""
+    weights, scale = tiles.weights(weigh, prepared, blocks[0])
+    unit = jnp.exp(jnp.minimum(scale + log_units.T[blocks[1]], 80))
+    return weights * unit.astype(weights.dtype)[:, None]
 
 
 def gather(
@@ -285,7 +296,7 @@ def _in_source_frame(population: Population, points: np.ndarray, samples: Arrays
     def at(given: Any) -> Any:
         return universe.sources(prior.from_normal(given[0]) | prior.scalars.fixed, given[1])[0]
 
-    found = in_chunks(jax.jit(jax.vmap(at)), (points, detected), 64)
+    found = in_chunks(compiled.jit(jax.vmap(at)), (points, detected), 64)
     return {name: one.astype(np.float32) for name, one in found.items()}
 
 

@@ -6,20 +6,20 @@ the same quasi-random points in the other columns, which are dense where the pop
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from shardwise.numerics.blocks import BLOCK
+from shardwise.models.gw.review.weighing import POINTS_AT_ONCE
+from shardwise.numerics.blocks import BLOCK, TILE
 from shardwise.program.chunks import repeat_last
 from shardwise.program.kernels import tiles
-from shardwise.program.staging.stages import Kernel, narrowed
+from shardwise.program.staging.stages import Kernel, Weigh, narrowed
 from shardwise.types import Arrays
 
-_SAMPLES_AT_ONCE = 16384
-_POINTS_AT_ONCE = 32
+_SAMPLES_AT_ONCE = 17 * TILE * BLOCK  # few are then left over, for any of the integrals' sizes
 _EVEN_SHARE = 0.15
 
 
@@ -32,14 +32,14 @@ class Prepared:
 
     @classmethod
     def of(cls, prepare: Callable[[np.ndarray], Any], points: np.ndarray) -> "Prepared":
-        starts = range(0, len(points), _POINTS_AT_ONCE)
+        starts = range(0, len(points), POINTS_AT_ONCE)
         return cls(
-            [prepare(repeat_last(points[at:], _POINTS_AT_ONCE)) for at in starts], len(points)
+            [prepare(repeat_last(points[at:], POINTS_AT_ONCE)) for at in starts], len(points)
         )
 
     @property
     def few(self) -> "Prepared":
-        return Prepared(self.chunks[len(self.chunks) // 2 :][:1], _POINTS_AT_ONCE)
+        return Prepared(self.chunks[len(self.chunks) // 2 :][:1], POINTS_AT_ONCE)
 
 
 @dataclass
@@ -54,14 +54,6 @@ class Factor:
     shares: Arrays = field(default_factory=dict)
     """Of the quasi-random points, by cell. They are even until `adapt` is called."""
 
-    def __post_init__(self) -> None:
-        @jax.jit
-        def sums(prepared: Any, samples: Any) -> jax.Array:
-            first, _, scale = tiles.block_sums(self.kernel.weigh, prepared, samples)
-            return first * jax.numpy.exp(scale.astype(float))
-
-        self._sums = sums
-
     @property
     def free(self) -> list[str]:
         return [name for name in self.edges if name not in self.held]
@@ -70,6 +62,13 @@ class Factor:
     def size(self) -> int:
         """Quasi-random points for each cell of one column."""
         return BLOCK * {0: 1, 1: 1, 2: 4}.get(len(self.free), 8)
+
+    def size_along(self, name: str) -> int:
+        """Fewer if one column is left to integrate over, unless it is the mass, with its peaks."""
+        others = set(self.free) - {name}
+        return (
+            self.size // 2 if len(self.free) == 2 and others.isdisjoint({"mass_1"}) else self.size
+        )
 
     def adapt(self, draws: Prepared) -> None:
         for _ in range(1 + (len(self.free) > 2) if len(self.free) > 1 else 0):
@@ -143,11 +142,19 @@ class Factor:
             )
             constant, features = self.kernel.features(own[0])
             laid_out = jax.tree.map(self._in_blocks, (constant + own[1], features))
-            pieces.append(np.hstack([self._sums(one, laid_out) for one in draws.chunks]))
+            pieces.append(
+                np.hstack([_sums(self.kernel.weigh, one, laid_out) for one in draws.chunks])
+            )
         return np.vstack(pieces)[: len(log_volume) // BLOCK, : draws.count].T
 
     def _in_blocks(self, values: np.ndarray) -> jax.Array:
         return jax.device_put(narrowed(values, self.dtype).reshape(-1, BLOCK, *values.shape[1:]))
+
+
+@partial(jax.jit, static_argnums=0)
+def _sums(weigh: Weigh, prepared: Any, samples: Any) -> jax.Array:
+    first, _, scale = tiles.block_sums(weigh, prepared, samples)
+    return first * jax.numpy.exp(scale.astype(float))
 
 
 @cache

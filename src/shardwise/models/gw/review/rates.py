@@ -1,6 +1,6 @@
 """The distributions and rates as the results hold them: groups and text."""
 
-import warnings
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
@@ -16,7 +16,7 @@ from shardwise.types import Arrays, Json
 
 _QUANTILES = [0.05, 0.5, 0.95]
 _AS_RATES, _MASS_BINS = ("mass_1", "mass_2", "mass_ratio"), [5.0, 20.0, 50.0, 100.0]
-_MOST_PUBLISHED, _OF_MANY_PUBLISHED, _AT_ONCE = 5000, 1000, 1024
+_MOST_PUBLISHED, _OF_MANY_PUBLISHED = 5000, 1000
 _LINES = (
     "Medians, means, and bands that hold 90%. Dotted lines enclose 90% of the prior's shapes, at "
     "the posterior's rate."
@@ -34,8 +34,13 @@ def shapes(
     """`prior` are points from it, if it has any."""
     facts, points = analysis.description.facts, final.posterior
     found = Distributions(likelihood, points[catalogues])
-    marginals, reference = found.marginals, found.reference
-    outcome = Outcome(reasons=found.reasons)
+    published, reference = _published(len(points), catalogues), found.reference
+    # All at once, so that the points of each integral are laid out once.
+    every = found.at(np.vstack([points[published], prior]))
+    listed, count = np.searchsorted(published, catalogues), len(published)
+    marginals = {name: replace(m, density=m.density[listed]) for name, m in every.marginals.items()}
+    curves = {name: one.density for name, one in every.marginals.items()}
+    outcome = Outcome(reasons=every.reasons(listed))
     stored = {
         f"p_{name}": (("catalogue", name), _single(one.density)) for name, one in marginals.items()
     }
@@ -47,9 +52,17 @@ def shapes(
         # With a log-uniform prior on the rate, the expected number of detections is Gamma(N).
         detections = analysis.rng("rate").gamma(len(facts["events"]), size=len(selection))
         scale = (detections / selection / facts["years"])[:, None]
-        at_two = scale * found.rates(points, np.maximum([0, reference], NEAR_ZERO))
+        redshifts = np.maximum([0, reference], NEAR_ZERO)
+        unscaled = every.rates(every.points, redshifts)
+        is_whole = count == len(points)
+        at_two = scale * (unscaled[:count] if is_whole else found.rates(points, redshifts))
         rates = {"rate": at_two[:, 0], "reference_rate": at_two[:, 1]}
-        stored["rate"] = ("catalogue", "redshift"), _single(scale[catalogues] * found.evolution)
+        # The prior's shapes are given the posterior's rates.
+        rate = at_two[np.append(published, np.resize(catalogues, len(prior))), 1:]
+        curves |= {name: curves[name] * rate for name in _AS_RATES}
+        with np.errstate(all="ignore"):
+            curves["redshift"] = every.evolution * rate / unscaled[:, 1:]
+        stored["rate"] = ("catalogue", "redshift"), _single(curves["redshift"][listed])
         attributes["redshift"] = {"quantity": "rate per Gpc^3 per year"}
         for name in _AS_RATES:
             attributes[name] = {
@@ -66,27 +79,8 @@ def shapes(
             )
         )
 
-    def curves_of(own: Distributions, draws: np.ndarray) -> Arrays:
-        """With the rates of those `draws`, so that the prior's shapes have the posterior's."""
-        values = {name: one.density for name, one in own.marginals.items()}
-        if rates:
-            rate = rates["reference_rate"][draws, None]
-            here = own.rates(own.points, np.array([max(reference, NEAR_ZERO)]))
-            values |= {name: values[name] * rate for name in _AS_RATES}
-            values["redshift"] = own.evolution * rate / np.where(here > 0, here, np.nan)
-        return values
-
-    published, curves = _published(len(points), catalogues), curves_of(found, catalogues)
-    every = {n: np.empty((len(published), one.shape[1]), np.float32) for n, one in curves.items()}
-    for name, values in curves.items():
-        every[name][np.searchsorted(published, catalogues)] = _single(values)
-    rest = np.flatnonzero(~np.isin(published, catalogues))
-    for some in (rest[at : at + _AT_ONCE] for at in range(0, len(rest), _AT_ONCE)):
-        for name, values in curves_of(found.at(points[published[some]]), published[some]).items():
-            every[name][some] = _single(values)
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        before = curves_of(found.at(prior), np.resize(catalogues, len(prior))) if len(prior) else {}
-        bands = {name: np.nanpercentile(one, [5, 95], axis=0) for name, one in before.items()}
+    with np.errstate(all="ignore"):
+        bands = {n: _band(one[count:]) for n, one in curves.items() if len(prior)}
     bins = found.population.settings.mass_bins or _MASS_BINS
     own_rates = {name: one[catalogues] for name, one in rates.items()}
     quantities = derived.quantities(marginals["mass_1"], own_rates, reference, bins)
@@ -99,7 +93,10 @@ def shapes(
     }
     grids = {name: one.centres for name, one in marginals.items()}
     outcome.groups["curves"] = xr.Dataset(
-        {f"over_{name}": (("draw", name), one, attributes[name]) for name, one in every.items()},
+        {
+            f"over_{name}": (("draw", name), _single(one[:count]), attributes[name])
+            for name, one in curves.items()
+        },
         grids | {"draw": published},
     )
     grids["catalogue"] = catalogues
@@ -109,6 +106,12 @@ def shapes(
     _pairs(found.pairs, catalogues, outcome)
     outcome.sections.append(derived.section(quantities))
     return outcome
+
+
+def _band(curves: np.ndarray) -> np.ndarray:
+    """Which holds 90% of those that are defined."""
+    defined = curves[np.isfinite(curves).all(axis=1)]
+    return np.percentile(defined if len(defined) else curves, [5, 95], axis=0)
 
 
 @np.errstate(over="ignore", under="ignore")

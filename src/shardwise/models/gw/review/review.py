@@ -50,7 +50,7 @@ def review(
     if len(final.chosen) == 0:
         return Outcome(details=details)
 
-    values = {name: one[final.chosen] for name, one in final.values.items()}
+    selection = final.pick(final.values["selection"])
     seen = gather(analysis, likelihood.population, final, answers)
     inspected = {name: one[seen.draws] for name, one in draws.items()}
 
@@ -58,24 +58,27 @@ def review(
     outcome = shapes(analysis, likelihood, final, seen.catalogues, prior[:_PRIOR_CURVES])
     outcome.details |= details
     outcome.reasons += facts["reasons"]
-    outcome.extend(effect.assess(facts, likelihood.population, final, draws))
+    outcome.extend(effect.assess(facts, likelihood, final, draws))
     _predictive(seen, outcome)
     terms = priors.log_densities(likelihood.population.prior, final.posterior, draws)
     outcome.groups["log_prior"] = log_prior_group(terms, final.chains)
-    axes = analysis.description.space.axes
-    at_edges = hard_edges.find(facts, likelihood.population, final.posterior, axes, draws)
+    at_edges = hard_edges.find(facts, likelihood, final.posterior, draws)
     outcome.extend(error.assess(facts, final, seen, draws, at_edges))
     outcome.extend(cuts.assess(likelihood.detections.cuts, facts, final, seen, inspected))
     outcome.summary["monte_carlo"]["cuts"] = outcome.summary.pop("cuts")
     probes = edges.probes(final.posterior[seen.draws])
     at_probes = likelihood.density.prior.log_densities(probes.points)
     gains = edges.gains(seen.probed, at_probes, facts, likelihood.detections.cuts.excess)
+    # An event's likelihood is its mean weight over the detected fraction.
+    pointwise = seen.log_events + seen.levels - np.log(selection[seen.draws, None])
+    each = psis_loo(pointwise.T)
     outcome.groups["events"] = events.describe(
-        names, seen, inspected, values["selection"][seen.draws], probes, gains
+        names, seen, inspected, pointwise, each["pareto_k"].copy(), probes, gains
     )
     outcome.sections.append(events.section(outcome.groups["events"]))
-    holds_edge = outcome.groups["events"]["holds_an_edge"].values
-    outcome.extend(_leave_one_out(names, seen, values["selection"], holds_edge, final.chains))
+    # Beyond an edge, the weights would be unbounded.
+    each["pareto_k"][outcome.groups["events"]["holds_an_edge"].values] = np.inf
+    outcome.extend(_leave_one_out(names, pointwise, each, seen.draws, final))
     before = (
         scalar_columns(as_chains(likelihood.density.prior.reports(prior))) if len(prior) else {}
     )
@@ -91,19 +94,15 @@ def _from_prior(analysis: Analysis, likelihood: CatalogueLikelihood) -> np.ndarr
 
 
 def _leave_one_out(
-    names: list[str], seen: Inspection, selection: np.ndarray, holds_edge: np.ndarray, chains: int
+    names: list[str], values: np.ndarray, each: Arrays, draws: np.ndarray, final: Draws
 ) -> Outcome:
-    """An event's likelihood is its mean weight over the detected fraction."""
     labels = np.array(names, dtype=object)
-    values = seen.log_events + seen.levels - np.log(selection[seen.draws, None])
-    each = psis_loo(values.T)
-    each["pareto_k"][holds_edge] = np.inf  # the weights would be, beyond the edge
     outcome = loo.outcome("event", labels, each, len(values))
     outcome.sections = [replace(outcome.sections[0], table=None)]  # the events have their own
-    is_whole = len(values) == len(selection)
-    group = loo.pointwise("events", "event", labels, values, chains if is_whole else 1)
+    is_whole = len(draws) == len(final.chosen)
+    group = loo.pointwise("events", "event", labels, values, final.chains if is_whole else 1)
     # ArviZ matches groups by their coordinates.
-    outcome.groups["log_likelihood"] = group if is_whole else group.assign_coords(draw=seen.draws)
+    outcome.groups["log_likelihood"] = group if is_whole else group.assign_coords(draw=draws)
     return outcome
 
 
