@@ -11,6 +11,7 @@ import numpy as np
 
 from shardwise.io.config import GravitationalWaves
 from shardwise.models.gw.columns import RANGES
+from shardwise.models.gw.cosmology import volume_slope
 from shardwise.models.gw.likelihood.catalogue import CatalogueLikelihood
 from shardwise.models.gw.likelihood.population import CHOICE
 from shardwise.models.gw.review.integrals import Factor, Prepared
@@ -141,7 +142,7 @@ class Distributions:
     @cached_property
     def _masses(self) -> Arrays:
         return {
-            name: one.integral(self.draws, {name: one.edges[name]}, one.size_along(name))
+            name: one.integral(self.draws, {name: one.edges[name]}, one.size)
             for name, one in self._of.items()
             if name != "redshift"
         }
@@ -154,7 +155,7 @@ class Distributions:
             if CHOICE not in one.kernel.columns:
                 continue
             edges = one.edges[name]
-            integral = partial(one.integral, self.draws, {name: edges}, one.size_along(name))
+            integral = partial(one.integral, self.draws, {name: edges}, one.size)
             whole = np.maximum(integral() if name == "redshift" else self._masses[name], 1e-300)
             for index, own in enumerate(found.values()):
                 share = integral(**{CHOICE: float(index)}) / whole
@@ -202,6 +203,8 @@ class Distributions:
 
     def _volumes(self, redshifts: np.ndarray) -> np.ndarray:
         fixed, universe = self.population.prior.scalars.fixed, self.population.universe
+        if not universe.is_fitted:
+            return volume_slope(universe.volume, redshifts) / (1 + redshifts)
         at = compiled.jit(jax.vmap(lambda point: universe.log_volume(point | fixed, redshifts)))
         return np.exp(in_chunks(at, self._prior.reports(self.points), 256))
 

@@ -61,14 +61,8 @@ class Factor:
     @property
     def size(self) -> int:
         """Quasi-random points for each cell of one column."""
-        return BLOCK * {0: 1, 1: 1, 2: 4}.get(len(self.free), 8)
-
-    def size_along(self, name: str) -> int:
-        """Fewer if one column is left to integrate over, unless it is the mass, with its peaks."""
-        others = set(self.free) - {name}
-        return (
-            self.size // 2 if len(self.free) == 2 and others.isdisjoint({"mass_1"}) else self.size
-        )
+        of_two = 4 if "mass_1" in self.free else 2  # masses have peaks and edges
+        return BLOCK * {0: 1, 1: 1, 2: of_two}.get(len(self.free), 8)
 
     def adapt(self, draws: Prepared) -> None:
         for _ in range(1 + (len(self.free) > 2) if len(self.free) > 1 else 0):

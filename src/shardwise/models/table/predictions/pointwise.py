@@ -75,11 +75,11 @@ class ShardInspector:
             values = in_chunks(evaluate, given, _DRAWS_AT_ONCE)[:, : len(own)]
             found = psis_loo(values.T) | {"counts": values.any(axis=0)}
             found["totals"] = values.sum(axis=1)[None]
-            return found | ({"values": values.T.astype(np.float32)} if asked["keep"] else {})
+            return found | ({"values": values.astype(np.float32)} if asked["keep"] else {})
 
         starts = range(0, len(rows), size)
         parts = in_threads(block, starts) if is_traced else list(map(block, starts))
-        found = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        found = _joined(parts)
         totals = found["totals"].sum(axis=0, keepdims=True)
         return found | {"totals": totals, "numbers": stored["numbers"][:, 0]}, {}
 
@@ -107,6 +107,11 @@ class ShardInspector:
         return compiled.jit(jax.vmap(terms))
 
 
+def _joined(parts: list[Arrays]) -> Arrays:
+    """The `values` are by (draw, row)."""
+    return {n: np.concatenate([one[n] for one in parts], int(n == "values")) for n in parts[0]}
+
+
 @jax.jit
 def _of_pairs(of_pair: compiled.Function, values: Any, pairs: Arrays) -> jax.Array:
     """A row is there twice, because a model may squeeze an axis of length one."""
@@ -122,7 +127,7 @@ def review(analysis: Analysis, final: Draws, answers: list[tuple[Arrays, Json]])
         large = f"the table has over {_MOST_UNASKED_ROWS:,} rows. `loo: true` adds one."
         note = _NOT_BY_ROW if is_wanted(analysis) else _NONE + large
         return Outcome(notes=[note] if analysis.config.loo is not False else [])
-    found = {name: np.concatenate([one[name] for one, _ in answers]) for name in answers[0][0]}
+    found = _joined([one for one, _ in answers])
     totals, used = found.pop("totals").sum(axis=0), _used(analysis, final)
     sampled = final.values["log_likelihood"][final.chosen[used]]
     if not (np.allclose(totals, sampled, rtol=1e-9, atol=1e-3) and found["counts"].any()):
@@ -134,6 +139,6 @@ def review(analysis: Analysis, final: Draws, answers: list[tuple[Arrays, Json]])
     each = {name: found[name][order] for name in ("elpd", "lppd", "pareto_k")}
     outcome = loo.outcome("row", rows, each, len(used))
     if "values" in found:
-        values = found["values"][order].T
+        values = found["values"].take(order, axis=1)
         outcome.groups["log_likelihood"] = loo.pointwise("rows", "row", rows, values, final.chains)
     return outcome

@@ -1,6 +1,7 @@
 """The observed values of the rows, beside those that the posterior would have given them."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +25,8 @@ from shardwise.types import Arrays
 _ROWS, _REPLICATES, _MOST_VALUES, _MOST_SITES = 1000, 200, 5000, 6
 """Of the report's check, and all that is stored unless every row is."""
 _NUMBERS_AT_ONCE = 2**20
+_GENERATORS = "philox4x32", "threefry2x32"
+"""The first compiles in a third of the time, but JAX cannot draw from a Poisson with it."""
 _POOR_FIT = 0.01
 
 
@@ -52,10 +55,11 @@ def add_replicates(outcome: Outcome, analysis: Analysis, density: RowDensity, fi
 
     some = _spaced(positions.shape[1], -(-_REPLICATES // final.chains))
     spread = repeat_last(inputs(_spaced(positions.size, chunk)), chunk)
-    try:
-        can_draw, first = True, (program := _program(density, every))(spread)
-    except NotImplementedError:
-        can_draw, first = False, (program := _program(density, every, fixed=True))(spread)
+    for generator in (*_GENERATORS, None):
+        with suppress(NotImplementedError):
+            first = (program := _program(density, every, generator))(spread)
+            break
+    if not (can_draw := generator is not None):
         outcome.notes.append("There is no predictive check: an observed site cannot be sampled.")
     names = group_names(first)
     if likelihood is not None and len(first) == 1:
@@ -127,8 +131,11 @@ def _some_rows(analysis: Analysis, density: RowDensity) -> tuple[np.ndarray, np.
     return rows[is_taken], shard["numbers"][is_taken, 0].astype(int)
 
 
-def _program(density: RowDensity, rows: np.ndarray, fixed: bool = False) -> Callable[[Any], Any]:
-    """From points and keys to each data site's replicates, values and mask. A factor has none."""
+def _program(density: RowDensity, rows: np.ndarray, generator: str | None) -> Callable[[Any], Any]:
+    """From points and keys to each data site's replicates, values and mask. A factor has none.
+
+    Without a `generator` nothing is drawn.
+    """
     program, data = density.program, density.binding.data(rows)
 
     def replicate(x: jax.Array, key: jax.Array, traced: Any) -> Any:
@@ -136,9 +143,9 @@ def _program(density: RowDensity, rows: np.ndarray, fixed: bool = False) -> Call
         given = (
             density.prior.constrain(x),
             arguments,
-            jax.random.wrap_key_data(key, impl="threefry2x32"),
+            jax.random.wrap_key_data(key, impl=generator or _GENERATORS[0]),
         )
-        trace = forward(program.function, *given, program.layout.prior, fixed=fixed)
+        trace = forward(program.function, *given, program.layout.prior, fixed=not generator)
         return {
             name: [
                 jnp.broadcast_to(one, site["value"].shape)
