@@ -128,11 +128,11 @@ def test_arvizs_predictive_and_sensitivity_functions_take_the_result(fitted):
 def test_several_sites_keep_their_types_and_are_left_out_together():
     def model(count, pair):
         rate = numpyro.sample("rate", dist.LogNormal())
-        numpyro.sample("row", dist.Bernoulli(rate / (1 + rate)), obs=count)
+        numpyro.sample("row", dist.Poisson(rate), obs=count)
         numpyro.sample("pair", dist.Normal(rate + 1e9), obs=pair.T)
 
     rng = np.random.default_rng(4)
-    data = {"count": rng.binomial(1, 0.6, 40), "pair": rng.normal(1e9 + 1.5, size=(40, 2))}
+    data = {"count": rng.poisson(1.5, 40), "pair": rng.normal(1e9 + 1.5, size=(40, 2))}
     tree = shardwise.fit(model, data, refinement={"method": "hmc"}, **QUICK).draws
     assert az.loo(tree).n_data_points == 40
     assert tree["sample_stats"]["diverging"].dtype == bool
@@ -143,7 +143,7 @@ def test_several_sites_keep_their_types_and_are_left_out_together():
     assert stats.kstest((new["pair"] - 1e9 - rate).values.ravel(), "norm").pvalue > 1e-3
     (counts,) = (one for name, one in new.items() if name != "pair")
     assert counts.dtype.kind == "i"
-    assert counts.mean() == pytest.approx((rate / (1 + rate)).mean().item(), abs=0.01)
+    assert counts.mean() == pytest.approx(rate.mean().item(), rel=0.01)
 
 
 def test_predictions_are_those_of_numpyros_predictive(fitted):
@@ -249,7 +249,9 @@ def test_analyses_are_compared_by_evidence_and_by_leave_one_out(tmp_path):
     x = rng.normal(size=80)
     y = rng.normal(0.5 * x)
     analyses = {"level": {"model": level}, "line": {}, "scaled": {"model": scaled}}
-    shardwise.fit(line, {"x": x, "y": y}, analyses=analyses, output=tmp_path, **QUICK)
+    shardwise.fit(
+        line, {"x": x, "y": y}, analyses=analyses, output=tmp_path, products=False, **QUICK
+    )
 
     def evidence(column, kept=slice(None)):
         own = column[kept]

@@ -1,69 +1,93 @@
-"""Small analyses whose right answers are known, from the folder `cases` beside the real data."""
+"""Small analyses as users have written them, against answers by NumPy and Astropy."""
 
-import shutil
-
+import numpy as np
 import pandas as pd
 import pytest
+import release_files as files
+import yaml
+from astropy.cosmology import FlatLambdaCDM, Planck15
+from scipy.special import logsumexp
+from test_gw_products import EVENTS, FIXED, FOUND, GENERATED, weights
 
 import shardwise
 from shardwise import cli
-from shardwise.io.config.loading import load_config
-from shardwise.workflow.check import make_plan
+
+FEW = list(EVENTS.values())[:4]
+POINT = {"alpha": 2.5, "mpp": 34.0, "lamb": 2.0}
+SIREN = """
+import gwpopulation
+
+gwpopulation.set_backend("jax")
+redshift = gwpopulation.models.redshift.PowerLawRedshift(cosmo_model="FlatLambdaCDM")
+"""
 
 
-@pytest.fixture
-def case(real_data, tmp_path):
-    def copy(name):
-        if not (source := real_data.parent / "cases" / name).is_dir():
-            pytest.skip(f"{source} is absent")
-        return shutil.copytree(source, tmp_path / name, copy_function=shutil.copyfile)
+def config_of(folder, priors, **gw):
+    files.write_catalogue(folder / "events.nc", {f"e{at}": one for at, one in enumerate(FEW)})
+    files.write_injections(folder / "found.h5", FOUND, GENERATED, "plain")
+    given = {"events": "events.nc", "injections": "found.h5", "spin": "none"} | gw
+    content = {"output": "out", "shards": 1, "gw": given, "products": False, "target_ess": 1500}
+    (folder / "config.yaml").write_text(yaml.safe_dump(content | {"priors": FIXED | priors}))
+    return folder / "config.yaml"
 
-    return copy
 
-
-def loglike(folder, config):
-    paths = [folder / config, folder / "points.csv", folder.parent / "out.csv"]
+def loglike(config, **points):
+    pd.DataFrame(points).to_csv(config.parent / "points.csv", index=False)
+    paths = [config, config.parent / "points.csv", config.parent / "out.csv"]
     assert cli.main(["loglike", *map(str, paths)]) == 0
-    return pd.read_csv(paths[2]).log_likelihood.tolist()
+    return pd.read_csv(paths[2]).log_likelihood.to_numpy()
 
 
-def test_mixed_label(case):
-    folder = case("mixed_label")
-    assert loglike(folder, "config.yaml") == pytest.approx(loglike(folder, "sibling.yaml"))
+def by_hand(point, events=FEW, found=FOUND):
+    each = [weights(one, point).mean() for one in events]
+    return np.log(each / (weights(found, point).sum() / GENERATED)).sum()
 
 
-def test_unused_threshold(case):
-    folder = case("unused_threshold")
-    assert make_plan(load_config(folder / "config.yaml")).description.facts["found"] == 731
-    assert loglike(folder, "config.yaml") == pytest.approx(loglike(folder, "already_cut.yaml"))
+def test_a_mixed_label_has_the_prior_that_its_analyses_record_and_not_the_default(tmp_path):
+    prior = "bilby.gw.prior.UniformSourceFrame(minimum=1, maximum=1e5, cosmology='Planck15')"
+    for at, event in enumerate(FEW):
+        path = tmp_path / f"GW23070{at + 1}_120000-combined_PEDataRelease.hdf5"
+        files.write_release(path, event, {"C00:Mixed": None, "C00:SEOBNRv5PHM": prior})
+    stated = {"*_cosmo.h5": "comoving", "default": "euclidean"}
+    free = POINT | {"lamb": {"uniform": [-5, 5]}}
+    config = config_of(tmp_path, free, events="*.hdf5", labels="C00:Mixed", sampling_prior=stated)
+    events = [files.with_prior(one, "comoving") for one in FEW]
+    right = [by_hand(POINT | {"lamb": lamb}, events) for lamb in (-4, 4)]
+    assert np.diff(loglike(config, lamb=[-4, 4])) == pytest.approx(np.diff(right), abs=0.005)
 
 
-def test_class_grid(case):
-    """gwpopulation's values on NumPy, with Astropy's Planck15. Its own lowers each by 0.004."""
-    right = [-24.0288, -22.7346, -22.6121, -22.8333]
-    assert loglike(case("class_grid"), "config.yaml") == pytest.approx(right, abs=1e-4)
+def test_a_class_of_gwpopulation_is_fitted_and_inspected_at_few_draws(tmp_path):
+    mass = "gwpopulation.models.mass:SinglePeakSmoothedMassDistribution"
+    config = config_of(tmp_path, POINT | {"alpha": {"uniform": [0, 5]}}, mass=mass)
+    result = shardwise.run(config, progress=False)
+    assert result.trusted, result.reasons
+    grid = np.arange(0.05, 5, 0.1)
+    heights = np.array([by_hand(POINT | {"alpha": alpha}) for alpha in grid])
+    assert result.summary["log_evidence"] == pytest.approx(logsumexp(heights, b=0.02), abs=0.05)
+    mean, draws = np.average(grid, weights=np.exp(heights)), result.posterior["alpha"]
+    assert draws.mean() == pytest.approx(mean, abs=0.1 * draws.std().item())
+    each = result.draws["log_likelihood"]["events"]
+    assert each.sizes["draw"] == 1000 < draws.size
+    total = result.draws["sample_stats"]["log_likelihood"].sel(draw=each["draw"])
+    np.testing.assert_allclose(each.sum("event"), total, atol=2e-3)
 
 
-def test_class_stalls(case):
-    """It finishes, and inspects fewer points than its rounds evaluated."""
-    folder = case("class_stalls")
-    result = shardwise.run(folder / "config.yaml", progress=False)
-    # Its injections end at a redshift of 1.2, where heavy sources are still found.
-    (reason,) = result.reasons
-    assert "has none at `redshift` above 1.19" in reason
-    sizes = result.draws["events"].sizes
-    assert sizes["draw"] <= result.summary["likelihood_evaluations"] / 2
-    # By quadrature of gwpopulation's densities on NumPy.
-    assert result.summary["log_evidence"] == pytest.approx(-24.339, abs=0.05)
-    for name, (mean, sd) in {"alpha": (2.792, 0.474), "mmax": (152.1, 26.8)}.items():
-        assert float(result.posterior[name].mean()) == pytest.approx(mean, abs=0.1 * sd)
+def test_the_hubble_constant_of_a_class_of_gwpopulation_moves_the_sources(tmp_path):
+    (tmp_path / "siren.py").write_text(SIREN)
+    free = POINT | {"H0": {"uniform": [30, 150]}, "Om0": Planck15.Om0}
+    config, z = config_of(tmp_path, free, redshift="siren.py:redshift"), np.geomspace(1e-4, 9, 3000)
 
+    def moved(samples, other):
+        """The same detections in another universe, with their density there."""
+        here, there = (one.luminosity_distance(z).value for one in (Planck15, other))
+        same = np.interp(here, there, z)
+        own = np.interp(samples.redshift, z, same)
+        ratio = (1 + samples.redshift) / (1 + own)
+        prior = samples.prior / ratio / np.interp(samples.redshift, z, np.gradient(same, z))
+        return samples.assign(mass_1=samples.mass_1 * ratio, redshift=own, prior=prior)
 
-def test_inert_parameter(case):
-    """By gwpopulation's `CosmoModel`, relative to H0 = 67.74."""
-    folder = case("inert_parameter")
-    found = dict(
-        zip(pd.read_csv(folder / "points.csv").H0, loglike(folder, "config.yaml"), strict=True)
-    )
-    changes = [found[hubble] - found[67.74] for hubble in (40, 100, 140)]
-    assert changes == pytest.approx([-0.43, -1.26, -1.65], abs=0.015)
+    right = []
+    for other in (FlatLambdaCDM(hubble, Planck15.Om0) for hubble in (50, 90)):
+        right.append(by_hand(POINT, [moved(one, other) for one in FEW], moved(FOUND, other)))
+    assert abs(np.diff(right)) > 0.1
+    assert np.diff(loglike(config, H0=[50, 90])) == pytest.approx(np.diff(right), abs=0.015)

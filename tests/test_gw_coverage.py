@@ -29,7 +29,13 @@ def config_of(folder, events, **files):
     toy.write(folder, events, **files)
     gw = MODEL | {"events": "e*.csv", "injections": [f"{name}.csv" for name in files]}
     priors = {"beta": 1, "mmin": 5, "mmax": 80}
-    return {"output": str(folder / "out"), "shards": 1, "gw": gw, "priors": priors}
+    return {
+        "output": str(folder / "out"),
+        "shards": 1,
+        "products": False,
+        "gw": gw,
+        "priors": priors,
+    }
 
 
 @pytest.fixture
@@ -134,6 +140,8 @@ def test_a_gap_gives_distrust_and_a_bayes_factor_only_where_it_cancels(tmp_path)
     assert "cancels" in pair["note"]
 
     one, other = (shardwise.load(tmp_path / "out" / name).summary for name in changes)
+    log_prior = shardwise.load(tmp_path / "out/same").draws["log_prior"]
+    np.testing.assert_allclose(log_prior.to_dataset().to_dataarray(), -np.log(4.5))
     unlike = {"log_evidence_excess": one["coverage"]["log_evidence_excess"] + 0.2}
     for change in ({"coverage": one["coverage"] | unlike}, {"reasons": ["A chain is stuck."]}):
         assert "log_bayes_factor" not in bayes_factor(GWModel, {"a": one | change, "b": other})

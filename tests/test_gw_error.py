@@ -38,6 +38,7 @@ def run(folder, name, found=FOUND, gw=(), events=EVENTS, **settings):
     given = {"events": folder / f"{name}.nc", "injections": folder / f"{name}.h5"}
     given |= {"mass": "truncated_power_law", "spin": "none"} | dict(gw)
     config = {"output": folder / name, "shards": 2, "priors": PRIORS, "gw": given}
+    config["products"] = name in ("default", "stated")
     with mock.patch("matplotlib.backends.backend_pdf.PdfPages.savefig") as saving:
         result = shardwise.run(config | settings, progress=False)
     figures = [call.args[0] for call in saving.call_args_list]

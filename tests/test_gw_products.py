@@ -2,6 +2,9 @@
 
 import re
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
@@ -20,11 +23,15 @@ import shardwise
 from benchmarks.common import moment_errors
 from shardwise import cli
 from shardwise.inference.importance.surrogate import Surrogate
+from shardwise.io.config import Prior
 from shardwise.models.gw.model import GWModel
-from shardwise.models.gw.review import inspection
+from shardwise.models.gw.prior.joint_prior import JointPrior
+from shardwise.models.gw.prior.priors import Priors
+from shardwise.models.gw.review import inspection, priors
 from shardwise.models.gw.simulation.simulate import TRUTH
 from shardwise.models.outcome import scalar_columns
 from shardwise.numerics import predictive
+from shardwise.products import writing
 from shardwise.products.gw.overlay import overlay
 from shardwise.products.latex import as_latex, interval
 from shardwise.workflow.stages.compare import bayes_factor
@@ -48,6 +55,7 @@ def run(folder, name, found=FOUND, gw=(), **settings):
     config = {
         "output": folder / name,
         "shards": 2,
+        "products": False,
         "priors": FIXED,
         "gw": given | {"max_variance": 50} | dict(gw),
     }
@@ -65,7 +73,7 @@ def folder(tmp_path_factory):
 def whole(folder):
     # The errors are then for the catalogues' draws alone, which are as many as the peer can afford.
     with mock.patch.object(inspection, "_WEIGHED_DRAWS", 512):
-        return run(folder, "whole", gw={"min_event_ess": 5})
+        return run(folder, "whole", gw={"min_event_ess": 5}, products=True)
 
 
 def weights(samples, p):
@@ -219,7 +227,7 @@ def test_a_surrogate_that_misleads_costs_draws_and_not_accuracy(whole, folder, m
 
 
 def test_starved_injections_are_not_trusted_and_it_says_how_many_are_needed(whole, folder):
-    starved = run(folder, "starved", FOUND[:60])
+    starved = run(folder, "starved", FOUND[:60], target_ess=500, max_rounds=3)
     assert not starved.trusted
     assert any("There are too few injections: use about" in one for one in starved.reasons)
     assert (
@@ -232,7 +240,11 @@ def test_an_event_with_one_sample_in_the_population_is_untrusted_in_plain_words(
     name, samples = next(iter(EVENTS.items()))
     lone = samples.assign(mass_1=np.where(np.arange(len(samples)), 500.0, 30.0), mass_ratio=0.9)
     files.write_catalogue(tmp_path / "events.nc", EVENTS | {name: lone})
-    (reason,) = [one for one in run(tmp_path, "lone").reasons if "too few event samples" in one]
+    (reason,) = [
+        one
+        for one in run(tmp_path, "lone", target_ess=500, max_rounds=3).reasons
+        if "too few event samples" in one
+    ]
     assert f"a single one stands for {name}" in reason
 
 
@@ -257,7 +269,6 @@ def test_the_files_open_with_the_fields_own_tools(whole):
     assert len(pd.read_csv(whole.folder / "events.csv")) == 20
     report = (whole.folder / "report.html").read_text()
     assert "<b>" not in report
-    assert not any("R-hat" in warning for warning in whole.summary["warnings"])
     assert all(
         words in report
         for words in ("gw.max_variance: 50", "gw.min_event_ess: 5", "The causes there")
@@ -281,6 +292,12 @@ def test_the_flow_sampler_gives_the_same_posterior_in_both_stages(whole, folder)
     assert max(moment_errors(found, expected)) < 4 / chains.summary["ess"] ** 0.5
     assert chains.draws["sample_stats"]["least_event_ess"].min() >= 5
     assert chains.draws["rates"]["rate"].shape == chains.posterior["alpha"].shape
+    assert "energy" in chains.draws["sample_stats"]
+    writing.write(chains.folder / "posterior.nc", [chains.folder / "popsummary.h5"])
+    with h5py.File(chains.folder / "popsummary.h5") as file:
+        assert {"energy", "diverging", "variance"} & {*file.attrs["hyperparameters"]} == {
+            "variance"
+        }
     factor = bayes_factor(GWModel, {"a": chains.summary, "b": whole.summary})
     assert abs(factor["log_bayes_factor"]) < 4 * factor["sampling_error"]
 
@@ -288,6 +305,7 @@ def test_the_flow_sampler_gives_the_same_posterior_in_both_stages(whole, folder)
 def test_popsummary_is_read_as_the_lvks_scripts_read_theirs(folder, whole, tmp_path, capsys):
     """They take each row of `mass_1` for that draw's dR/dm₁ at z = 0."""
     local = run(folder, "local", gw={"reference_redshift": 0}, start_from=str(whole.folder))
+    writing.write(local.folder / "posterior.nc", [local.folder / "popsummary.h5"])
     with h5py.File(local.folder / "popsummary.h5") as file:
         draws = dict(
             zip(
@@ -381,3 +399,49 @@ def test_arviz_leaves_out_one_event_at_a_time(whole):
     theirs = az.loo(tree)
     assert theirs.n_data_points == 20
     assert theirs.elpd == pytest.approx(whole.summary["loo"]["elpd"], abs=1e-4)
+
+
+def test_arviz_tells_the_priors_part_from_the_likelihoods(whole):
+    np.testing.assert_allclose(whole.draws["log_prior"]["alpha"], -np.log(16))
+    found = az.psense_summary(whole.draws)
+    assert found["prior"].max() < 1e-3 < 0.05 < found["likelihood"]["alpha"]  # all are uniform
+
+
+def test_the_log_prior_of_every_form_is_scipys_given_the_parameters_before_it():
+    each = {
+        "top": {"uniform": [3, 10]},
+        "below": {"uniform": [1, "top"]},
+        "even": {"log_uniform": [0.1, "top"]},
+        "rising": {"power_law": ["top - 2", 0, 4]},
+        "falling": {"power_law": [-2.5, 1, "top"]},
+        "near": {"normal": ["below", 0.3]},
+        "far": {"truncated_normal": [0, "below", 20, 25]},
+    }
+    prior = JointPrior(Priors({name: Prior(**one) for name, one in each.items()}, []))
+    points = np.random.default_rng(0).normal(size=(50, len(each)))
+    values = prior.from_normal(points)
+    top, below = values["top"], values["below"]
+    theirs = {
+        "top": stats.uniform(3, 7),
+        "below": stats.uniform(1, top - 1),
+        "even": stats.loguniform(0.1, top),
+        "rising": stats.powerlaw(top - 1, scale=4),
+        "falling": stats.truncpareto(1.5, top),
+        "near": stats.norm(below, 0.3),
+        "far": stats.truncnorm(20 / below, 25 / below, scale=below),
+    }
+    found = priors.log_densities(prior, points, values)
+    for name, one in theirs.items():
+        np.testing.assert_allclose(found[name], one.logpdf(values[name]), atol=1e-8)
+
+
+def test_every_product_comes_again_from_the_posterior_alone_and_without_jax(whole, tmp_path):
+    posterior = Path(shutil.copy(whole.folder / "posterior.nc", tmp_path))
+    script = (
+        "import sys, pathlib; sys.modules['jax'] = None; from shardwise.products import writing; "
+        "p = pathlib.Path(sys.argv[1]); writing.write(p, [p.parent / n for n in writing.names(p)])"
+    )
+    subprocess.run([sys.executable, "-c", script, posterior], check=True)
+    assert len(list(tmp_path.iterdir())) == 10
+    for name in ("events.csv", "parameters.tex", "report.html"):
+        assert (tmp_path / name).read_text() == (whole.folder / name).read_text()

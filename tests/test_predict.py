@@ -139,7 +139,7 @@ def analysis(folder, function):
     (folder / "model.py").write_text(MODEL)
     (folder / "side.json").write_text(json.dumps(SIDE))
     settings = {"output": "out", "model": f"model.py:{function}", "data": "rows.csv", "shards": 2}
-    (folder / "config.yaml").write_text(json.dumps(settings))
+    (folder / "config.yaml").write_text(json.dumps(settings | {"products": False}))
     return folder / "config.yaml"
 
 
