@@ -1,11 +1,13 @@
 """Small analyses as users have written them, against answers by NumPy and Astropy."""
 
+import arviz as az
 import numpy as np
 import pandas as pd
 import pytest
 import release_files as files
 import yaml
 from astropy.cosmology import FlatLambdaCDM, Planck15
+from scipy import stats
 from scipy.special import logsumexp
 from test_gw_products import EVENTS, FIXED, FOUND, GENERATED, weights
 
@@ -58,14 +60,16 @@ def test_a_mixed_label_has_the_prior_that_its_analyses_record_and_not_the_defaul
 
 def test_a_class_of_gwpopulation_is_fitted_and_inspected_at_few_draws(tmp_path):
     mass = "gwpopulation.models.mass:SinglePeakSmoothedMassDistribution"
-    config = config_of(tmp_path, POINT | {"alpha": {"uniform": [0, 5]}}, mass=mass)
+    config = config_of(tmp_path, POINT | {"alpha": {"normal": [2.5, 0.4]}}, mass=mass)
     result = shardwise.run(config, progress=False)
     assert result.trusted, result.reasons
     grid = np.arange(0.05, 5, 0.1)
     heights = np.array([by_hand(POINT | {"alpha": alpha}) for alpha in grid])
-    assert result.summary["log_evidence"] == pytest.approx(logsumexp(heights, b=0.02), abs=0.05)
+    heights += stats.norm.logpdf(grid, 2.5, 0.4)
+    assert result.summary["log_evidence"] == pytest.approx(logsumexp(heights, b=0.1), abs=0.05)
     mean, draws = np.average(grid, weights=np.exp(heights)), result.posterior["alpha"]
     assert draws.mean() == pytest.approx(mean, abs=0.1 * draws.std().item())
+    assert az.psense(result.draws)["alpha"] > 0.05  # four events cannot outweigh that prior
     each = result.draws["log_likelihood"]["events"]
     assert each.sizes["draw"] == 1000 < draws.size
     total = result.draws["sample_stats"]["log_likelihood"].sel(draw=each["draw"])

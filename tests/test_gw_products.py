@@ -17,7 +17,7 @@ import pytest
 import release_files as files
 from astropy.cosmology import Planck15
 from popsummary.popresult import PopulationResult
-from scipy import stats
+from scipy import integrate, stats
 
 import shardwise
 from benchmarks.common import moment_errors
@@ -89,7 +89,9 @@ def weights(samples, p):
         return (0.95 * power + 0.05 * stats.norm.pdf(x, p["mpp"], 4)) * taper(x) * (x < 100)
 
     m1, m2, z = samples.mass_1, samples.mass_1 * samples.mass_ratio, samples.redshift
-    below = np.interp(m1, m, np.cumsum(m**1.5 * taper(m)) * (m[1] - m[0])) + 1e-300
+    below = (
+        np.interp(m1, m, integrate.cumulative_trapezoid(m**1.5 * taper(m), m, initial=0)) + 1e-300
+    )
     masses = primary(m1) / np.trapezoid(primary(m), m) * m1 * m2**1.5 * taper(m2) / below
     volume = np.interp(z, GRID, VOLUME) * (1 + z) ** (p["lamb"] - 1) * (z < 2.3)
     return np.array(masses * volume / 4 / samples.prior)  # per unit rate at z = 0
@@ -401,10 +403,9 @@ def test_arviz_leaves_out_one_event_at_a_time(whole):
     assert theirs.elpd == pytest.approx(whole.summary["loo"]["elpd"], abs=1e-4)
 
 
-def test_arviz_tells_the_priors_part_from_the_likelihoods(whole):
+def test_a_uniform_prior_is_stored_without_its_jacobian(whole):
     np.testing.assert_allclose(whole.draws["log_prior"]["alpha"], -np.log(16))
-    found = az.psense_summary(whole.draws)
-    assert found["prior"].max() < 1e-3 < 0.05 < found["likelihood"]["alpha"]  # all are uniform
+    assert az.psense(whole.draws, group="likelihood")["alpha"] > 0.05
 
 
 def test_the_log_prior_of_every_form_is_scipys_given_the_parameters_before_it():
