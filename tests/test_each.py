@@ -7,9 +7,10 @@ import pytest
 import yaml
 from numpyro import sample
 from scipy import special, stats
+from test_compiled import compilations
 
 import shardwise
-from shardwise import cli
+from benchmarks import harness
 
 MODEL = """
 import numpyro, numpyro.distributions as dist
@@ -30,7 +31,8 @@ def test_ragged_files_match_their_closed_forms_and_one_failure_costs_no_other(tm
     (tmp_path / "model.py").write_text(MODEL)
     config = {"output": "out", "model": "model.py:model", "data": "data/*.csv", "mode": "each"}
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(config | {"shards": 2}))
-    assert cli.main(["run", str(tmp_path / "config.yaml")]) == 3
+    status, output = harness.command("run", "config.yaml", cwd=tmp_path)
+    assert status == 3, output
 
     result = shardwise.load(tmp_path / "out")
     assert len(result.reasons) == 1
@@ -62,6 +64,23 @@ def test_a_dataset_may_link_its_own_rows():
         precision = 1 + own[:-1] @ own[:-1]
         found = result.posterior["rho"].sel(dataset=str(index)).mean()
         assert found == pytest.approx(own[:-1] @ own[1:] / precision, abs=0.12 / precision**0.5)
+
+
+def test_a_second_fit_of_other_values_and_priors_compiles_nothing():
+    def spread_after(scale, y):
+        def model(y):
+            sample("y", dist.Normal(sample("mu", dist.Normal(0.0, scale))), obs=y)
+
+        data = {"y": y, "lab": np.repeat([0, 1], 8)}
+        result = shardwise.fit(model, data, mode="each", group_by="lab", shards=1, progress=False)
+        return result.posterior["mu"].std(["chain", "draw"])
+
+    first, second = np.random.default_rng(3).normal(size=(2, 16))
+    spread_after(2.0, first)
+    with compilations() as names:
+        found = spread_after(0.25, second)
+    np.testing.assert_allclose(found, (8 + 16) ** -0.5, rtol=0.1)
+    assert names == []
 
 
 def school(y):

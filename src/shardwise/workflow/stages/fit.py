@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -18,6 +19,7 @@ from shardwise.models.description import Fits
 from shardwise.models.sites import site_log_prob
 from shardwise.models.table.model import TableModel
 from shardwise.models.table.rows import RowDensity
+from shardwise.program.compiled import Function, by_shape
 from shardwise.program.devices import Devices
 from shardwise.types import Arrays
 from shardwise.workflow.checkpoint import Checkpoint
@@ -81,6 +83,20 @@ def _packs(fits: Fits, style: str, datasets: np.ndarray) -> Iterator[_Pack]:
         yield _Pack(np.flatnonzero(bands[datasets] == band), int(everywhere[bands == band].max()))
 
 
+def _at(x: jax.Array, data: list[jax.Array], function: Function) -> Any:
+    return function(x, data)
+
+
+_at_points = jax.jit(jax.vmap(_at, (0, 0, None)))
+_at_draws = jax.jit(jax.vmap(jax.vmap(_at, (0, None, None)), (0, 0, None)))
+
+
+@lru_cache(maxsize=8)
+def _sampler(tuning: Tuning, devices: Devices, lanes: int) -> Nuts:
+    """The model is an argument of its programs, so a later fit of the same shapes finds them."""
+    return Nuts(_at, tuning, devices=devices, lanes=lanes)
+
+
 class _Fitter:
     def __init__(self, plan: Plan) -> None:
         assert plan.description.fits is not None
@@ -89,10 +105,7 @@ class _Fitter:
         dense = self.density.program.layout.dimension <= 10
         self.tuning = Tuning(**chain_settings.of_fits(plan), dense_mass=dense)
         self._given = plan.description.starts.get("sampling")
-        self._samplers: dict[int, Nuts] = {}
-        self._log_density = jax.jit(self._joint)
-        self._at_points = jax.jit(jax.vmap(self._log_density, (0, 0, None)))
-        self._describe = jax.jit(jax.vmap(jax.vmap(self._report, (0, None))))
+        self._traced_joint, self._traced_report = by_shape(self._joint), by_shape(self._report)
 
     def fit(
         self,
@@ -103,22 +116,21 @@ class _Fitter:
         progress: Progress,
     ) -> Arrays:
         per = self.tuning.chains
-        own = jax.tree.map(lambda *leaves: np.repeat(leaves, per, axis=0), *data)
+        like = np.zeros(self.density.program.layout.dimension), data[0]
+        joint, report = self._traced_joint(*like), self._traced_report(*like)
+        own = [np.repeat(one, per, axis=0) for one in zip(*map(jax.tree.leaves, data), strict=True)]
         count = len(data) * per
         points, values = find_starts(
             rng,
-            lambda x: np.array(self._at_points(x, own, None)),
+            lambda x: np.array(_at_points(x, own, joint)),
             self.fits.space,
             count,
             given=self._given,
         )
         lanes = int(np.clip(min(_ROWS_PER_DEVICE // rows, count // 2), 1, _LANES))
-        if lanes not in self._samplers:
-            self._samplers[lanes] = Nuts(
-                self._log_density, self.tuning, devices=Devices.local(), lanes=lanes
-            )
+        nuts = _sampler(self.tuning, Devices.local(), lanes)
         start = Start(rng.integers(2**31, size=count), points, own)
-        chains = run_nuts(self._samplers[lanes], start, None, checkpoint, progress)
+        chains = run_nuts(nuts, start, nuts.devices.share(joint), checkpoint, progress)
 
         def by_dataset(values: Any) -> np.ndarray:
             return np.array(values).reshape(len(data), per, *values.shape[1:])
@@ -126,9 +138,9 @@ class _Fitter:
         fitted = by_dataset(np.isfinite(values)).all(axis=1)
         draws = by_dataset(chains.draws)
         last = np.array(chains.draws[:, -1])
-        result = jax.tree.map(by_dataset, self._describe(chains.draws, own)) | {
+        result = jax.tree.map(by_dataset, _at_draws(chains.draws, own, report)) | {
             "last_points": by_dataset(last),  # for the audit
-            "last_log_density": by_dataset(self._at_points(last, own, None)),
+            "last_log_density": by_dataset(_at_points(last, own, joint)),
             "r_hat": np.array([diagnostics.worst_r_hat(one) for one in draws]),
             "ess": np.array([diagnostics.effective_sizes(one).min() for one in draws]),
             "divergent_fraction": by_dataset(chains.diverging).mean(axis=(1, 2)),
@@ -142,7 +154,7 @@ class _Fitter:
         culprit = self.density.culprit(self.density.prior.constrain(x), data)
         return f"{culprit} is zero or NaN at every starting point tried"
 
-    def _joint(self, x: jax.Array, data: Any, shared: None) -> jax.Array:
+    def _joint(self, x: jax.Array, data: Any) -> jax.Array:
         # Unlike a shard's, a dataset's prior may depend on its own rows.
         parameters, _, prior = self.density.program.prior(x, self.density.arguments(data))
         return sum(prior.values()) + self.density.log_likelihood(parameters, data)
