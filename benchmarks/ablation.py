@@ -19,6 +19,7 @@ import shardwise
 from benchmarks import hard_targets
 from benchmarks.common import ROOT, print_header, print_row
 from shardwise.inference import tuning
+from shardwise.inference.choice import Choice
 from shardwise.inference.importance import fits, sizing
 from shardwise.numerics.copula import Copula
 from shardwise.numerics.mixture import fit_components
@@ -58,7 +59,11 @@ CURVED, MODES = tables(hard_targets.FOR_THE_FLOW), tables(hard_targets.FOR_REGIO
 MECHANISMS = {
     "flow": (CURVED, IMPORTANCE, [(sizing.Budget, "affords_flow", lambda *_: False)]),
     "regions": (MODES, {}, tuned(MOST_REGIONS=0)),
-    "switch": (tables(hard_targets.FOR_CHAINS), {}, tuned(PATIENCE=1e9, MOST_TRIES=1e9)),
+    "switch": (
+        tables(hard_targets.FOR_CHAINS),
+        {"max_rounds": 6},
+        [(Choice, "_stall", lambda *_: "")],
+    ),
     "stacking": (
         CURVED,
         IMPORTANCE,

@@ -51,7 +51,9 @@ class OnDevices:
 
     def call(self, job: Job, given: Arrays) -> Any:
         program = _compiled(job, self.devices, self._points)
-        return self.devices.fetch(program(self.arguments, self.devices.share(given)))
+        # In one process, JAX itself is quicker at sending many small arrays.
+        shared = given if jax.process_count() == 1 else self.devices.share(given)
+        return self.devices.fetch(program(self.arguments, shared))
 
     def log_density(self, x: jax.Array, _: None, arguments: Any) -> jax.Array:
         """At one point, for a sampler that has a program of its own, and takes gradients by JAX."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import ndtr
 from scipy.special import ndtri
 
 from shardwise.core.density import Prior
@@ -52,7 +53,9 @@ class JointPrior:
 
     def at(self, x: jax.Array) -> tuple[Parameters, Parameters, Parameters]:
         """As `Prior.function`."""
-        own, derived, terms = self.scalars.from_normal(x), {}, {}
+        # Without the barrier, XLA would write the quantiles' formula out again for each use.
+        quantiles = jax.lax.optimization_barrier(ndtr(x[: len(self.scalars.free)]))
+        own, derived, terms = self.scalars.from_uniform(quantiles), {}, {}
         count, constant = len(own), -self.log_kept_fraction
         if self.sites:
             run = self.sites.at(x[count:], own | self.scalars.fixed)

@@ -12,7 +12,6 @@ from operator import and_
 from types import ModuleType
 from typing import Any, Self
 
-import jax
 import numpy as np
 
 from shardwise.io.config import Prior
@@ -87,9 +86,9 @@ class Priors:
 
     def from_normal(self, x: Any) -> Parameters:
         """The free parameters at a point, or at each row of points, of the standard normal."""
-        quantiles = _special(x).ndtr(x)
-        if isinstance(quantiles, jax.Array):  # or XLA would write it out again for each use
-            quantiles = jax.lax.optimization_barrier(quantiles)
+        return self.from_uniform(_special(x).ndtr(x))
+
+    def from_uniform(self, quantiles: Any) -> Parameters:
         values = self.at_quantiles({name: quantiles[..., at] for at, name in enumerate(self.free)})
         return {name: values[name] for name in self.free}
 

@@ -19,8 +19,6 @@ from shardwise.numerics import weights
 from shardwise.numerics.gaussian import Gaussian
 from shardwise.types import Arrays, Json
 
-FOLDS = 4
-"""Each fit's draws are cut into this many runs, whose disagreement measures Monte Carlo error."""
 _MAX_ERROR = 0.1
 _MAX_VARIANCE = 1.0
 
@@ -65,7 +63,7 @@ class PopulationModel(TableModel):
         spread = np.sqrt(np.diag(Gaussian.fit(points, draws.weights[live]).covariance))
         changes: Any = values["folds"][live].T - values["log_likelihood"][live]
         means = [weights.normalise(log_weights + change) @ points for change in changes]
-        error = float(np.max(np.std(means, axis=0, ddof=1) / np.sqrt(FOLDS) / spread))
+        error = float(np.max(np.std(means, axis=0, ddof=1) / np.sqrt(len(means)) / spread))
         variance = float(draws.weights[live] @ values["variance"][live])
         shortfall = max((error / _MAX_ERROR) ** 2, variance / _MAX_VARIANCE)
         reason = (

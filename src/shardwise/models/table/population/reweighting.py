@@ -19,13 +19,14 @@ from shardwise.models.base import Likelihood
 from shardwise.models.description import Cost, Dependence, Description
 from shardwise.models.sites import site_log_prob
 from shardwise.models.table import structure
-from shardwise.models.table.population.model import FOLDS
 from shardwise.models.table.program import Layout, Program
 from shardwise.program import compiled
 from shardwise.program.fingerprint import Fingerprint
 from shardwise.program.kernels import montecarlo
 from shardwise.types import Arrays, Json, Parameters, Values
 
+FOLDS = 4
+"""Each fit's draws are cut into this many runs, whose disagreement measures Monte Carlo error."""
 _THINNED_SAMPLES, _VALUES_AT_ONCE = 64, 2**16
 _SECONDS_PER_SAMPLE = 1e-8
 
