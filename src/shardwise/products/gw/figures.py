@@ -84,7 +84,8 @@ def _frame(
     if name in (*_MASSES, "redshift") and top > 0:
         least = 0 if name in _MASSES else np.nan_to_num(low).min() / 2
         axes.set(yscale="log", ylim=(max(least, top * 1e-5), 2 * top))
-        axes.yaxis.set_minor_locator(NullLocator())  # they take longer than all the rest
+        if name in _MASSES:  # over five decades, they take longer than all the rest
+            axes.yaxis.set_minor_locator(NullLocator())
     else:
         axes.set_ylim(0, 1.15 * top or 1)
 
