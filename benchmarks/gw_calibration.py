@@ -11,9 +11,7 @@ import json
 import sys
 import tempfile
 from pathlib import Path
-from unittest import mock
 
-import jax
 import numpy as np
 from scipy import stats
 
@@ -47,12 +45,11 @@ def simulated(index, scratch):
 
 
 def fitted(simulate, index):
-    """The truth's ranks, and the means' distances from it. No figure is drawn, to save time."""
-    with tempfile.TemporaryDirectory() as scratch, mock.patch("matplotlib.figure.Figure.savefig"):
+    """The truth's ranks, and the means' distances from it."""
+    with tempfile.TemporaryDirectory() as scratch:
         truth, config = simulate(index, scratch)
-        config |= {"output": f"{scratch}/out", "shards": 1, "target_ess": 500}
+        config |= {"output": f"{scratch}/out", "shards": 1, "target_ess": 500, "products": False}
         result = shardwise.run(config, progress=False)
-    jax.clear_caches()
     draws = np.column_stack([result.posterior[name].values.ravel() for name in truth])
     off = (draws - list(truth.values())) / draws.std(axis=0)
     spared = off[result.draws["sample_stats"]["variance"].values.ravel() <= 1]

@@ -14,7 +14,6 @@ import json
 import sys
 import tempfile
 from pathlib import Path
-from unittest import mock
 
 import jax
 import numpy as np
@@ -49,7 +48,7 @@ TOLERANCE = 0.3
 
 
 def config_of(case, folder, seed, times):
-    common = {"output": str(folder), "shards": 1, "target_ess": 4000}
+    common = {"output": str(folder), "shards": 1, "target_ess": 4000, "products": False}
     if case == REAL:
         gw = load_config(ROOT / "config/gwtc3.yaml").gw.model_dump(include={"events", "injections"})
         gw |= {"max_samples": times * REAL_SAMPLES, "max_variance": 1000}
@@ -79,8 +78,7 @@ def dealt(arrays, sets, events_only):
 
 def measure(case, seed, sets, scratch):
     """The parameters; and for each set their means and errors in sd, and the verdict."""
-    with mock.patch("matplotlib.figure.Figure.savefig"):
-        whole = shardwise.run(config_of(case, scratch / "whole", seed, sets), progress=False)
+    whole = shardwise.run(config_of(case, scratch / "whole", seed, sets), progress=False)
     with xr.open_dataset(whole.folder / "posterior.nc", group="restart") as fit:
         points = fit["points"].values
         log_proposal = fit["log_target"].values - np.log(fit["weights"].values)
@@ -92,7 +90,7 @@ def measure(case, seed, sets, scratch):
         model_of(one).split()
     model, facts, found = model_of(plan), plan.description.facts, []
     pool, meta = LocalPool(Worker(model, room=0)), storage.load_meta(plan.shard_file(0))
-    values = jax.tree.map(np.asarray, jax.vmap(model.evaluation.density.report)(points))
+    values = pool.density.prior.reports(points)
     columns = {name: values[name] for name in whole.summary["parameters"]}
     limit = np.array([[one["mean"], one["sd"]] for one in whole.summary["parameters"].values()]).T
     for index, arrays in enumerate(dealt(storage.load(large.shard_file(0))[0], sets, case == REAL)):
@@ -103,7 +101,7 @@ def measure(case, seed, sets, scratch):
         chosen = weights.resample(np.random.default_rng(index), shares, 1000)
         draws = Draws(points, log_weights, at.log_target, at.values, chosen)
         answers = list(pool.map(Request("inspect", model.question(draws))))
-        seen = inspection.gather(plan, pool.density.population, draws, answers)
+        seen = inspection.gather(plan, model.likelihood.population, draws, answers)
         outcome = error.assess(facts, draws, seen, {n: c[chosen] for n, c in columns.items()}, [])
         means = np.array([shares @ one for one in columns.values()])
         widths = np.array([one[chosen].std() for one in columns.values()])

@@ -16,7 +16,7 @@ from shardwise.inference import loop
 from shardwise.inference.importance.refiner import Importance
 from shardwise.inference.importance.sizing import Budget
 from shardwise.inference.proposal import Proposal
-from shardwise.inference.state import Merged, Outline
+from shardwise.inference.state import Envelope, Merged
 from shardwise.inference.verdict import Criteria
 from shardwise.numerics.gaussian import Gaussian
 from shardwise.numerics.mixture import Mixture
@@ -64,9 +64,9 @@ def refined(pool, start, seed, *, fixed=None, target=2000, rounds=20, draws=None
     """The history and verdict of the product's own loop. `start` stands for the merged shards."""
     dimension, rng = start.means.shape[1], np.random.default_rng(seed)
     points = start.sample(rng, 2000)
-    merged = Merged(points, points, Outline(Gaussian.fit(points), start, start.with_tails(5, 2)))
+    merged = Merged(points, points, Envelope(Gaussian.fit(points), start, start.with_tails(5, 2)))
     budget = Budget(dimension, values, False, target, rounds, draws)
-    given = merged.outline, [], budget, Criteria(target, [])
+    given = merged.envelope, [], budget, Criteria(target, [])
     refiner = Fixed(*given, fixed) if fixed else Importance(*given)
     return loop.refine(lambda _: rng, merged, refiner, pool, Forgetful(), rounds)
 

@@ -10,6 +10,7 @@ from shardwise.core.space import Space
 
 _LARGE = 15.0, 745.0
 """Coordinates whose exponential can swamp the other terms of a sum, and is still a number."""
+_NEAR, _MOST_NEAR = 0.9, 0.002
 _FAR, _MOST_AXES = 5.0, 4
 _PLACES, _WINDOW = np.arange(5, 50, 0.25), 12
 _ROUGH = 2.0
@@ -51,6 +52,14 @@ class Bounds:
             else:
                 low[limit.axis] = max(low[limit.axis], limit.value)
         return low, high
+
+    def reached_by(self, posterior: np.ndarray) -> list[Limit]:
+        """The limits that these draws press against."""
+        return [
+            limit
+            for limit in self.limits
+            if np.mean(posterior[:, limit.axis] / limit.value > _NEAR) > _MOST_NEAR
+        ]
 
     def wrapped(self, points: np.ndarray) -> np.ndarray:
         if not self.angles:

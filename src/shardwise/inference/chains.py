@@ -71,7 +71,7 @@ class ChainRefiner(Refiner):
             bounds.box(self.budget.dimension),
             # Jumps are weighted for the evidence, so they need the boundary as it is.
             stiffness=SOFTEST if has_boundary and not settings.jumps else None,
-            is_single=False if pool.density.is_sum and self.budget.is_dear else None,
+            is_single=False if pool.density.is_sum and self.budget.is_costly else None,
         )
         state = earlier[-1].state if earlier else self._start(rng, target, history)
         steps = self._steps(earlier, len(state.step_size), settings)
@@ -83,11 +83,11 @@ class ChainRefiner(Refiner):
         chains = ChainRound(settings, state, steps, thin, kept, _diagnosis(parts))
 
         every = max(sum(one.diverging.size for one in parts) // tuning.MIXTURE_POINTS, 1)
-        if outline := self.merged.outline:
+        if envelope := self.merged.envelope:
             points = np.concatenate(Chains.joined(parts).draws)[::every]
             shape = mixture_of(rng, points, np.ones(len(points)), len(points), MAX_COMPONENTS)
             fitted = shape.with_tails(max(50, 10 * points.shape[1]))
-            proposal = Proposal.defensive({"chains": (1.0, fitted)}, shape, outline).visiting(
+            proposal = Proposal.defensive({"chains": (1.0, fitted)}, shape, envelope).visiting(
                 regions
             )
             size = replace(self.budget, draws_per_round=None).first_size(regions)
@@ -131,14 +131,15 @@ class ChainRefiner(Refiner):
         log_weights = np.where(kept.ravel(), 0.0, -np.inf)
         return Draws(points, log_weights, log_target, values, np.flatnonzero(kept), count, uncut)
 
-    def _settings(self, rng: np.random.Generator, has_modes: bool, is_rough: bool) -> Settings:
+    def _settings(self, rng: np.random.Generator, has_modes: bool, is_noisy: bool) -> Settings:
         wanted = self.wanted
         jumps = has_modes if wanted.jumps is None else wanted.jumps
         most = 1 if wanted.is_mala else tuning.MOST_LEAPFROGS[jumps]
         warmup = (
-            wanted.warmup or (tuning.DEAR_WARMUP if self.budget.is_dear else tuning.WARMUP)[jumps]
+            wanted.warmup
+            or (tuning.COSTLY_WARMUP if self.budget.is_costly else tuning.WARMUP)[jumps]
         )
-        acceptance = wanted.acceptance or (tuning.ROUGH_ACCEPTANCE if is_rough else None)
+        acceptance = wanted.acceptance or (tuning.NOISY_ACCEPTANCE if is_noisy else None)
         return Settings(int(rng.integers(2**31)), warmup, most, acceptance, jumps)
 
     def _start(self, rng: np.random.Generator, target: Target, history: History) -> State:

@@ -43,8 +43,8 @@ class Choice(Refiner):
         budget, so_far = self.importance.budget, self.importance.judge(history)
         spent = sum(one.size + one.query.gradients for one in history)
         wanted, last = budget.wanted(history, so_far), history[-1]
-        is_dear = min(spent, wanted) > tuning.PATIENCE * budget.cost_of_chains
-        if not is_dear and len(history) < min(tuning.MOST_TRIES, budget.max_rounds / 2 + 2):
+        is_costly = min(spent, wanted) > tuning.PATIENCE * budget.cost_of_chains
+        if not is_costly and len(history) < min(tuning.MOST_TRIES, budget.max_rounds / 2 + 2):
             return ""
         return (
             f"Chains took over from importance sampling after round {len(history)}, in which "

@@ -65,7 +65,7 @@ def refine(
         one = Round(query, bounds.applied(query.points, found), one.regions, bounds)
         history.append(replace(one, regions=_followed(one)))
         verdict = refiner.judge(history)
-        if not verdict.objections and merged.outline:
+        if not verdict.objections and merged.envelope:
             [own] = rng(number).spawn(1)
             checked = for_checks(pool, bounds, journal, number)
             missed = reach.search(
@@ -73,6 +73,10 @@ def refine(
             )
             history[-1] = replace(history[-1], missed=missed)
             verdict = refiner.judge(history)
+        if bounds.limits and verdict.ess >= refiner.criteria.target_ess:
+            # No further round could make a posterior trusted that rounding error cuts off.
+            is_cut_off = bounds.reached_by(refiner.draws(rng(number), history).posterior)
+            verdict = replace(verdict, is_final=verdict.is_final or bool(is_cut_off))
         journal.note(history, verdict)
         if not verdict.objections or verdict.is_final or len(history) == max_rounds:
             return history, verdict

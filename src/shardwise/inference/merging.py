@@ -9,7 +9,7 @@ from shardwise.inference import regions, tuning
 from shardwise.inference.bounds import Bounds, Evaluate, of_angles
 from shardwise.inference.combiners import merge, merge_by_axis
 from shardwise.inference.combiners.prior import PriorSummary
-from shardwise.inference.state import Merged, Outline
+from shardwise.inference.state import Envelope, Merged
 from shardwise.numerics import weights
 from shardwise.numerics.gaussian import Gaussian
 from shardwise.numerics.mixture import Mixture, fit_mixture
@@ -24,9 +24,9 @@ def from_shards(
     evaluate: Evaluate,
     *,
     whole_prior: bool,
-    rough: bool,
+    are_short: bool,
 ) -> Merged:
-    """With `whole_prior` each shard had all of it. `rough` chains say nothing of separate modes."""
+    """With `whole_prior` each shard had all of it. Chains that `are_short` show no modes."""
     bounds = _bounds(samples, space, evaluate)
     samples = [_within(one, bounds) for one in samples]
     everything = np.ones(space.dimension, dtype=bool)
@@ -51,12 +51,12 @@ def from_shards(
         parts = [one[:, shared] for one in healthy]
         consensus[:, shared] = merge(rng, parts, combiner, repeated_prior=repeated)
     pooled = rng.permutation(np.concatenate(healthy))[: tuning.POOLED_DRAWS]
-    found = [] if rough else _regions(np.concatenate(chains))
+    found = [] if are_short else _regions(np.concatenate(chains))
     conflicting = _conflicting(
         [one["draws"][..., informed.all(axis=0) | ~informed.any(axis=0)] for one in samples]
     )
-    outline = _outline(rng, consensus, pooled, space)
-    return Merged(consensus, ends, outline, found, conflicting, bounds)
+    envelope = _envelope(rng, consensus, pooled, space)
+    return Merged(consensus, ends, envelope, found, conflicting, bounds)
 
 
 def from_earlier_run(
@@ -68,7 +68,7 @@ def from_earlier_run(
     if space.is_large:
         return Merged(points, points, bounds=bounds)
     draws = rng.permutation(points[weights.resample(rng, shares, tuning.POOLED_DRAWS)])
-    return Merged(draws, draws, _outline(rng, draws, draws, space), bounds=bounds)
+    return Merged(draws, draws, _envelope(rng, draws, draws, space), bounds=bounds)
 
 
 def _bounds(samples: Sequence[Arrays], space: Space, evaluate: Evaluate) -> Bounds:
@@ -88,9 +88,9 @@ def _within(samples: Arrays, bounds: Bounds) -> Arrays:
     return samples | {"draws": draws, "log_density": log_density}
 
 
-def _outline(
+def _envelope(
     rng: np.random.Generator, consensus: np.ndarray, pooled: np.ndarray, space: Space
-) -> Outline:
+) -> Envelope:
     # Repeated draws would be both fitted and held out, and reward a needlessly fine mixture.
     distinct = rng.permutation(np.unique(pooled, axis=0))
     mixture = Mixture.of([Gaussian.fit(pooled)], 5)
@@ -100,7 +100,7 @@ def _outline(
     mean = np.where(flat, pooled.mean(axis=0), space.prior_mean)
     variance = np.where(flat, 25 * pooled.var(axis=0), space.prior_spread**2)
     prior = Mixture.of([Gaussian.from_covariance(mean, np.diag(variance))], 5)
-    return Outline(Gaussian.fit(consensus), mixture.with_tails(max(5, space.dimension / 2)), prior)
+    return Envelope(Gaussian.fit(consensus), mixture.with_tails(max(5, space.dimension / 2)), prior)
 
 
 def _usable_chains(samples: Arrays, margin: float) -> np.ndarray:

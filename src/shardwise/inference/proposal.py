@@ -9,7 +9,7 @@ import numpy as np
 from shardwise.inference import tuning
 from shardwise.inference.hmc.metric import Metric
 from shardwise.inference.regions import Region
-from shardwise.inference.state import History, Missed, Outline, Query
+from shardwise.inference.state import Envelope, History, Missed, Query
 from shardwise.numerics import weights
 from shardwise.numerics.copula import Copula
 from shardwise.numerics.mixture import Mixture
@@ -46,12 +46,12 @@ class Proposal:
     parts: Parts
 
     @classmethod
-    def defensive(cls, fitted: Parts, shape: Mixture | Copula, outline: Outline) -> Self:
+    def defensive(cls, fitted: Parts, shape: Mixture | Copula, envelope: Envelope) -> Self:
         """`shape` is roughly that of the posterior."""
         wide = {
             "heavy tails": shape.with_tails(4, widen=1.1),
-            "pooled shards": outline.pooled,
-            "prior": outline.prior,
+            "pooled shards": envelope.pooled,
+            "prior": envelope.prior,
         }
         own = {name: (tuning.FITTED * share, part) for name, (share, part) in fitted.items()}
         return cls(own | {name: (tuning.DEFENSIVE[name], part) for name, part in wide.items()})

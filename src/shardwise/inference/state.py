@@ -18,8 +18,8 @@ from shardwise.types import Arrays
 
 
 @dataclass(frozen=True)
-class Outline:
-    """Rough densities, which the first proposal is made of and later ones keep as a defence."""
+class Envelope:
+    """Wide densities, which the first proposal is made of and later ones keep as a defence."""
 
     consensus: Gaussian
     pooled: Mixture
@@ -32,7 +32,7 @@ class Merged:
     consensus: np.ndarray
     ends: np.ndarray
     """Of the shards' chains."""
-    outline: Outline | None = None
+    envelope: Envelope | None = None
     """None where the parameters are too many for dense matrices."""
     regions: list[Region] = field(default_factory=list)
     """Empty unless chains ended in several."""

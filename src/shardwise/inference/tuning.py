@@ -8,7 +8,7 @@ mode, and so enter the verdict. Its other limits are beside each check.
 DRAWS_PER_AXIS = 120
 FEWEST_DRAWS = 1600
 LEAN_DRAWS, LEAN_DRAWS_PER_AXIS = 200, 30
-"""The fewest, where the likelihood is dear and has gradients."""
+"""The fewest, where the likelihood is costly and has gradients."""
 PRIOR_DRAWS = 100, 2400
 """Added to the first round, to look for modes that no chain found: more where they are cheap."""
 FIT_COST = 2e8
@@ -26,7 +26,7 @@ MOST_DRAWS, MOST_NUMBERS = 90_000, 10_000_000
 
 # Gradients
 GRADIENTS_PER_AXIS, GRADIENTS = (20, 100), 3000
-"""The fewest, where they are dear, and the most, or else this many."""
+"""The fewest, where they are costly, and the most, or else this many."""
 GRADIENTS_BELOW = 0.2
 """The efficiency under which the next round asks for them."""
 GRADIENTS_FROM_AXES = 10
@@ -87,8 +87,8 @@ WEIGHTY = 0.02
 PATIENCE, MOST_TRIES = 0.3, 10
 """Importance sampling gives way once it has spent, and still needs, this share of what chains
 would cost; or after so many rounds."""
-WARMUP, DEAR_WARMUP, MOST_LEAPFROGS = (200, 1000), (120, 1000), (256, 32)
-ROUGH_ACCEPTANCE = 0.6
+WARMUP, COSTLY_WARMUP, MOST_LEAPFROGS = (200, 1000), (120, 1000), (256, 32)
+NOISY_ACCEPTANCE = 0.6
 """A Monte Carlo likelihood jumps as an edge passes a sample. No step is short enough to avoid that,
 so a higher aim would shrink the steps without end."""
 FLOW_CHAINS = 32

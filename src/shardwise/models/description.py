@@ -13,7 +13,7 @@ from shardwise.models.dimensions import Dimensions
 from shardwise.types import Json
 
 _FEWEST_SHARDS = 4
-_DEAR_VALUES = 100_000
+_COSTLY_VALUES = 100_000
 _JOB_MB, _IDLE_MB = 2000, 900
 _MEMORY_PER_BYTE = 16  # of a shard file, once it is laid out and being worked on
 
@@ -99,8 +99,8 @@ class Description:
     """What `refinement.method: auto` means for few parameters. A sum may always take either."""
     starts: dict[str, list[float | None]] = field(default_factory=dict)
     """The `initial_values` of `sampling` and of `refinement`, by unconstrained axis."""
-    has_rough_shards: bool = False
-    """Whether the shards' draws only outline the posterior, and are not meant to converge."""
+    has_short_chains: bool = False
+    """Whether the shards' draws are only a start, and are not meant to converge."""
     loglike: list[str] = field(default_factory=lambda: ["log_likelihood"])
     """The values that the command of that name writes."""
     cut_advice: str = ""
@@ -118,9 +118,9 @@ class Description:
     """Of parameters, as TeX."""
 
     @property
-    def is_dear(self) -> bool:
+    def is_costly(self) -> bool:
         """Whether the likelihood outweighs the cost of calling it, and of compiling it again."""
-        return self.cost.values * self.shards > _DEAR_VALUES
+        return self.cost.values * self.shards > _COSTLY_VALUES
 
     def files_of(self, stage: str) -> list[str]:
         return self.depends.get(stage, Dependence()).files

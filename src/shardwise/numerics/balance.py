@@ -6,7 +6,7 @@ import numpy as np
 
 
 def balance(rng: np.random.Generator, costs: np.ndarray, shards: int) -> np.ndarray:
-    """Each item's shard. The dearest go first, to the lightest shard; ties fall at random."""
+    """Each item's shard. The costliest go first, to the lightest shard; ties fall at random."""
     order = rng.permutation(len(costs))
     order = order[np.argsort(-costs[order], kind="stable")]
     loads = [(0.0, shard) for shard in range(shards)]

@@ -14,8 +14,6 @@ from shardwise.inference.state import History, Merged, counted
 from shardwise.numerics import weights
 from shardwise.numerics.mixture import mixture_of
 
-_NEAR_LIMIT, _MOST_NEAR_LIMIT = 0.9, 0.002
-
 
 @dataclass(frozen=True)
 class Finished:
@@ -37,7 +35,7 @@ class Finished:
         reasons = [] if self.found.is_stuck else self._lone_modes() + self._lost_mode()
         reasons += self._neck() + self._rounding()
         given = self.rng, self.history, self.draws, self.evaluate
-        if nan and nans.could_matter(*given, is_large=self.merged.outline is None):
+        if nan and nans.could_matter(*given, is_large=self.merged.envelope is None):
             advice = (
                 "The posterior reaches such values. Correct the model, or, if they are "
                 "impossible, exclude them in the prior."
@@ -57,12 +55,12 @@ class Finished:
         )
 
     def _lone_modes(self) -> list[str]:
-        points, outline = self.draws.posterior, self.merged.outline
-        if outline is None:
+        points, envelope = self.draws.posterior, self.merged.envelope
+        if envelope is None:
             return []
         equal = np.full(len(points), 1 / len(points))
         lone = regions.lone_modes(self.history[-1].regions, points, equal)
-        lone = lone or regions.unvisited_modes(points, outline.pooled)
+        lone = lone or regions.unvisited_modes(points, envelope.pooled)
         if not lone:
             return []
         site = self.criteria.site(regions.parting_axis(points))
@@ -111,7 +109,7 @@ class Finished:
         if where is None:
             return []
         share = None
-        if self.density.is_sum and self.merged.outline:
+        if self.density.is_sum and self.merged.envelope:
             share = neck.missing_share(self.rng, points, *where, self.evaluate)
         site = self.criteria.site(where[0])
         if share is not None:
@@ -138,16 +136,14 @@ class Finished:
 
     def _rounding(self) -> list[str]:
         points, reasons = self.draws.posterior, {}
-        for limit in self.history[-1].bounds.limits:
-            near = np.mean(points[:, limit.axis] / limit.value > _NEAR_LIMIT)
-            if near > _MOST_NEAR_LIMIT:
-                name, point = self.criteria.axes[limit.axis], np.median(points, axis=0)
-                point[limit.axis] = limit.value
-                shown = describe_point({name: self.density.prior.constrain(point)[name]})
-                reasons[name] = (
-                    f"Rounding error swamps the likelihood beyond {shown}, so the draws stop "
-                    f"there, although the posterior does not. Narrow the prior of '{name}', or "
-                    "use the distribution that the model tends to there, such as a Poisson for a "
-                    "negative binomial."
-                )
+        for limit in self.history[-1].bounds.reached_by(points):
+            name, point = self.criteria.axes[limit.axis], np.median(points, axis=0)
+            point[limit.axis] = limit.value
+            shown = describe_point({name: self.density.prior.constrain(point)[name]})
+            reasons[name] = (
+                f"Rounding error swamps the likelihood beyond {shown}, so the draws stop "
+                f"there, although the posterior does not. Narrow the prior of '{name}', or "
+                "use the distribution that the model tends to there, such as a Poisson for a "
+                "negative binomial."
+            )
         return list(reasons.values())

@@ -14,7 +14,7 @@ from shardwise.inference.importance.training import TrainingSet
 from shardwise.inference.proposal import Parts, Proposal
 from shardwise.inference.refiner import Refiner
 from shardwise.inference.regions import Region
-from shardwise.inference.state import History, Outline, Query, counted, log_weights_of
+from shardwise.inference.state import Envelope, History, Query, counted, log_weights_of
 from shardwise.numerics import weights
 from shardwise.numerics.copula import Copula
 from shardwise.numerics.mixture import MAX_COMPONENTS, Mixture, mixture_of
@@ -25,7 +25,7 @@ _FEWEST_DRAWS = 4
 
 @dataclass(frozen=True)
 class Importance(Refiner):
-    outline: Outline
+    envelope: Envelope
     regions: list[Region]
     budget: Budget
     criteria: verdict.Criteria
@@ -97,12 +97,12 @@ class Importance(Refiner):
         )
 
     def _first(self, size: int) -> Proposal:
-        consensus = self.outline.consensus
+        consensus = self.envelope.consensus
         parts = {
             "consensus": Mixture.of([consensus], max(5, len(consensus.mean) / 2)),
             "wide consensus": Mixture.of([consensus], 4).with_tails(4, widen=1.5),
-            "pooled shards": self.outline.pooled,
-            "prior": self.outline.prior,
+            "pooled shards": self.envelope.pooled,
+            "prior": self.envelope.prior,
         }
         search = self.budget.prior_draws / (size - self.budget.prior_draws)
         shares = tuning.FIRST | {"prior": tuning.FIRST["prior"] + search}
@@ -110,9 +110,9 @@ class Importance(Refiner):
 
     def _searching(self) -> Proposal:
         """For when hardly a draw has had any weight."""
-        pooled = self.outline.pooled
+        pooled = self.envelope.pooled
         parts = {"pooled shards": pooled, "wide": pooled.with_tails(4, widen=2.0)}
-        parts["prior"] = self.outline.prior
+        parts["prior"] = self.envelope.prior
         return Proposal({name: (tuning.LOST[name], part) for name, part in parts.items()})
 
     def _fitted(
@@ -133,7 +133,7 @@ class Importance(Refiner):
             flow = found["flow"] = fits.flow(rng, known, learned.get("flow"))
             learned, shares = {"flow": flow.weights}, fits.stack(known, found)[0]
         parts: Parts = {n: (s, found[n]) for n, s in zip(found, shares, strict=True) if s > 0.02}
-        return Proposal.defensive(parts, mixture, self.outline), learned
+        return Proposal.defensive(parts, mixture, self.envelope), learned
 
     def _guided(
         self, rng: np.random.Generator, history: History, known: TrainingSet, size: int, pool: Pool
@@ -163,4 +163,4 @@ class Importance(Refiner):
             "surrogate": surrogate.network.weights,
             "particles": rng.permutation(path[-count:]),
         }
-        return Proposal.defensive(parts, source, self.outline), learned
+        return Proposal.defensive(parts, source, self.envelope), learned

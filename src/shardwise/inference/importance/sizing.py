@@ -22,7 +22,7 @@ class Budget:
     max_rounds: int
     draws_per_round: int | None
     searches_prior: bool = False
-    is_dear: bool = False
+    is_costly: bool = False
     chains: int = tuning.FLOW_CHAINS
     """How many would run in step."""
 
@@ -79,7 +79,7 @@ class Budget:
         return particles, int(np.clip(stops / particles - 1, *tuning.STOPS))
 
     def candidates(self, size: int) -> int:
-        """For rejection sampling: together about as dear as the likelihoods of the kept ones."""
+        """For rejection sampling: together about as costly as the likelihoods of the kept ones."""
         per_draw = max(self.values / tuning.CANDIDATE_COST, tuning.FEWEST_CANDIDATES)
         return int(max(min(per_draw * size, tuning.MOST_CANDIDATES), 3 * size))
 
@@ -87,7 +87,7 @@ class Budget:
         """The draws of a round that is to teach, if it may cost so much."""
         most = min(tuning.LEARNING_DRAWS_PER_AXIS * self.dimension, tuning.MOST_LEARNING_DRAWS)
         fewest = max(tuning.FEWEST_DRAWS, tuning.DRAWS_PER_AXIS * self.dimension)
-        if self.has_gradients:  # which teach what dear draws would have to
+        if self.has_gradients:  # which teach what costly draws would have to
             lean = tuning.LEAN_DRAWS_PER_AXIS * self.dimension + tuning.LEAN_DRAWS
             fewest = min(fewest, max(lean, int(tuning.FLOW_COST / self.values)))
         return int(max(fewest, min(most, cost / self.values)))

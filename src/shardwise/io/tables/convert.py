@@ -94,7 +94,7 @@ def numbers(
 def without_unit(values: pd.Series, keys: Json) -> pd.Series:
     if "unit" not in keys or pd.api.types.is_numeric_dtype(values):
         return values
-    unit = re.escape(keys["unit"]) + "?" * (keys["unit"] in SECONDS)  # 1 day, 2 days
+    unit = re.escape(keys["unit"]) + ("?" if keys["unit"] in SECONDS else "")  # 1 day, 2 days
     text = cells.as_text(values).str.replace(rf"^([-+−]?){unit}|{unit}$", r"\1", regex=True)
     return text.str.strip()
 

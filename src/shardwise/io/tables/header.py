@@ -65,7 +65,7 @@ def find_header(lines: list[str], separators: str, expected: Sequence[str]) -> H
             below = plain[start : start + 5] or rows[index + 1 : index + 6]
             names = _names(row, separator)
             row_names = _has_row_names(row, names, below, separator)
-            names = [""] * row_names + names
+            names = ["", *names] if row_names else names
             matching = {at: n for at, n in enumerate(map(fold, names)) if any_pattern.match(n)}
             wanted = sum(any(map(pattern.match, matching.values())) for pattern in patterns)
             fits = [len(one.cells) in (len(row.cells), len(names)) for one in below]

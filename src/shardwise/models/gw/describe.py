@@ -72,7 +72,7 @@ def describe(config: Config, stores: Sequence[Path]) -> Description:
             _observed(population, points),
         )
     reasons = catalogue.reasons + uncovered
-    dearness = _dearness(findings.likelihood, samples + found)
+    relative_cost = _relative_cost(findings.likelihood, samples + found)
     notes += of_truth + findings.notes + population.universe.notes + _idle_keys(population)
     notes += [note for part in parts for note in part.notes]
     if settings.population and prior.sites and prior.sites.factors:
@@ -107,7 +107,7 @@ def describe(config: Config, stores: Sequence[Path]) -> Description:
             storage.digest(*identity),
         ),
         parameters=prior.shapes,
-        cost=Cost(values * dearness, size / shards, findings.seconds * values),
+        cost=Cost(values * relative_cost, size / shards, findings.seconds * values),
         effort=_EFFORT,
         sampler="hmc" if by_chains else "smc",
         sampling=_IN_STEP if by_chains else _CHAINS,
@@ -122,7 +122,7 @@ def describe(config: Config, stores: Sequence[Path]) -> Description:
         derived=prior.sites.derived if prior.sites else [],
         improper=improper,
         refiner="chains" if by_chains else "either" if prior.sites else "importance",
-        has_rough_shards=True,
+        has_short_chains=True,
         loglike=["log_likelihood", "variance", "selection"],
         cut_advice="Loosen a cut on the likelihood, such as `gw.max_variance`.",
         groups=_groups(population),
@@ -205,7 +205,7 @@ def _conventional(population: Population) -> list[str]:
     return [*built_in, *universe.LIMITS]
 
 
-def _dearness(likelihood: CatalogueLikelihood, samples: int) -> int:
+def _relative_cost(likelihood: CatalogueLikelihood, samples: int) -> int:
     """How many times the cost of a built-in model. It is counted, for it must not vary by run."""
     of_pair, of_point = likelihood.population.staged.work
     slowing = 10 if likelihood.population.as_written else 1

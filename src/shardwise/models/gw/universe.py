@@ -30,9 +30,9 @@ def parameters_among(names: Collection[str], parts: "list[Component]") -> list[s
     """An `n` is the cosmology's only beside `Xi0`, and a component's `w0` beside `H0` or `Om0`."""
     if "Xi0" in names and "n" not in names:
         raise InputError("`Xi0` needs the exponent `n` of its propagation. Give `n` a prior.")
-    others = ["n"] * ("Xi0" not in names)
-    if "H0" not in names and "Om0" not in names:
-        others += ["w0"] * any("w0" in part.limits for part in parts)
+    others = [] if "Xi0" in names else ["n"]
+    if "H0" not in names and "Om0" not in names and any("w0" in part.limits for part in parts):
+        others.append("w0")
     return [name for name in LIMITS if name in names and name not in others]
 
 

@@ -118,7 +118,7 @@ class TableModel(Model):
 
         function = load_function(self.analysis.config, "model", self.analysis.functions)
         return RowDensity.from_facts(
-            function, self.facts, tries_single=self.analysis.description.is_dear
+            function, self.facts, tries_single=self.analysis.description.is_costly
         )
 
     def _numbered(self) -> Iterator[tuple[Arrays, np.ndarray]]:

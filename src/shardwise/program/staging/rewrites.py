@@ -45,14 +45,14 @@ class Rewriting(ByElement):
         return [found] if found else super().apply(eqn, args)
 
     def simpler(self, eqn: Any, args: list[Node]) -> Node | None:
-        name, is_dear = eqn.primitive.name, depends_of(args) == BOTH
+        name, is_costly = eqn.primitive.name, depends_of(args) == BOTH
         if name == "pow" and args[1].is_float:
             power = args[1].number
             if power is not None and power.is_integer():
                 return self.call(lambda x: lax.integer_pow(x, int(power)), args[0])
-            if args[1].depends & POINT or (is_dear and power is not None):
+            if args[1].depends & POINT or (is_costly and power is not None):
                 return self.call(lambda x, power: jnp.exp(power * _log(x)), *args)
-        if not is_dear:
+        if not is_costly:
             return None
         if name == "custom_jvp_call":
             own = eqn.params["call_jaxpr"].jaxpr.debug_info

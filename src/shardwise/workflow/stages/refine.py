@@ -126,7 +126,7 @@ def merge(plan: Plan, evaluate: Evaluate) -> Merged:
         plan.config.combiner,
         evaluate,
         whole_prior=plan.config.shard_prior == "full",
-        rough=described.has_rough_shards,
+        are_short=described.has_short_chains,
     )
 
 
@@ -141,7 +141,7 @@ def refiner_for(plan: Plan, merged: Merged, criteria: verdict.Criteria) -> Refin
         config.draws_per_round,
         # SMC has been through the prior, and a run that starts from another does not look again.
         searches_prior=plan.has_samples and plan.sampler != "smc",
-        is_dear=described.is_dear,
+        is_costly=described.is_costly,
         chains=tuning.FLOW_CHAINS if wanted.method == "flow" else described.cost.points,
     )
 
@@ -158,9 +158,9 @@ def refiner_for(plan: Plan, merged: Merged, criteria: verdict.Criteria) -> Refin
         described.starts.get("refinement"),
     )
     chains = ChainRefiner(merged, budget, criteria, wishes, watch)
-    if plan.refines_by_chains or merged.outline is None:
+    if plan.refines_by_chains or merged.envelope is None:
         return chains
-    importance = Importance(merged.outline, merged.regions, budget, criteria)
+    importance = Importance(merged.envelope, merged.regions, budget, criteria)
     can_choose = wanted.method == "auto" and (
         described.has_gradients or described.refiner != "importance"
     )

@@ -32,7 +32,7 @@ from shardwise.workflow.stages.reuse import reused
 if TYPE_CHECKING:
     from shardwise.inference.nuts.sampler import Nuts
 
-_ROUGH_STARTS = 64  # a short chain starts at the best of so many points
+_TRIES_TO_START = 64  # a short chain starts at the best of so many points
 _JUDGED_DRAWS = 50  # shorter chains are not meant to converge
 
 
@@ -131,7 +131,7 @@ class _Job:
             without_prior = self._target(replace(self.density, prior_power=0.0), self._data)
             slopes = without_prior.gradients(chains.draws[:, -1])
             arrays["informed"] = np.any(np.abs(slopes) * chains.draws.std(axis=(0, 1)) > 1e-8, 0)
-        if self.plan.description.has_rough_shards or chains.draws.shape[1] < _JUDGED_DRAWS:
+        if self.plan.description.has_short_chains or chains.draws.shape[1] < _JUDGED_DRAWS:
             return arrays, {}
         r_hat = diagnostics.worst_r_hat(chains.draws)
         return arrays, {"r_hat": r_hat, "divergent_fraction": chains.diverging.mean()}
@@ -142,7 +142,7 @@ class _Job:
 
     def _target(self, density: Density, data: Shard) -> Target:
         pool = OnDevices(density, lambda _: data, 1, Devices.local(1))
-        may_be_single = density.is_sum and self.plan.description.is_dear
+        may_be_single = density.is_sum and self.plan.description.is_costly
         chains = chain_settings.of_shards(self.plan)["chains"]
         return Target(pool, chains, is_single=False if may_be_single else None)
 
@@ -160,7 +160,7 @@ class _Job:
             log_density,
             described.space,
             chain_settings.of_shards(self.plan)["chains"],
-            _ROUGH_STARTS if described.has_rough_shards else 1,
+            _TRIES_TO_START if described.has_short_chains else 1,
             None if self.plan.has_fits else described.starts.get("sampling"),
         )
         finite = np.isfinite(values)

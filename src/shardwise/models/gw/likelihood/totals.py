@@ -41,7 +41,7 @@ class Cuts:
     def of(cls, settings: GravitationalWaves, events: int) -> Self:
         """Our own cut is where the injections have four effective samples an event (Farr 2019).
 
-        A mean's Monte Carlo error is about half a standard deviation there, which is the verdict's
+        A mean's Monte Carlo error is about half a standard deviation there, past the verdict's
         limit, so a higher cut would let in false peaks and little that could be trusted. A small
         catalogue gets more room for its wider tails.
         """

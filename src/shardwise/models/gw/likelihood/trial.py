@@ -148,7 +148,7 @@ def _agreeing(
             problem = f"its faster form failed with {type(error).__name__}"
             continue
         if apart <= _AGREEMENT:
-            return trial, [f"The population runs {how}, because {problem}."] * bool(how)
+            return trial, [f"The population runs {how}, because {problem}."] if how else []
         problem = f"its faster form changed the logarithm of a sum of weights by {apart:.2g}"
     raise InputError(
         f"{population.source}: a sample's value changes with the other samples that the function "

@@ -140,9 +140,8 @@ def _analysis(file: h5py.File, analysis: str, extra: Sequence[str]) -> Release:
 
 def _pycbc(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Iterator[Release]:
     columns, labels, is_flat = pycbc.read(path, extra)
-    yield Release(
-        columns, labels, record=Record(cosmology="Planck15", kind="source_frame" * is_flat)
-    )
+    kind = "source_frame" if is_flat else ""
+    yield Release(columns, labels, record=Record(cosmology="Planck15", kind=kind))
 
 
 def _gwinferno(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Iterator[Release]:

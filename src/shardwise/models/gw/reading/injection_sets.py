@@ -77,7 +77,7 @@ def _require_successive(sets: dict[str, list[Json]], settings: GravitationalWave
         undated = next(file for file, own in spans.items() if not own)
         raise InputError(f"{undated}: it records no times, unlike the others. Add `gps_time`.")
     apart = "The injection files are taken to cover different times, as they record none."
-    return [apart] * (not any(spans.values()))
+    return [] if any(spans.values()) else [apart]
 
 
 def _joined(sets: dict[str, list[Json]]) -> Iterator[Item]:

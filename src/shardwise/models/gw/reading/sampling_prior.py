@@ -29,7 +29,7 @@ class SamplingPrior:
     @property
     def kind(self) -> str:
         """As `gw.sampling_prior` names it, if it can."""
-        return self.distance + ", flat in chirp mass," * self.flat_in_chirp_mass
+        return self.distance + (", flat in chirp mass," if self.flat_in_chirp_mass else "")
 
     @property
     def phrase(self) -> str:

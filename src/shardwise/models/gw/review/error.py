@@ -12,12 +12,16 @@ from shardwise.models.gw.review.inspection import Inspection
 from shardwise.models.outcome import Outcome, Section, Table, listing
 from shardwise.types import Arrays, Json
 
-MAX_ERROR = 0.5
-"""In standard deviations. With that much, a 90% interval holds the truth 86% of the time."""
+MAX_ERROR = 0.4
+"""In standard deviations. With that much, a 90% interval holds the truth 87% of the time."""
 _FEWEST_INJECTIONS = 10
 """Effective ones. Fewer cannot show their own scatter."""
 _MAX_KERNEL_ERROR = 0.05
 _SHOWN = 30
+_FEWER = (
+    "A model with fewer narrow features needs fewer, and so does one that states a cut, "
+    "`gw.max_variance`."
+)
 _QUANTITIES = {
     "variance": "variance of the log-likelihood",
     "least_event_ess": "least ESS of any event",
@@ -106,7 +110,7 @@ def _finding(facts: Facts, seen: Inspection, errors: Json, name: str) -> str:
                 f" There are too few {what}: use about {factor:,} times as many, "
                 f"{factor * amount:,} {unit}."
             )
-    return f"{text} A model with fewer narrow features needs fewer."
+    return f"{text} {_FEWER}"
 
 
 def _lone(facts: Facts, seen: Inspection) -> list[str]:
