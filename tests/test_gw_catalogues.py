@@ -99,9 +99,8 @@ def test_a_file_with_a_group_for_each_event(layout, tmp_path):
             if layout == "columns":
                 file.create_group(name).update(event.items())
             else:
-                file[name + "/posterior_samples" * (layout != "table")] = event.to_records(
-                    index=False
-                )
+                place = name if layout == "table" else f"{name}/posterior_samples"
+                file[place] = event.to_records(index=False)
     found = read(tmp_path)
     assert names_in(found) == list(EVENTS)
     for event in found.events:

@@ -108,12 +108,12 @@ class JointPrior:
 
     def _require(self, kept: np.ndarray) -> None:
         if kept.sum() < _FEWEST_KEPT:
-            spins = " (`alpha_chi` and `beta_chi` are the Beta shapes that "
-            spins += "`mu_chi` and `sigma_chi` give)"
             listed = "; ".join(
                 self.scalars.constraints + (self.sites.factors if self.sites else [])
             )
+            if "_chi" in listed:
+                listed += " (`alpha_chi` and `beta_chi` are the Beta shapes that "
+                listed += "`mu_chi` and `sigma_chi` give)"
             raise InputError(
-                f"`priors`: almost no values meet the constraints: {listed}"
-                f"{spins * ('_chi' in listed)}. Change those priors."
+                f"`priors`: almost no values meet the constraints: {listed}. Change those priors."
             )

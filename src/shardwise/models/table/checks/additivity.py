@@ -97,7 +97,8 @@ def examine(
         by_row = roles.row_marks(small, {name: varies[at] for name, at in binding.columns.items()})
     found = roles.assign(model.file, traced, by_row, others)
     if not each:
-        _refuse(model, found.layout, found.priors_from_data + found.linked * (group is None))
+        linked = found.linked if group is None else []
+        _refuse(model, found.layout, found.priors_from_data + linked)
 
     program = Program(function, found.layout)
     draws = structure.prior_draws(program, model.arguments(few))
@@ -174,10 +175,12 @@ def _refuse(model: BoundModel, layout: Layout, wrong: list[str]) -> None:
             "constants (`arguments: {NAME: {value: ...}}`)."
         )
     if wrong:
-        plate = " A discrete latent must have one value per row, inside a plate."
+        plate = ""
+        if wrong[0] in layout.discrete:
+            plate = " A discrete latent must have one value per row, inside a plate."
         raise InputError(
             f"{model.file}: the log-likelihood of site '{wrong[0]}' on a set of rows is not the "
-            f"sum over its parts.{plate * (wrong[0] in layout.discrete)} {_REMEDIES}"
+            f"sum over its parts.{plate} {_REMEDIES}"
         )
 
 
