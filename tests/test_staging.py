@@ -159,6 +159,14 @@ def test_long_arrays_for_each_sample_are_staged_whole():
     jax.tree.map(lambda *two: np.testing.assert_allclose(*two, atol=1e-3), tuple(found), expected)
 
 
+def test_a_large_power_in_the_exponent_keeps_the_precision_of_float32():
+    def function(p, d):
+        return 200 * d["x"] ** p["a"]
+
+    found, expected = log_sums(function, np.float32)[0], plain_log_sums(function)[0]
+    np.testing.assert_allclose(found, expected, rtol=5e-7)
+
+
 def test_the_gradient_sees_a_moving_edge():
     """∫ x^−b dx up to a has the slope a^−b, which plain differentiation misses."""
     x = {"x": np.linspace(0.1, 2, 2**15)}

@@ -48,10 +48,13 @@ class Weigh:
         for node, array in zip(nodes[len(features) :], prepared, strict=False):
             own = array if node.depends else lax.stop_gradient(array)
             given.append((own, BOTH if array.ndim == len(node.shape) + 2 else POINT))
+        exact = _exponentials_in_exponent(self.operations)
 
         def step(node: Node, *args: Value) -> Value:
             if node.name == "constant":
                 return narrowed(node.value, constant.dtype), 0
+            if node in exact:
+                return jnp.exp(_with_axes(*args)), BOTH
             return _step(node, args, constant.dtype), BOTH
 
         exponent, product, ramps = map(_with_axes, self.operations.run(given, step))
@@ -59,6 +62,20 @@ class Weigh:
         return [
             jnp.broadcast_to(one, shape) for one in (constant[:, None] + exponent, product, ramps)
         ]
+
+
+def _exponentials_in_exponent(operations: Operations) -> set[Node]:
+    """There a relative error becomes an absolute one, so a large value cannot take the fast form.
+
+    A logarithm on the way makes it small again.
+    """
+    places, found = {operations.outputs[0]}, set()
+    for at, (node, operands) in reversed([*enumerate(operations.steps, len(operations.inputs))]):
+        if at in places and node.name not in ("log", "log1p"):
+            places.update(operands)
+            if node.name == "exp":
+                found.add(node)
+    return found
 
 
 @jax.tree_util.register_dataclass
