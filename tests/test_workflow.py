@@ -209,6 +209,7 @@ def test_a_run_at_its_round_limit_keeps_its_results_and_says_why(finished):
     status, output = harness.command("run", "config.yaml", cwd=finished)
     assert status == 3
     assert "NOT TRUSTED" in output
+    assert "docs/untrusted.md" in output
     result = shardwise.load(finished / "out")
     assert not result.trusted
     assert any("target_ess" in reason and "max_rounds" in reason for reason in result.reasons)

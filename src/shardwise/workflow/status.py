@@ -179,6 +179,8 @@ def closing(batch: Batch) -> tuple[int, str]:
     ]
     summary = storage.read_json(batch.output / "summary.json")
     lines += verdict_text.comparisons(summary)
+    if not summary["trusted"]:
+        lines.append("The manual explains each reason and its remedy, in docs/untrusted.md.")
     files = [*batch.result_files, *batch.product_files]
     names = [path.name for path in files if path.parent == batch.output and path.exists()]
     lines.append(f"Results: {batch.output} ({', '.join(names)})")
