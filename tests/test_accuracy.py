@@ -1,14 +1,16 @@
 """The quick part of benchmarks/accuracy.py, and runs that are sabotaged."""
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from scipy import linalg, special
 
-from benchmarks import accuracy, truths
-from shardwise.inference import merging
+from benchmarks import accuracy, models, truths
+from shardwise.inference import merging, tuning
 from shardwise.inference.proposal import Proposal
 
 
@@ -34,10 +36,40 @@ def test_posteriordb(name, real_data):
     assert any("improper" in note for note in summary["notes"])
 
 
-def test_a_hierarchical_model_in_54_dimensions_by_importance_sampling_alone():
-    row = accuracy.hierarchical("hierarchical_non_centred", 1, refinement={"method": "importance"})
-    check(row)
-    assert any("flow" in one["proposal"] for one in row.results[0].summary["round_history"])
+def exact_hierarchical_draws(rng, group, x, y, size=40_000):
+    """Given the two scales, which are on a fine grid, `mu`, `slope` and `z` are jointly normal."""
+    design = np.column_stack([np.ones(len(y)), x, np.eye(50)[group]])
+    gram, moments = design.T @ design, design.T @ y
+
+    def given(tau, sigma):
+        scale = np.array([5, 5, *[tau] * 50])
+        root = np.linalg.cholesky(np.eye(52) + np.outer(scale, scale) * gram / sigma**2)
+        white = linalg.solve_triangular(root, scale * moments / sigma**2, lower=True)
+        fit = (white @ white - y @ y / sigma**2) / 2 - len(y) * np.log(sigma)
+        return root, white, fit - np.log(np.diag(root)).sum() - (tau**2 + sigma**2) / 8
+
+    grid = np.array(list(product(np.linspace(0.2, 1, 60), np.linspace(0.9, 1.1, 40))))
+    counts = rng.multinomial(size, special.softmax([given(*one)[2] for one in grid]))
+    draws = []
+    for one, count in zip(grid[counts > 0], counts[counts > 0], strict=True):
+        root, white, _ = given(*one)
+        draws.append(np.linalg.solve(root.T, white[:, None] + rng.normal(size=(52, count))))
+    (mu, slope, *z), (tau, sigma) = np.hstack(draws), grid.repeat(counts, axis=0).T
+    found = {"mu": 5 * mu, "slope": 5 * slope, "tau": tau, "sigma": sigma}
+    for at, one in enumerate(z):
+        found |= {f"z[{at}]": one, f"effect[{at}]": 5 * mu + tau * one}
+    return found
+
+
+def test_a_hierarchical_model_in_54_dimensions_by_importance_sampling_alone(monkeypatch):
+    monkeypatch.setattr(tuning, "CLOSE_ENOUGH", -np.inf)  # or the simple fits may be judged enough
+    rng = np.random.default_rng(3)
+    group, x = rng.integers(50, size=2000), rng.normal(size=2000)
+    data = {"group": group, "x": x, "y": rng.normal(rng.normal(1, 0.5, 50)[group] + 2 * x, 1)}
+    model = models.hierarchical_non_centred
+    result = accuracy.fit(model, data, refinement={"method": "importance"})
+    check(accuracy.against(result, exact_hierarchical_draws(rng, **data)))
+    assert any("flow" in one["proposal"] for one in result.summary["round_history"])
 
 
 def test_a_centred_funnel_is_not_trusted():
@@ -94,7 +126,8 @@ def test_a_proposal_with_a_mode_removed_is_not_trusted(monkeypatch):
     monkeypatch.setattr(Proposal, "visiting", visiting)
     result, grid = sabotaged(target_ess=20_000)
     assert mode_error(result, grid) > 0.2
-    assert "too much weight" not in " ".join(result.reasons)  # so the weights alone would pass
+    last = result.summary["round_history"][-1]
+    assert last["ess"] > 0.8 * last["draws"]  # so its own weights show nothing
     assert not result.trusted
     assert "proposal dropped" in " ".join(result.reasons)
 
