@@ -10,6 +10,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import shardwise
 from benchmarks import harness
@@ -130,3 +131,17 @@ def test_processes_share_a_private_cache_that_forgets_what_is_long_unused(tmp_pa
     assert folder.stat().st_mode & 0o077 == 0
     assert [(folder / name).exists() for name in ("old-cache", "recent-cache")] == [False, True]
     assert len(list(folder.glob("jit*"))) == compiled  # and so not the user's own program
+
+
+def test_blas_has_one_thread_during_a_fit_and_the_users_number_afterwards():
+    def threads():
+        return {one["num_threads"] for one in threadpool_info() if one["user_api"] == "blas"}
+
+    def watched(y):
+        seen.append(threads())
+        level(y)
+
+    seen = []
+    with threadpool_limits(2):
+        shardwise.fit(watched, DATA, shards=2, target_ess=500, progress=False)
+        assert (seen[-1], threads()) == ({1}, {2})

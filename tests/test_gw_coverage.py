@@ -140,6 +140,7 @@ def test_a_gap_gives_distrust_and_a_bayes_factor_only_where_it_cancels(tmp_path)
     assert "cancels" in pair["note"]
 
     one, other = (shardwise.load(tmp_path / "out" / name).summary for name in changes)
+    assert not any("`mass_2` below 8" in note for note in one["notes"]), "it is said twice"
     log_prior = shardwise.load(tmp_path / "out/same").draws["log_prior"]
     np.testing.assert_allclose(log_prior.to_dataset().to_dataarray(), -np.log(4.5))
     unlike = {"log_evidence_excess": one["coverage"]["log_evidence_excess"] + 0.2}

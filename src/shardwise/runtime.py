@@ -45,6 +45,19 @@ def claim(cores: int, gpus: int | None = None) -> None:
         os.environ["JAX_PLATFORMS"] = "cpu"
 
 
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """What `claim` does for BLAS, within a user's program.
+
+    Our matrices are small, and on a busy machine its threads mostly wait for each other.
+    """
+    import scipy.linalg  # noqa: F401  (it brings a second BLAS, and only a loaded one is limited)
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1, user_api="blas"):
+        yield
+
+
 def cores() -> int:
     return _cores
 

@@ -71,7 +71,8 @@ def _execute(config: Config, functions: Functions, client: Any, progress: bool) 
     runtime.lap()
     batch, lock = begin(config, plans)
     try:
-        drive(batch, _here, sys.stderr, driver="python", client=client, progress=progress)
+        with runtime.one_blas_thread():
+            drive(batch, _here, sys.stderr, driver="python", client=client, progress=progress)
     finally:
         lock.release()
     return load(config.output)

@@ -88,7 +88,11 @@ def sample(
     )
     points = points[np.arange(chains) % len(points)]
 
-    with runtime.double_precision(), Progress(sys.stderr if progress else None) as shown:
+    with (
+        runtime.double_precision(),
+        runtime.one_blas_thread(),
+        Progress(sys.stderr if progress else None) as shown,
+    ):
         pool = pool_of(log_density, log_likelihood, data, devices, points)
         target = Target(pool, chains)
         values = _at_start(target, points)

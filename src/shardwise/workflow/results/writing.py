@@ -56,12 +56,14 @@ def write(plan: Plan, refined: Outcome, used: list[tuple[str, Json]]) -> None:
 
 def _summary(plan: Plan, outcome: Outcome) -> Json:
     described = plan.description
+    # The check announces the reasons that it can foresee.
+    notes = [note for note in described.notes if not note.endswith(tuple(outcome.reasons))]
     summary: Json = {
         "format_version": storage.FORMAT_VERSION,
         "trusted": not outcome.reasons,
         "reasons": outcome.reasons,
         "warnings": outcome.warnings,
-        "notes": described.notes + outcome.notes,
+        "notes": notes + outcome.notes,
     }
     summary |= _NO_ROUNDS | outcome.summary
     if described.improper and plan.has_rounds:
