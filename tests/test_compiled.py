@@ -136,7 +136,8 @@ def test_functions_that_differ_only_in_a_callback_or_in_a_rule_for_gradients_are
         return compiled.jit(lambda x: jax.pure_callback(function, jax.typeof(x), x))
 
     def with_slope(slope):
-        own = jax.custom_jvp(lambda x: x + 1)
+        # A user's folder may have the name of one of the libraries.
+        own = jax.custom_jvp(eval(compile("lambda x: x + 1", "/home/shardwise/model.py", "eval")))
         own.defjvp(lambda x, tangent: (x[0] + 1, slope * tangent[0]))
         return compiled.trace(own, 1.0).__call__
 

@@ -8,6 +8,8 @@ share their compiled programs, although each loads the user's function anew.
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -22,7 +24,7 @@ STATIC = {"static": True}
 UNOPTIMISED = {"xla_backend_optimization_level": 0}
 """For a program that runs briefly. Optimising takes as long as all the rest of a compilation."""
 _RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
-_LIBRARIES = "/jax/", "/numpyro/", "/shardwise/"
+_LIBRARIES = "jax", "numpyro", "shardwise"
 
 
 class Operations:
@@ -195,4 +197,5 @@ def _operations_of(jaxpr: Any) -> Operations:
 
 
 def _is_of_a_library(jaxpr: Any) -> bool:
-    return any(name in (jaxpr.debug_info.func_filename or "") for name in _LIBRARIES)
+    file = Path(jaxpr.debug_info.func_filename or "")
+    return any(file.is_relative_to(import_module(name).__path__[0]) for name in _LIBRARIES)
