@@ -10,7 +10,7 @@ import numpy as np
 from shardwise import runtime
 from shardwise.core.density import Density, Shard
 from shardwise.errors import InputError
-from shardwise.inference import diagnostics, smc
+from shardwise.inference import smc
 from shardwise.inference.diagnostics import Chains
 from shardwise.inference.hmc import sampler as hmc
 from shardwise.inference.hmc.state import Settings
@@ -133,8 +133,7 @@ class _Job:
             arrays["informed"] = np.any(np.abs(slopes) * chains.draws.std(axis=(0, 1)) > 1e-8, 0)
         if self.plan.description.has_short_chains or chains.draws.shape[1] < _JUDGED_DRAWS:
             return arrays, {}
-        r_hat = diagnostics.worst_r_hat(chains.draws)
-        return arrays, {"r_hat": r_hat, "divergent_fraction": chains.diverging.mean()}
+        return arrays, {"divergent_fraction": chains.diverging.mean()}
 
     @cached_property
     def _data(self) -> Shard:
