@@ -92,7 +92,8 @@ def test_a_large_table_is_explored_on_a_subsample_and_refined_in_tiles():
 
 def test_chains_take_over_where_importance_sampling_stalls_and_an_explicit_method_is_obeyed():
     data, _ = large_models.horseshoe_data(np.random.default_rng(1), rows=200)
-    settings = {"shards": 2, "target_ess": 1000}
+    # At the default acceptance about 1% of a horseshoe's steps diverge, which is the limit.
+    settings = {"shards": 2, "target_ess": 1000, "refinement": {"target_acceptance": 0.95}}
     result = fit(large_models.horseshoe, data, **settings)
     assert result.trusted, result.reasons
     assert result.summary["method"] == "hmc"
