@@ -40,7 +40,7 @@ def receive(path, names="x y", **keys):
     table = Table(config.data, expected_names(model, config), totals=config.check_totals)
     binding = bind(model, config, table)
     found = scan(table, binding, whole_groups=bool(config.group_by))
-    binding = binding.completed(found)
+    binding = found.complete(binding)
     pieces = deal.pieces(table, binding)
     rows = np.concatenate([np.insert(one, one.shape[1], file, axis=1) for file, one in pieces])
     whole = np.column_stack(list(whole_columns(table, binding).values()))

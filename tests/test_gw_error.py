@@ -22,8 +22,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:Keeping empty pdf files")
 TRUTH = {"alpha": 2.0, "mmin": 5.0, "mmax": 40.0, "lam": 0.0, "delta_m": 0.0, "lamb": 0.0}
 EVENTS, FOUND, GENERATED = files.simulated(events=40, samples=100, injections=4000, truth=TRUTH)
 HEAVY = next(iter(EVENTS))
-_scale = 65 / EVENTS[HEAVY].mass_1.median()
-EVENTS[HEAVY] = EVENTS[HEAVY].assign(mass_1=EVENTS[HEAVY].mass_1 * _scale)
+# It alone sets `mmax`, whose error would be near the limit with as few samples as the others have.
+_heavy = files.simulated(events=40, samples=500, injections=4000, truth=TRUTH)[0][HEAVY]
+EVENTS[HEAVY] = _heavy.assign(mass_1=_heavy.mass_1 * 65 / _heavy.mass_1.median())
 PRIORS = {"alpha": 2, "mmin": 5, "lamb": 0, "beta": {"uniform": [0, 8]}}
 PRIORS["mmax"] = {"uniform": [30, 90]}
 BRIEF = {"target_ess": 500, "max_rounds": 3}
@@ -73,7 +74,8 @@ def likelihood(sets, redrawn=(), rng=None):
 def variance(sets):
     inverse = {name: (w**2 @ inside) / (w @ inside) ** 2 for name, (w, inside) in sets.items()}
     of_selection = inverse.pop("found")
-    return sum(inverse.values()) - len(inverse) / 100 + len(inverse) ** 2 * of_selection
+    of_events = sum(one - 1 / len(EVENTS[name]) for name, one in inverse.items())
+    return of_events + len(inverse) ** 2 * of_selection
 
 
 def moments(grid):
@@ -191,7 +193,7 @@ def test_too_few_injections_are_untrusted_with_any_seed_and_it_says_how_many_are
 
 def test_a_density_that_rounds_to_zero_next_to_the_posterior_is_a_cut_too(folder):
     """The heavy event is thirteen widths from a peak that the others hold in place."""
-    rng, samples = np.random.default_rng(0), EVENTS[HEAVY].assign(mass_ratio=0.9)
+    rng, samples = np.random.default_rng(0), EVENTS[HEAVY][:100].assign(mass_ratio=0.9)
     events = {name: samples.assign(mass_1=rng.normal(30, 0.5, 100)) for name in EVENTS}
     events[HEAVY] = samples.assign(mass_1=rng.normal(58, 0.1, 100))
     priors = TRUTH | {"beta": 1, "lam": 1, "sigpp": 2, "mpp": {"uniform": [25, 40]}}

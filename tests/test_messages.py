@@ -20,7 +20,7 @@ from shardwise import InputError
 from shardwise.errors import exit_refused
 from shardwise.io.config import Config, unused
 from shardwise.io.config.loading import load_config
-from shardwise.models import names
+from shardwise.models import storable
 from shardwise.models.outcome import dataset
 from shardwise.workflow.check import make_plans
 from shardwise.workflow.plan import Plan
@@ -145,7 +145,7 @@ def test_site_names_are_refused_if_and_only_if_netcdf_loses_them(tmp_path_factor
             return False
 
     try:
-        names.require_storable(Config.model_validate(TABLE), described(shapes))
+        storable.require_storable(Config.model_validate(TABLE), described(shapes))
     except InputError:
         assert not (survives(("chain", "draw")) and survives(("sample",)))
     else:
@@ -158,9 +158,9 @@ def described(parameters):
 
 def test_names_that_clash_only_in_a_table_are_refused():
     with pytest.raises(InputError, match="an element of 'b'"):
-        names.require_storable(Config.model_validate(TABLE), described({"b": [2], "b[0]": []}))
+        storable.require_storable(Config.model_validate(TABLE), described({"b": [2], "b[0]": []}))
     with pytest.raises(InputError, match="a column that `loglike` adds"):
-        names.require_distinct_columns(described({"Log_Likelihood": []}))
+        storable.require_distinct_columns(described({"Log_Likelihood": []}))
 
 
 def test_nan_is_reported_for_the_first_round_that_meets_it(tmp_path):

@@ -99,7 +99,7 @@ def _loglike(arguments: argparse.Namespace) -> int:
     """Add the full log-likelihood to a table of parameter values."""
     runtime.claim(cores=1)
     from shardwise.io.config.loading import load_config
-    from shardwise.models import names
+    from shardwise.models import storable
     from shardwise.workflow import ownership
     from shardwise.workflow.check import make_plan
     from shardwise.workflow.loglike import write_log_likelihood
@@ -110,7 +110,7 @@ def _loglike(arguments: argparse.Namespace) -> int:
         raise InputError(f"{arguments.config}: `loglike` takes one model. Remove `analyses`.")
     with tempfile.TemporaryDirectory() as scratch:
         plan = make_plan(config, stores=[Path(scratch), store_folder(Path(config.output))])
-        names.require_distinct_columns(plan.description)
+        storable.require_distinct_columns(plan.description)
         inputs = [arguments.config, arguments.points, *plan.description.files]
         header = b"log_likelihood(,variance,selection)?"
         ownership.require_replaceable(arguments.out, header, list(map(str, inputs)))

@@ -18,7 +18,7 @@ from shardwise import limits, runtime
 from shardwise.errors import EXIT_BAD_INPUT, InputError, ShardwiseError, exit_refused, explain
 from shardwise.io import storage
 from shardwise.io.config import Config, unused
-from shardwise.models import loading, names
+from shardwise.models import loading, storable
 from shardwise.models.analysis import Functions, work_folder
 from shardwise.models.description import Dependence, Description
 from shardwise.models.kinds import kind_of, model_class
@@ -40,7 +40,7 @@ def make_plan(
     with runtime.double_precision(), exit_refused():
         stores = stores or [store_folder(Path(config.output))]
         found = model_class(kind).describe(config, functions or {}, stores)
-    names.require_storable(config, found)
+    storable.require_storable(config, found)
     _require_size(config, found)
     idle = unused.by_analysis(config, found.space.is_large, found.refiner, found.sampler)
     found = replace(found, notes=[*found.notes, *idle])

@@ -18,7 +18,6 @@ from shardwise.io.tables.label_arrays import Levels
 from shardwise.types import Arrays, Json
 
 if TYPE_CHECKING:
-    from shardwise.io.tables.scan import Scan
     from shardwise.io.tables.table import Table
 
 _FRAMES = ("df", "data", "frame", "table", "dataset")
@@ -69,27 +68,6 @@ class Binding:
         for at, (name, coded, keys) in ((at, fields[at]) for at in places):
             fields[at] = name, coded, keys if coded else keys | {"missing": True}
         return replace(self, fields=fields)
-
-    def completed(self, scan: "Scan") -> Self:
-        """With what only a pass over the whole table can tell."""
-        numbers = {name: _as_numbers(labels) for name, labels in scan.levels.items()}
-        counting = [
-            name for name, one in numbers.items() if np.all(np.diff(one, append=one[-1] + 1) == 1)
-        ]
-        misread = {
-            name: f"The model compares column '{name}' with text, and also computes with it. It "
-            "holds numbers, so compare it with a number."
-            for name in self.relabelled
-            if not np.isnan(numbers[name]).any()
-        }
-        return replace(
-            self,
-            integers=scan.integers,
-            booleans=scan.booleans,
-            levels=scan.levels,
-            measures=scan.measures | misread,
-            ordered=sorted({*scan.ordered, *counting} - {*self.relabelled}),
-        )
 
     @property
     def single(self) -> dict[str, int]:
@@ -251,10 +229,6 @@ def bind(
         frames=frames,
         relabelled=sorted(labels),
     )
-
-
-def _as_numbers(labels: list[str]) -> np.ndarray:
-    return pd.to_numeric(pd.Series(labels), errors="coerce").to_numpy(float)
 
 
 def _no_argument(name: str, known: Iterable[str]) -> InputError:

@@ -1,6 +1,6 @@
 """One pass over a whole table, in bounded memory, for what no single shard can know."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -36,6 +36,27 @@ class Scan:
     """See `RowSample`. It holds each column's least and greatest value."""
     anchors: np.ndarray
     """Rows that between them show every value of each column of few whole numbers."""
+
+    def complete(self, binding: Binding) -> Binding:
+        """The binding, with what only a pass over the whole table can tell."""
+        numbers = {name: _as_numbers(labels) for name, labels in self.levels.items()}
+        counting = [
+            name for name, one in numbers.items() if np.all(np.diff(one, append=one[-1] + 1) == 1)
+        ]
+        misread = {
+            name: f"The model compares column '{name}' with text, and also computes with it. It "
+            "holds numbers, so compare it with a number."
+            for name in binding.relabelled
+            if not np.isnan(numbers[name]).any()
+        }
+        return replace(
+            binding,
+            integers=self.integers,
+            booleans=self.booleans,
+            levels=self.levels,
+            measures=self.measures | misread,
+            ordered=sorted({*self.ordered, *counting} - {*binding.relabelled}),
+        )
 
 
 def scan(table: Table, binding: Binding, whole_groups: bool = False) -> Scan:
@@ -123,3 +144,7 @@ def _require_applied(table: Table, binding: Binding, fields: list[Field], seen: 
                     f"{table.files[0]}: `{key}` under `arguments.{name}` applies to no cell of "
                     f"column '{fields[places[0]].name}'. Correct it, or remove it."
                 )
+
+
+def _as_numbers(labels: list[str]) -> np.ndarray:
+    return pd.to_numeric(pd.Series(labels), errors="coerce").to_numpy(float)

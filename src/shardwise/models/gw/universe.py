@@ -18,7 +18,6 @@ from shardwise.models.gw.cosmology import LIGHT, Volume, cosmology, cumulative, 
 from shardwise.types import Arrays, Parameters
 
 if TYPE_CHECKING:
-    from shardwise.models.gw.components import Component
     from shardwise.models.gw.prior.joint_prior import JointPrior
 
 LIMITS = {"H0": (5, 1000), "Om0": (0, 1), "w0": (-10, 1), "Xi0": (0.01, 100), "n": (0, 100)}
@@ -26,12 +25,15 @@ _LOG_Z = np.linspace(np.log(1e-7), np.log(1e4), 640)
 _LOG_DISTANCE = np.linspace(np.log(1e-4), np.log(1e3), 800)  # in Gpc
 
 
-def parameters_among(names: Collection[str], parts: "list[Component]") -> list[str]:
-    """An `n` is the cosmology's only beside `Xi0`, and a component's `w0` beside `H0` or `Om0`."""
+def parameters_among(names: Collection[str], taken: Collection[str]) -> list[str]:
+    """An `n` is the cosmology's only beside `Xi0`.
+
+    A `w0` that a component has `taken` is the cosmology's only beside `H0` or `Om0`.
+    """
     if "Xi0" in names and "n" not in names:
         raise InputError("`Xi0` needs the exponent `n` of its propagation. Give `n` a prior.")
     others = [] if "Xi0" in names else ["n"]
-    if "H0" not in names and "Om0" not in names and any("w0" in part.limits for part in parts):
+    if "H0" not in names and "Om0" not in names and "w0" in taken:
         others.append("w0")
     return [name for name in LIMITS if name in names and name not in others]
 
@@ -46,8 +48,8 @@ class Universe:
     free: list[str]
 
     @classmethod
-    def of(cls, name: str, volume: Volume, prior: "JointPrior", parts: "list[Component]") -> Self:
-        given = parameters_among([*prior.shapes, *prior.scalars.fixed], parts)
+    def of(cls, name: str, volume: Volume, prior: "JointPrior", taken: Collection[str]) -> Self:
+        given = parameters_among([*prior.shapes, *prior.scalars.fixed], taken)
         for one in (one for one in given if prior.shapes.get(one)):
             raise InputError(f"`{one}` sets the cosmology, and must be one number. Or rename it.")
         return cls(name, volume, given, [one for one in given if one in prior.shapes])

@@ -102,7 +102,7 @@ def _describe(
     to_mask: list[int],
 ) -> Description:
     expected, files = expected_names(function, config), [str(path) for path in table.files]
-    binding = binding.completed(found)
+    binding = found.complete(binding)
 
     each = config.mode == "each"
     rows = int(found.file_rows.sum())

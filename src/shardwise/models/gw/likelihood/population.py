@@ -154,7 +154,8 @@ def sites_of(
 def configured(
     settings: GravitationalWaves, parts: list[Component], prior: JointPrior, volume: Volume
 ) -> Universe:
-    universe = Universe.of(settings.cosmology, volume, prior, parts)
+    taken = [name for part in parts for name in part.limits]
+    universe = Universe.of(settings.cosmology, volume, prior, taken)
     for part in parts:
         part.configure(Domain(prior.scalars.bounds, universe, parts))
     return universe

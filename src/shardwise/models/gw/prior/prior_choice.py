@@ -26,7 +26,8 @@ def resolve(
     assert config.gw is not None
     sites = sites or {}
     scalars = [name for name, shape in sites.items() if not shape]
-    known = [*(name for part in parts for name in part.limits), *scalars, *universe.LIMITS]
+    taken = [name for part in parts for name in part.limits]
+    known = [*taken, *scalars, *universe.LIMITS]
     path = config.gw.prior_file
     file = read_prior_file(Path(path), known, config.priors) if path else PriorFile()
     given = file.priors | config.priors
@@ -34,7 +35,7 @@ def resolve(
     for part in parts:
         own = part.defaults(set(given))
         defaults |= {name: one for name, one in own.items() if defaults.get(name) is None}
-    cosmic = universe.parameters_among([*given, *sites, *defaults], list(parts))
+    cosmic = universe.parameters_among([*given, *sites, *defaults], taken)
     defaults |= {n: None for n in (*scalars, *cosmic) if n in given and n not in defaults}
     if "n" not in defaults and "n" in file.priors:
         del file.priors["n"]
