@@ -80,7 +80,8 @@ def of_weights(history: History, criteria: Criteria) -> Verdict:
     objections = _drift(history, criteria) + _dropped(history, found.ess, criteria)
     objections += _unmeasured(history, criteria) + _missed(history, criteria)
     is_large = min(sizes) >= criteria.target_ess
-    is_light = has_light_tail(log_weights, _retries(history, criteria.target_ess))
+    needed = ERROR_DRAWS + MORE_PER_RETRY * _retries(history, criteria.target_ess)
+    is_light = has_light_tail(log_weights, needed)
     if is_large and is_light:
         return replace(found, objections=objections)
     points = np.concatenate([one.query.points for one in rounds])
@@ -91,7 +92,7 @@ def of_weights(history: History, criteria: Criteria) -> Verdict:
         objections.append(
             f"A few draws carry too much weight, mostly in the tails of {site}: Pareto k is "
             f"{found.pareto_k:.2f} (limit {MAX_PARETO_K}), and the errors rest on "
-            f"{behind_errors:,.0f} draws (at least {ERROR_DRAWS}). Raise {_MORE}, or use "
+            f"{behind_errors:,.0f} draws (at least {needed}). Raise {_MORE}, or use "
             "`refinement: {method: hmc}`."
         )
     return replace(found, objections=objections, is_held_by_tail=is_large)
@@ -202,7 +203,7 @@ def _too_few(ess: float, site: str, target: int, more: str) -> list[str]:
     return [f"The effective sample size of {site} is {ess:,.0f}, below {wanted}. Raise {more}."]
 
 
-def has_light_tail(log_weights: np.ndarray, retries: int = 0) -> bool:
+def has_light_tail(log_weights: np.ndarray, needed: int = ERROR_DRAWS) -> bool:
     """Pareto k is too noisy to do alone: tried often enough, a heavy tail passes it by luck."""
     finite = log_weights[np.isfinite(log_weights)]
     if len(finite) < ERROR_DRAWS:
@@ -210,7 +211,7 @@ def has_light_tail(log_weights: np.ndarray, retries: int = 0) -> bool:
     # The fit is blind to scale, and reads small differences between equal weights as a tail.
     if finite.max() - weights.log_mean(finite)[0] < np.log(BOUNDED):
         return True
-    enough = weights.effective_size(2 * finite) >= ERROR_DRAWS + MORE_PER_RETRY * retries
+    enough = weights.effective_size(2 * finite) >= needed
     return enough and weights.pareto_k(finite) < MAX_PARETO_K
 
 
