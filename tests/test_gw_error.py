@@ -252,6 +252,7 @@ def test_the_bias_is_the_mean_offset_from_a_closed_form():
 def test_a_result_of_an_earlier_release_is_still_compared():
     stored = Path(__file__).parent / "stored/0.6.0/gw/result"
     summary = shardwise.load(stored).summary
-    factor = bayes_factor(GWModel, {"a": summary, "b": summary})
-    assert factor["log_bayes_factor"] == 0
+    worse = summary | {"log_evidence": summary["log_evidence"] - 2}
+    factor = bayes_factor(GWModel, {"a": summary, "b": worse})
+    assert factor["log_bayes_factor"] == pytest.approx(2)
     assert factor["error"] > summary["log_evidence_monte_carlo_error"]
