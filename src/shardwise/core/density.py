@@ -8,7 +8,7 @@ is a pytree of its numbers, so that compiled programs take a density as an argum
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, ClassVar, Self
 
 import jax
@@ -16,14 +16,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from shardwise.numerics.statistics import pack, unpack
-from shardwise.program.chunks import in_chunks
+from shardwise.program.chunks import at_points
 from shardwise.program.compiled import STATIC, Function
 from shardwise.types import Arrays, Parameters, Values
 
 type Shard = dict[str, Any]
 """By the name of a term, its own part of the data."""
-
-_NUMBERS_AT_ONCE = 2**20
 
 
 @jax.tree_util.register_dataclass
@@ -49,14 +47,10 @@ class Prior:
         return jnp.asarray(sum(self.function(x)[2].values()))
 
     def reports(self, points: np.ndarray) -> Arrays:
-        return self._at_rows(_reports, points)
+        return at_points(partial(_reports, self), points)
 
     def log_densities(self, points: np.ndarray) -> np.ndarray:
-        return self._at_rows(_log_densities, points) if len(points) else np.zeros(0)
-
-    def _at_rows(self, program: Any, points: np.ndarray) -> Any:
-        chunk = int(np.clip(_NUMBERS_AT_ONCE // points.shape[1], 16, 1024))
-        return in_chunks(lambda some: program(self, some), points, chunk)
+        return at_points(partial(_log_densities, self), points) if len(points) else np.zeros(0)
 
 
 _reports = jax.jit(jax.vmap(Prior.report, (None, 0)))

@@ -15,8 +15,6 @@ from shardwise.types import Json
 MAX_PARETO_K = 0.7
 ERROR_DRAWS, MORE_PER_RETRY = 50, 15
 """The least (Σw²)² / Σw⁴, which is how many draws the errors themselves rest on (Owen 2013)."""
-BOUNDED = 10.0
-"""Weights up to this many times their mean need no light tail."""
 DRIFT_ERRORS, MAX_DRIFT = 4.0, 0.3
 MEASURED_ESS, EVIDENCE_ESS = 30, 100
 MAX_LOST_MASS = 0.01
@@ -209,7 +207,7 @@ def has_light_tail(log_weights: np.ndarray, needed: int = ERROR_DRAWS) -> bool:
     if len(finite) < ERROR_DRAWS:
         return False
     # The fit is blind to scale, and reads small differences between equal weights as a tail.
-    if finite.max() - weights.log_mean(finite)[0] < np.log(BOUNDED):
+    if finite.max() - weights.log_mean(finite)[0] < np.log(weights.BOUNDED):
         return True
     enough = weights.effective_size(2 * finite) >= needed
     return enough and weights.pareto_k(finite) < MAX_PARETO_K

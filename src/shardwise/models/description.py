@@ -126,10 +126,15 @@ class Description:
         return self.depends.get(stage, Dependence()).files
 
 
+def free_bytes(config: Config, default_mb: float) -> float:
+    """What a job's memory leaves for data."""
+    return max((config.cluster.memory_mb or default_mb) - _IDLE_MB, 100) * 2**20
+
+
 def resolve_shards(config: Config, units: int, unit_name: str, source: str, size: float) -> int:
     """`size` is that of all the data, in bytes."""
     if config.shards is None:
-        room = max((config.cluster.memory_mb or _JOB_MB) - _IDLE_MB, 100) * 2**20
+        room = free_bytes(config, _JOB_MB)
         needed = int(np.ceil(size * _MEMORY_PER_BYTE / room))
         return min(max(_FEWEST_SHARDS, needed), units, limits.MAX_SHARDS)
     if config.shards > units:

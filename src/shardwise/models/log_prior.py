@@ -8,10 +8,8 @@ import numpy as np
 
 from shardwise.models.sites import site_log_prob
 from shardwise.program import compiled
-from shardwise.program.chunks import in_chunks
+from shardwise.program.chunks import at_points
 from shardwise.types import Arrays
-
-_NUMBERS_AT_ONCE = 2**20
 
 
 def of_sites(trace: Callable[[Any], Any], sites: Collection[str], points: np.ndarray) -> Arrays:
@@ -21,6 +19,5 @@ def of_sites(trace: Callable[[Any], Any], sites: Collection[str], points: np.nda
         found = trace(x)
         return {name: site_log_prob(found[name]).sum() for name in sites}
 
-    chunk = int(np.clip(_NUMBERS_AT_ONCE // points.shape[1], 16, 1024))
-    found = in_chunks(compiled.jit(jax.vmap(at)), points, chunk)
+    found = at_points(compiled.jit(jax.vmap(at)), points)
     return {name: found[name] for name in sites}

@@ -2,6 +2,9 @@
 
 import numpy as np
 
+POOR_FIT = 0.01
+"""The p-value below which a predictive check warns."""
+
 
 def cumulative(catalogues: np.ndarray, grid: np.ndarray) -> np.ndarray:
     """(catalogue, grid): the share of each catalogue's events below each value."""

@@ -2,6 +2,9 @@
 
 import numpy as np
 
+BOUNDED = 10.0
+"""Weights up to this many times their mean need no light tail."""
+
 
 def log_sum_exp(values: np.ndarray, axis: int | None = None) -> np.ndarray:
     peak = np.max(values, axis=axis, keepdims=True, initial=-np.inf)

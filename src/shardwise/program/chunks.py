@@ -35,6 +35,16 @@ def in_chunks(function: Callable[[Any], Any], points: Any, chunk: int) -> Any:
     return found[0]
 
 
+def at_points(function: Callable[[Any], Any], points: np.ndarray) -> Any:
+    """`in_chunks` for work that needs no data. The larger the points, the fewer go at once."""
+    return in_chunks(function, points, int(np.clip(2**20 // points.shape[1], 16, 1024)))
+
+
+def padded_chunks(points: np.ndarray, size: int) -> list[np.ndarray]:
+    """All of one size, so that one program serves them."""
+    return [repeat_last(points[at:], size) for at in range(0, len(points), size)]
+
+
 def in_threads[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """`function` must not call NumPyro, whose handlers all threads share."""
     if runtime.cores() == 1 or len(items) < 2 or hasattr(_local, "is_helper"):

@@ -4,11 +4,12 @@ import math
 import os
 from dataclasses import dataclass
 
+from shardwise.models.description import free_bytes
 from shardwise.types import Json
 from shardwise.workflow.plan import Plan
 from shardwise.workflow.stages import chain_settings
 
-_BASE_MB, _IDLE_MB, _NODE_MB = 1500, 900, 16_000
+_BASE_MB, _NODE_MB = 1500, 16_000
 _HELD_PER_BYTE = 2  # of a shard file, once it is loaded
 _MOST_CORES, _MOST_TASKS = 8, 64
 _SECONDS_PER_CORE, _SECONDS_PER_TASK = 30, 3600  # of work, before another is added
@@ -115,7 +116,7 @@ def _steps(chains: Json) -> int:
 
 
 def _room(plan: Plan, default_mb: float) -> int:
-    free = max((plan.config.cluster.memory_mb or default_mb) - _IDLE_MB, 100) * 2**20
+    free = free_bytes(plan.config, default_mb)
     return max(int((free - 8 * plan.description.cost.bytes) / _held_bytes(plan)), 1)
 
 

@@ -14,8 +14,6 @@ from shardwise.types import Arrays
 _SHOWN = 10
 _MOST_BEYOND = 0.01
 """Of the posterior without an event, the share that may lie beyond the draws."""
-_BOUNDED = 10.0
-"""Weights up to this many times their mean need no light tail."""
 
 
 def describe(
@@ -36,7 +34,7 @@ def describe(
         shares = weights.normalise(-column)  # which leaves the event out
         mass = np.bincount(probes.axes, probes.counts * shares[probes.origins] * gain).max()
         beyond.append(mass / (1 + mass))
-        is_light = shares.max() * len(shares) < _BOUNDED
+        is_light = shares.max() * len(shares) < weights.BOUNDED
         is_light |= shape <= largest_reliable_k(len(shares))
         is_reliable = is_light and beyond[-1] <= _MOST_BEYOND
         shifts.append(np.where(is_reliable, shares @ standard, np.nan))

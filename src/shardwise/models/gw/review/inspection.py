@@ -20,7 +20,7 @@ from shardwise.models.gw.review import edges, influence
 from shardwise.numerics.blocks import BLOCK, TILE
 from shardwise.numerics.statistics import merge, pack, unpack
 from shardwise.program import compiled
-from shardwise.program.chunks import in_chunks, in_threads, repeat_last
+from shardwise.program.chunks import in_chunks, in_threads, padded_chunks, repeat_last
 from shardwise.program.kernels import tiles
 from shardwise.program.staging.stages import Weigh
 from shardwise.types import Arrays, Json
@@ -147,8 +147,7 @@ class ShardInspector:
         return found, {"events": meta["events"]}
 
     def _prepared(self, points: np.ndarray, chunk: int) -> list[Any]:
-        starts = range(0, len(points), chunk)
-        return [self.likelihood.prepare(repeat_last(points[at:], chunk)) for at in starts]
+        return list(map(self.likelihood.prepare, padded_chunks(points, chunk)))
 
     @np.errstate(all="ignore")
     def _totals(self, prepared: list[Any], count: int, shard: Any) -> tuple[np.ndarray, ...]:

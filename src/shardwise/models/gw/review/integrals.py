@@ -14,7 +14,7 @@ import numpy as np
 
 from shardwise.models.gw.review.weighing import POINTS_AT_ONCE
 from shardwise.numerics.blocks import BLOCK, TILE
-from shardwise.program.chunks import repeat_last
+from shardwise.program.chunks import padded_chunks, repeat_last
 from shardwise.program.kernels import tiles
 from shardwise.program.staging.stages import Kernel, Weigh, narrowed
 from shardwise.types import Arrays
@@ -32,10 +32,7 @@ class Prepared:
 
     @classmethod
     def of(cls, prepare: Callable[[np.ndarray], Any], points: np.ndarray) -> "Prepared":
-        starts = range(0, len(points), POINTS_AT_ONCE)
-        return cls(
-            [prepare(repeat_last(points[at:], POINTS_AT_ONCE)) for at in starts], len(points)
-        )
+        return cls(list(map(prepare, padded_chunks(points, POINTS_AT_ONCE))), len(points))
 
     @property
     def few(self) -> "Prepared":

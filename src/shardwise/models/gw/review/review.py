@@ -27,7 +27,6 @@ from shardwise.numerics import predictive
 from shardwise.numerics.loo import psis_loo
 from shardwise.types import Arrays, Json
 
-_POOR_FIT = 0.01
 _PRIOR_DRAWS, _PRIOR_CURVES = 2048, 256
 
 
@@ -113,7 +112,7 @@ def _predictive(seen: Inspection, outcome: Outcome) -> None:
         f"The detections' `{name}` is unlike what the fitted population predicts (p = {p:.3f}). "
         "Try another model, and check that the injections match the events' selection."
         for name, p in p_values.items()
-        if p < _POOR_FIT
+        if p < predictive.POOR_FIT
     ]
     variables = {name: (("catalogue", "detection"), one) for name, one in seen.predicted.items()}
     outcome.groups["predicted"] = xr.Dataset(variables, {"catalogue": seen.catalogues})

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from shardwise.models.gw.likelihood.catalogue import CatalogueLikelihood
-from shardwise.program.chunks import in_chunks, repeat_last
+from shardwise.program.chunks import in_chunks, padded_chunks
 from shardwise.program.staging.stages import Weigh, narrowed
 from shardwise.types import Arrays
 
@@ -22,8 +22,7 @@ def factors(
     constant, features = staged.features(samples)
     given = jax.tree.map(lambda a: narrowed(a, likelihood.dtype), (np.zeros(len(rest)), features))
     found = []
-    for start in range(0, len(points), POINTS_AT_ONCE):
-        prepared = likelihood.prepare(repeat_last(points[start:], POINTS_AT_ONCE))
+    for prepared in map(likelihood.prepare, padded_chunks(points, POINTS_AT_ONCE)):
         found.append(in_chunks(partial(_factors, staged.weigh, prepared), given, _SAMPLES_AT_ONCE))
     exponent, product = (np.hstack(parts)[:, : len(points)] for parts in zip(*found, strict=True))
     with np.errstate(invalid="ignore"):

@@ -27,7 +27,6 @@ _ROWS, _REPLICATES, _MOST_VALUES, _MOST_SITES = 1000, 200, 5000, 6
 _NUMBERS_AT_ONCE = 2**20
 _GENERATORS = "philox4x32", "threefry2x32"
 """The first compiles in a third of the time, but JAX cannot draw from a Poisson with it."""
-_POOR_FIT = 0.01
 
 
 @dataclass(frozen=True)
@@ -205,7 +204,7 @@ def _check(sites: dict[str, _Site], rows: int, rng: np.random.Generator) -> Outc
             f"The values of site '{name}' are unlike what the fitted model predicts (p = {p:.3f}). "
             "The report compares them. Try another distribution for it."
             for name, p in p_values.items()
-            if p < _POOR_FIT
+            if p < predictive.POOR_FIT
         ],
         sections=[Section("Predictive check", [text], "replicates", table)],
         details={"replicates": {name: _curves(*one) for name, one in compared.items()}},
