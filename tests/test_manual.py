@@ -7,6 +7,8 @@ import sys
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from matplotlib.axes import Axes
+from matplotlib.projections import register_projection
 
 from benchmarks import harness
 from benchmarks.common import ROOT
@@ -66,6 +68,7 @@ def test_the_tutorial_for_tables(tmp_path, monkeypatch, capsys):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
+    register_projection(Axes)  # GWpy, which other tests import, replaces them. ArviZ then fails.
     names = {}
     exec(blocks(page, "python"), names)
     plt.close("all")
