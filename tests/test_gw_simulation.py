@@ -30,6 +30,13 @@ def population(dataset):
     masses = pop.power_law(m, -alpha, 5, 80) + pop.power_law(q, 1.0, 5 / m, 1)
     return masses + pop.chi_eff(dataset, *spin)
 
+def eccentric(dataset):
+    alpha = numpyro.sample("alpha", dist.Uniform(0, 6))
+    slope = numpyro.sample("slope", dist.Uniform(-1, 4))
+    m, q = dataset["mass_1"], dataset["mass_ratio"]
+    masses = pop.power_law(m, -alpha, 5, 80) + pop.power_law(q, 1.0, 5 / m, 1)
+    return masses + pop.power_law(dataset["e"], slope, 1, 9)
+
 def with_side_file(dataset):
     side = json.loads((pathlib.Path(__file__).parent / "side.json").read_text())
     alpha = numpyro.sample("alpha", dist.Normal(side["mean"], 1))
@@ -73,15 +80,52 @@ def test_the_events_are_those_of_the_population_at_its_true_values(config_of):
     assert 0.15 < np.mean([one["a_1"] * one["cos_tilt_1"] for one in ours]) < 0.4
 
 
+def moments(plan, name, grid, **others):
+    """Of the likelihood along one parameter."""
+    points = {name: grid} | {n: np.full(len(grid), one, float) for n, one in others.items()}
+    values = log_likelihood(plan, points)["log_likelihood"]
+    mean = np.average(grid, weights=(shares := np.exp(values - values.max())))
+    return mean, np.sqrt(np.average((grid - mean) ** 2, weights=shares))
+
+
+def test_real_injections_decide_what_is_detected_and_the_likelihood_holds(config_of, tmp_path):
+    """The errors are wide. Samples without the chance of detection would bias the slope."""
+    rng = np.random.default_rng(0)
+    every = toy.injections(rng, 300_000, reach=0.3)
+    every[every.snr > 10].drop(columns="snr").to_csv(tmp_path / "found.csv", index=False)
+    sizes = {"events": 300, "samples": 400, "injections": None, "errors": {"mass_1": 0.5}}
+    gw = {"injections": "found.csv", "total_generated": len(every), "spin": "none"}
+    priors = {"beta": 1, "mmin": 5, "mmax": 80, "lamb": 0}
+    gw["mass"], sizes["truth"] = "truncated_power_law", {"alpha": 2.5}
+    plan = make_plan(config_of(sizes, gw, priors=priors))
+    mean, spread = moments(plan, "alpha", np.linspace(1, 4, 96))
+    assert abs(mean - 2.5) < 3 * spread < 0.5
+
+    true = toy.sources(rng, 400_000)
+    true = true[toy.snr(toy.measured(rng, true, 0.15), 0.3) > 10]
+    ours = [store.load(event["path"])["redshift"][0] for event in plan.description.facts["events"]]
+    assert stats.ks_2samp(ours, true.redshift).pvalue > 0.001
+
+
+@pytest.mark.parametrize("selection", ["ignored", {"log_uniform": [1, 9]}])
+def test_a_mock_has_the_further_columns_and_the_cut_of_its_fit(selection, config_of):
+    sizes = {"events": 300, "samples": 300, "injections": 30_000}
+    column = {"sampling_prior": {"power_law": [2, 1, 9]}, "selection": selection}
+    gw = {"population": "own.py:eccentric", "columns": {"e": column}, "min_mass": 12}
+    plan = make_plan(config_of(sizes | {"truth": {"alpha": 3, "slope": 0.5}}, gw))
+    for name, true, other in (("slope", 0.5, {"alpha": 3}), ("alpha", 3, {"slope": 0.5})):
+        mean, spread = moments(plan, name, true + np.linspace(-1.2, 1.2, 64), **other)
+        assert abs(mean - true) < 3 * spread < 0.7
+    events = [store.load(event["path"]) for event in plan.description.facts["events"]]
+    assert min(np.max(one["mass_1"] * one["mass_ratio"]) for one in events) > 12
+
+
 def test_the_likelihood_of_a_simulated_hubble_constant_peaks_at_its_true_value(config_of):
     sizes = {"events": 200, "samples": 300, "injections": 30_000, "truth": {"H0": 100}}
     fixed = {"alpha": 0.5, "beta": 1, "mmin": 10, "mmax": 40, "lamb": 0}
     gw = {"mass": "truncated_power_law", "spin": "none", "z_max": 2}
     plan = make_plan(config_of(sizes, gw, priors=fixed | {"H0": {"uniform": [30, 200]}}))
-    values = log_likelihood(plan, {"H0": (grid := np.linspace(50, 160, 111))})["log_likelihood"]
-    shares = np.exp(values - values.max())
-    mean = np.average(grid, weights=shares)
-    spread = np.sqrt(np.average((grid - mean) ** 2, weights=shares))
+    mean, spread = moments(plan, "H0", np.linspace(50, 160, 111))
     assert abs(mean - 100) < 3 * spread < 100 - 68
 
 

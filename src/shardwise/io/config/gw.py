@@ -128,13 +128,15 @@ class Simulation(Section):
     samples: Count = Field(1000, ge=10, le=20_000)
     """Posterior samples per event."""
     injections: Count = Field(30_000, ge=100, le=50_000_000)
-    """Found injections."""
+    """Found injections, unless `gw.injections` names real ones."""
+    errors: dict[str, Annotated[Finite, Field(gt=0)]] = {}
+    """The size of the noise in any column, in place of those of gw-mocks.md."""
     seed: Count = Field(1, ge=0)
     """Seed of the catalogue, apart from the seed of the fit."""
     truth: dict[str, Finite | list[Any]] = {}
     """True values of the parameters. The others have built-in values, or else the middle of their priors."""  # noqa: E501
     draw_from: Literal["auto", "analysis", "default"] = "auto"
-    """The model that the analysis fits, or the default Power Law + Peak. `auto` is the first beside `population`, or if `truth` names a parameter that the default lacks."""  # noqa: E501
+    """The model that the analysis fits, or the default Power Law + Peak. `auto` is the first beside `population`, `injections`, `min_mass` or `columns`, or if `truth` names a parameter that the default lacks."""  # noqa: E501
 
 
 class GravitationalWaves(Section):
@@ -179,7 +181,7 @@ class GravitationalWaves(Section):
     analysis_time: float | None = Field(None, gt=0, allow_inf_nan=False)
     """The years that the injections span, for the rate. By default read from their file."""
     simulate: Simulation | None = None
-    """A simulated catalogue with known truth, in place of `events` and `injections`."""
+    """A simulated catalogue with known truth, in place of `events`. Beside `injections`, those decide what is detected."""  # noqa: E501
     population: str | None = None
     """The whole population, in place of `mass`, `spin` and `redshift`: a NumPyro function as `file.py:function`, or the LVK's default `gwtc3`, `gwtc4` or `gwtc5`."""  # noqa: E501
     columns: dict[str, Column] = {}
@@ -231,13 +233,19 @@ class GravitationalWaves(Section):
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if self.simulate and (self.events or self.injections):
-            raise ValueError("give either `simulate`, or `events` and `injections`")
+        if self.simulate and self.events:
+            raise ValueError("give either `simulate` or `events`")
+        if (
+            self.injections
+            and self.simulate
+            and self.simulate.injections != Simulation().injections
+        ):
+            raise ValueError("give either `injections` or `simulate.injections`")
         if not self.simulate and not (self.events and self.injections):
             raise ValueError("both `events` and `injections` are required")
         if self.simulate and self.event_table:
             raise ValueError("`event_table` selects among real events. Remove it, or `simulate`")
-        if self.min_mass and not self.event_table:
+        if self.min_mass and not (self.event_table or self.simulate):
             raise ValueError("`min_mass` is compared with the masses of `event_table`. Give that")
         if (self.reference_redshift or 0) > self.z_max:
             raise ValueError("`reference_redshift` lies beyond `z_max`. Lower it")

@@ -33,17 +33,21 @@ class Conversion:
         What the model leaves out is uniform and isotropic, so that the evidence of all spin models
         can be compared.
         """
-        found = dict(samples)
+        found = self.with_extra(samples, of_injections=of_injections)
         if self.effective:
             if "chi_eff" not in samples:
                 found |= induced_prior.effective_spins(samples)
             own = (found[name] if name in self.effective else None for name in EFFECTIVE)
-            found["prior"] = samples["prior"] * induced_prior.isotropic_density(
+            found["prior"] = found["prior"] * induced_prior.isotropic_density(
                 found["mass_ratio"], *own
             )
         tilts = sum(name in samples and name not in self.modelled for name in SPINS[2:])
         found["prior"] = found["prior"] * 2**tilts
-        rng = np.random.default_rng(zlib.crc32(samples["mass_1"].tobytes()))
+        return {name: found[name] for name in self.columns}
+
+    def with_extra(self, samples: Arrays, *, of_injections: bool = False) -> Arrays:
+        """With a value of each further column, and `prior` as a density in those too."""
+        found, rng = dict(samples), np.random.default_rng(zlib.crc32(samples["mass_1"].tobytes()))
         for name, column in self.extra.items():
             drawn = column.selection if of_injections else column.sampling_prior
             if drawn == "ignored" and isinstance(drawn := column.sampling_prior, Prior):
@@ -53,7 +57,13 @@ class Conversion:
                 )
             if isinstance(drawn, Prior):
                 found["prior"] = found["prior"] * priors.density(drawn, found[name])
-        return {name: found[name] for name in self.columns}
+        return found
+
+    def without_extra(self, samples: Arrays, *, of_injections: bool = False) -> Arrays:
+        """From a `prior` that is a density in every column, to the one that a file would hold."""
+        flat = samples | {"prior": np.ones(len(samples["prior"]))}
+        stated = self.with_extra(flat, of_injections=of_injections)["prior"]
+        return samples | {"prior": samples["prior"] / stated}
 
     @property
     def columns(self) -> list[str]:

@@ -26,7 +26,7 @@ from shardwise.models.gw.reading import (
     stated_prior,
 )
 from shardwise.models.gw.reading.store import Item, Store, event_item
-from shardwise.models.gw.simulation import simulate
+from shardwise.models.gw.simulation import detections, simulate
 from shardwise.models.outcome import listing
 from shardwise.types import Json
 
@@ -73,7 +73,10 @@ def read_catalogue(
     """`model` is the one to simulate from, if it is not the default."""
     catalogue = Catalogue(sources=settings.injection_files or ["`gw.simulate`"])
     extra_columns.check_names(settings)
-    _add_events(catalogue, settings, store, model)
+    if settings.simulate:  # whose events may be drawn from the injections
+        _add_injections(catalogue, settings, store, needs, model)
+        _add_simulated(catalogue, settings, store, model)
+    _add_events(catalogue, settings, store)
     listed_events = catalogue.events
     _select(catalogue, settings)
     for event in catalogue.events:
@@ -88,6 +91,8 @@ def read_catalogue(
             catalogue.notes.append(f"{what}: {listed}.")
     catalogue.notes += stated_prior.unused_entries(listed_events, catalogue.events, settings)
     catalogue.notes += _unused_keys(catalogue.events, settings)
+    if settings.simulate:
+        return catalogue
     _add_injections(catalogue, settings, store, needs, model)
     notes, reasons = runs.check(
         catalogue.events, catalogue.injections, catalogue.source, settings.accept_other_runs
@@ -97,14 +102,17 @@ def read_catalogue(
     return catalogue
 
 
-def _add_events(
+def _add_simulated(
     catalogue: Catalogue, settings: GravitationalWaves, store: Store, model: simulate.Model | None
 ) -> None:
-    if settings.simulate:
-        simulated = (event_item(*event) for event in simulate.events(settings, model))
-        options = {"events": simulate.options(settings, model)}
-        items = store.entry(None, options, lambda: simulated)["items"]
-        catalogue.events = [item | {"file": "`gw.simulate`"} for item in items]
+    own = catalogue.injections if settings.injections else []
+    options = {"events": simulate.options(settings, model), "of": [one["digest"] for one in own]}
+    simulated = partial(detections.items, settings, model, own, catalogue.generated)
+    items = store.entry(None, options, simulated)["items"]
+    catalogue.events = [item | {"file": "`gw.simulate`"} for item in items]
+
+
+def _add_events(catalogue: Catalogue, settings: GravitationalWaves, store: Store) -> None:
     options = settings.model_dump(
         include={"labels", "sampling_prior", "override_prior", "spin_prior", "cosmology", "columns"}
     )

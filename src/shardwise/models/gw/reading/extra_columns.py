@@ -22,8 +22,6 @@ def check_names(settings: GravitationalWaves) -> None:
             raise InputError(f"`gw.columns`: '{name}' has a meaning already. Remove or rename it.")
         if not re.fullmatch(r"[A-Za-z]\w{0,63}", name, re.ASCII):
             raise InputError(f"`gw.columns`: write {name!r:.80} with letters, digits and _ alone.")
-        if settings.simulate:
-            raise InputError(f"`gw.columns`: `gw.simulate` has no '{name}'. Give files of events.")
 
 
 def of_event(where: str, release: Release, settings: GravitationalWaves, has_prior: bool) -> Arrays:

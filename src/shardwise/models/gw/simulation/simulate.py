@@ -1,8 +1,7 @@
-"""A small simulated catalogue whose events, samples and injections are mutually consistent.
+"""The simple survey: its injections, and its events from the default population.
 
-Each source is measured with independent Gaussian noise in (log m₁, q, log z, spins). Detection
-depends on the measurement alone, as it does in a real search. Under a prior that is flat in those
-coordinates, an event's posterior is then an exact product of truncated normals.
+Detection depends on the measurement alone, as it does in a real search. So the events, their
+samples and the injections are exactly consistent with the likelihood.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,10 +13,13 @@ from scipy import special
 from shardwise.errors import InputError
 from shardwise.io.config import GravitationalWaves
 from shardwise.models.gw.columns import RANGES, SPINS
+from shardwise.models.gw.conversion import Conversion
 from shardwise.models.gw.cosmology import volume_table
 from shardwise.models.gw.reading.injections import ROWS_PER_PIECE, Piece
+from shardwise.models.gw.simulation.measurement import Measurement, is_loud
 from shardwise.types import Arrays, Json
 
+NOTHING_DETECTED = "`gw.simulate.truth`: no source is detected. Change the population."
 TRUTH = {
     "alpha": 3.0,
     "beta": 1.5,
@@ -33,22 +35,9 @@ TRUTH = {
     "sigma_spin": 1.2,
     "lamb": 2.5,
 }
-
-# For each measured coordinate: its noise, and the range of the sampling prior.
-_MEASURED = {
-    "mass_1": (0.08, -np.inf, np.inf),
-    "mass_ratio": (0.15, 0.0, 1.0),
-    "redshift": (0.2, -np.inf, np.inf),
-    "a_1": (0.2, 0.0, 1.0),
-    "a_2": (0.3, 0.0, 1.0),
-    "cos_tilt_1": (0.5, -1.0, 1.0),
-    "cos_tilt_2": (0.7, -1.0, 1.0),
-}
-_LOGARITHMIC = ("mass_1", "redshift")
 _MASSES = np.geomspace(2, 100, 8000)
 _ALL_MASSES = np.geomspace(0.1, 1000, 8000)
 _BLOCK = 200_000
-_POOL, _FEW_STEPS, _MANY_STEPS = 50_000, 100, 1500
 
 
 @dataclass(frozen=True)
@@ -56,9 +45,10 @@ class Model:
     """A population to draw from, in place of the default one."""
 
     log_density: Callable[[Arrays], np.ndarray]
-    """In the columns that are stored, up to a constant."""
+    """Of its mergers per year, in all the columns that it is given."""
     farthest: float
     """The largest redshift among those."""
+    conversion: Conversion
     identity: str
 
 
@@ -90,21 +80,21 @@ class _Sources:
         self.secondary = _Tabulated(masses, secondary)
         self.redshift = redshift
 
-    def detected(self, rng: np.random.Generator, count: int) -> tuple[Arrays, Arrays, int]:
+    def detected(
+        self, rng: np.random.Generator, measurement: Measurement, count: int
+    ) -> tuple[Arrays, Arrays, int]:
         """The true and measured values of `count` detections, and how many were drawn for them."""
         blocks: list[list[Arrays]] = []
         drawn = 0
         while count > 0:
             if drawn >= 100 * _BLOCK and not any(len(block[0]["mass_1"]) for block in blocks):
-                raise InputError(
-                    "`gw.simulate.truth`: no source is detected. Change the population."
-                )
+                raise InputError(NOTHING_DETECTED)
             mass_1 = self.primary.draw(rng.random(_BLOCK))
             mass_2 = self.secondary.draw(rng.random(_BLOCK) * self.secondary.below(mass_1))
             redshift = self.redshift.draw(rng.random(_BLOCK))
             true = {"mass_1": mass_1, "mass_ratio": mass_2 / mass_1, "redshift": redshift}
-            seen = _measure(rng, true)
-            found = np.flatnonzero(_is_loud(seen))[:count]
+            seen = measurement.take(rng, true)
+            found = np.flatnonzero(is_loud(seen))[:count]
             count -= len(found)
             drawn += _BLOCK if count else int(found[-1]) + 1
             blocks.append([{name: one[name][found] for name in one} for one in (true, seen)])
@@ -117,8 +107,6 @@ class _Sources:
     def holds(self, true: Arrays) -> np.ndarray:
         mass, (low, high) = true["mass_1"], self.primary.grid[[0, -1]]
         inside = (mass * true["mass_ratio"] > low) & (mass < high)
-        for name in ("mass_ratio", *SPINS):
-            inside &= (true[name] > RANGES[name][0]) & (true[name] < RANGES[name][1])
         return inside & (true["redshift"] < self.redshift.grid[-1])
 
     def density(self, true: Arrays) -> np.ndarray:
@@ -136,85 +124,53 @@ def true_values(settings: GravitationalWaves) -> dict[str, float]:
 
 def options(settings: GravitationalWaves, model: Model | None) -> Json:
     """All that the catalogue depends on."""
-    own = settings.model_dump(include={"simulate", "z_max", "cosmology"})
+    own = settings.model_dump(include={"simulate", "z_max", "cosmology", "min_mass", "columns"})
     return own | {"model": model and model.identity}
 
 
-def events(
-    settings: GravitationalWaves, model: Model | None = None
-) -> Iterator[tuple[str, Arrays]]:
+def events(settings: GravitationalWaves) -> Iterator[tuple[str, Arrays]]:
     assert settings.simulate is not None
     count, truth = settings.simulate.events, true_values(settings)
-    rng = np.random.default_rng([settings.simulate.seed, 0])
-    if model:
-        seen = _detections(rng, model, _broad(settings, model), count)
-    else:
-        redshifts = _redshifts(settings.z_max, settings.cosmology, truth["lamb"])
-        _, seen, _ = _Sources(_MASSES, *_true_masses(truth), redshifts).detected(rng, count)
-        seen |= _measure(rng, _true_spins(rng, truth, count))
+    rng, measurement = np.random.default_rng([settings.simulate.seed, 0]), Measurement.of(settings)
+    redshifts = _redshifts(settings.z_max, settings.cosmology, truth["lamb"])
+    seen = _Sources(_MASSES, *_true_masses(truth), redshifts).detected(rng, measurement, count)[1]
+    seen |= measurement.take(rng, _true_spins(rng, truth, count))
     for index in range(count):
-        own = {name: values[index] for name, values in seen.items()}
-        yield f"sim{index:05d}", _posterior(rng, own, settings.simulate.samples)
+        yield f"sim{index:05d}", measurement.posterior(rng, seen, index, settings.simulate.samples)
 
 
 def injections(settings: GravitationalWaves, model: Model | None = None) -> Iterator[Piece]:
     """From a broad population, over one year."""
     assert settings.simulate is not None
-    rng, broad = np.random.default_rng([settings.simulate.seed, 1]), _broad(settings, model)
-    low, high = broad.primary.grid[[0, -1]]
-    extent = {"mass_1": (low, high), "mass_ratio": (low / high, 1.0)}
-    extent |= {"redshift": (0.0, broad.redshift.grid[-1])} | {n: RANGES[n] for n in SPINS}
+    rng, measurement = np.random.default_rng([settings.simulate.seed, 1]), Measurement.of(settings)
+    sources, extra = broad(settings, model), model.conversion.extra if model else {}
+    stated = {name: one for name, one in extra.items() if one.selection != "ignored"}
+    ranges = {name: measurement.ranges[name] for name in (*SPINS, *stated)}
+    low, high = sources.primary.grid[[0, -1]]
+    extent = {"mass_1": (low, high), "mass_ratio": (low / high, RANGES["mass_ratio"][1])}
+    extent |= {"redshift": (0.0, sources.redshift.grid[-1])} | ranges
     generated = 0
     for start in range(0, settings.simulate.injections, ROWS_PER_PIECE):
         count = min(ROWS_PER_PIECE, settings.simulate.injections - start)
-        found, _, drawn = broad.detected(rng, count)
-        found["prior"] = broad.density(found) / 4  # the tilts' density
-        found |= {name: rng.uniform(*RANGES[name], count) for name in SPINS}
+        found, _, drawn = sources.detected(rng, measurement, count)
+        found["prior"] = sources.density(found) / np.prod([b - a for a, b in ranges.values()])
+        found |= {name: rng.uniform(*ends, count) for name, ends in ranges.items()}
         generated += drawn
+        found = Conversion(stated, stated).without_extra(found, of_injections=True)
         yield Piece(found, extent, generated, 1.0)
 
 
-def _broad(settings: GravitationalWaves, model: Model | None) -> _Sources:
+def broad(settings: GravitationalWaves, model: Model | None) -> _Sources:
     """Any other model than the default may reach further, so the injections get thin tails."""
-    redshifts = _redshifts(model.farthest if model else settings.z_max, settings.cosmology, 0.0)
-    if not model:
-        return _Sources(_MASSES, _MASSES**-2.0, _MASSES, redshifts)
+    if model:
+        return of_any_mass(model.farthest, settings.cosmology)
+    redshifts = _redshifts(settings.z_max, settings.cosmology, 0.0)
+    return _Sources(_MASSES, _MASSES**-2.0, _MASSES, redshifts)
+
+
+def of_any_mass(farthest: float, cosmology: str) -> _Sources:
     primary = (np.maximum(_ALL_MASSES, 2) * np.maximum(_ALL_MASSES / 100, 1)) ** -2.0
-    return _Sources(_ALL_MASSES, primary, _ALL_MASSES, redshifts)
-
-
-def _detections(rng: np.random.Generator, model: Model, broad: _Sources, count: int) -> Arrays:
-    """The measured values of a model's detected sources.
-
-    They are resampled from those of a broad population. Metropolis steps, each with fresh noise,
-    then part the copies and remove what is left of that population.
-    """
-    true, seen, _ = broad.detected(rng, _POOL)
-    spins = {name: rng.uniform(*RANGES[name], _POOL) for name in SPINS}
-    true, seen = true | spins, seen | _measure(rng, spins)
-    heights = model.log_density(true)
-    if not np.isfinite(heights.max()):
-        raise InputError("`gw.simulate.truth`: no source is detected. Change the population.")
-    shares = special.softmax(heights - np.log(broad.density(true)))
-    picked = rng.choice(_POOL, count, p=shares)
-    true, seen = ({name: one[name][picked] for name in one} for one in (true, seen))
-    heights = heights[picked]
-    for _ in range(_FEW_STEPS if 1 / np.sum(shares**2) > count else _MANY_STEPS):
-        sizes = 10 ** rng.uniform(-2, 0, count) * (rng.random((len(true), count)) < 0.4)
-        steps = dict(zip(true, sizes * rng.standard_normal(sizes.shape), strict=True))
-        moved = {
-            name: one * np.exp(steps[name]) if name in _LOGARITHMIC else one + steps[name]
-            for name, one in true.items()
-        }
-        inside = broad.holds(moved)
-        moved = {name: np.where(inside, moved[name], true[name]) for name in true}
-        measured, new = _measure(rng, moved), model.log_density(moved)
-        gain = new - heights + sum(steps[name] for name in _LOGARITHMIC)
-        taken = inside & _is_loud(measured) & (np.log(rng.random(count)) < gain)
-        true = {name: np.where(taken, moved[name], true[name]) for name in true}
-        seen = {name: np.where(taken, measured[name], seen[name]) for name in true}
-        heights = np.where(taken, new, heights)
-    return seen
+    return _Sources(_ALL_MASSES, primary, _ALL_MASSES, _redshifts(farthest, cosmology, 0.0))
 
 
 def _redshifts(farthest: float, cosmology: str, power: float) -> _Tabulated:
@@ -244,26 +200,3 @@ def _true_spins(rng: np.random.Generator, t: dict[str, float], size: int) -> Arr
     aligned = stats.truncnorm.rvs(-2 / width, 0, 1, width, (2, size), random_state=rng)
     tilts = np.where(rng.random(size) < t["xi_spin"], aligned, rng.uniform(-1, 1, (2, size)))
     return dict(zip(SPINS, [*magnitudes, *tilts], strict=True))
-
-
-def _measure(rng: np.random.Generator, true: Arrays) -> Arrays:
-    return {
-        name: rng.normal(np.log(values) if name in _LOGARITHMIC else values, _MEASURED[name][0])
-        for name, values in true.items()
-    }
-
-
-def _is_loud(seen: Arrays) -> np.ndarray:
-    """An inspiral's amplitude grows as the chirp mass to the power 5/6, and falls with distance."""
-    ratio = np.clip(seen["mass_ratio"], 0.05, 1)
-    chirp_mass = np.exp(seen["mass_1"]) * ratio**0.6 / (1 + ratio) ** 0.2
-    return (chirp_mass / 30) ** (5 / 6) > np.exp(seen["redshift"])
-
-
-def _posterior(rng: np.random.Generator, seen: dict[str, float], size: int) -> Arrays:
-    samples = {}
-    for name, (noise, low, high) in _MEASURED.items():
-        ends = special.ndtr((np.array([low, high]) - seen[name]) / noise)
-        draws = seen[name] + noise * special.ndtri(rng.uniform(ends[0], ends[1], size))
-        samples[name] = np.exp(draws) if name in _LOGARITHMIC else draws
-    return samples | {"prior": 1 / (samples["mass_1"] * samples["redshift"])}

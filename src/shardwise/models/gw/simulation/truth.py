@@ -15,6 +15,7 @@ from shardwise.program import compiled
 from shardwise.types import Arrays
 
 _DEFAULT_MODEL = ["power_law_peak", "default", "power_law"]
+_NOT_OF_DEFAULT = "injections", "min_mass", "columns"
 _KEY = "`gw.simulate.truth`"
 _FARTHEST = 3  # times `z_max`: the stored redshift of a source there, if H0 is a third of ours
 
@@ -28,9 +29,15 @@ def choose(population: Population, points: np.ndarray) -> Choice:
     if not settings.simulate:
         return None, {}, []
     is_own = settings.simulate.draw_from == "analysis"
+    given = [key for key in _NOT_OF_DEFAULT if getattr(settings, key)]
+    if given and settings.simulate.draw_from == "default":
+        raise InputError(
+            f"`gw.{given[0]}`: the default model is simulated without this. Set "
+            "`gw.simulate.draw_from: analysis`."
+        )
     if settings.simulate.draw_from == "auto":
         has_others = bool(settings.simulate.truth.keys() - simulate.TRUTH.keys())
-        is_own = has_others or settings.population not in (None, "gwtc3")
+        is_own = has_others or bool(given) or settings.population not in (None, "gwtc3")
     return _of_analysis(population, points) if is_own else _of_default(population)
 
 
@@ -76,12 +83,12 @@ def _of_analysis(population: Population, points: np.ndarray) -> Choice:
     settings = population.settings
     assert settings.simulate is not None
     point = _true_point(population, points)
-    log_weight = compiled.jit(population.log_weight)
+    log_weight, conversion = compiled.jit(population.log_weight), population.conversion
 
     @np.errstate(all="ignore")
     def log_density(sources: Arrays) -> np.ndarray:
-        flat = sources | {"prior": np.ones(len(sources["mass_1"]))}
-        samples, rest = population.stored(population.conversion.convert(flat))
+        flat = conversion.without_extra(sources | {"prior": np.ones(len(sources["mass_1"]))})
+        samples, rest = population.stored(conversion.convert(flat))
         return np.nan_to_num(
             np.array(log_weight(point, samples)) + rest, nan=-np.inf, neginf=-np.inf
         )
@@ -94,6 +101,7 @@ def _of_analysis(population: Population, points: np.ndarray) -> Choice:
     model = simulate.Model(
         log_density,
         settings.z_max * (_FARTHEST if population.universe.is_fitted else 1),
+        conversion,
         storage.digest(population.digests(), truth, population.prior.scalars.fixed),
     )
     note = "`gw.simulate` draws from this analysis's own model."
