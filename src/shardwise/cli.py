@@ -24,7 +24,7 @@ from shardwise.workflow.drivers import launch
 def main(argv: list[str] | None = None) -> int:
     parser = _parser()
     arguments, rest = parser.parse_known_args(argv)
-    if rest and arguments.command is not _run:
+    if rest and arguments.command not in (_run, _calibrate):
         parser.error(f"unrecognised arguments: {' '.join(rest)}")
     arguments.snakemake_flags = rest
     try:
@@ -46,13 +46,19 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=version("shardwise"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     added = {}
-    for command in (_run, _check, _loglike, _predict, _plot, _report, _status, _init):
+    for command in (_run, _check, _calibrate, _loglike, _predict, _plot, _report, _status, _init):
         name, text = command.__name__.removeprefix("_"), command.__doc__
         added[name] = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
         added[name].set_defaults(command=command)
         if command not in (_init, _plot):
             added[name].add_argument("config", type=Path, metavar="CONFIG")
-    added["run"].add_argument("--profile", help="local (default), slurm, pbs, htcondor or a folder")
+    for name in ("run", "calibrate"):
+        added[name].add_argument(
+            "--profile", help="local (default), slurm, pbs, htcondor or a folder"
+        )
+    added["calibrate"].add_argument(
+        "--fits", type=int, default=100, metavar="N", help="by default 100"
+    )
     added["loglike"].add_argument("points", type=Path, metavar="POINTS.csv")
     added["loglike"].add_argument("out", type=Path, metavar="OUT.csv")
     added["predict"].add_argument("rows", metavar="ROWS", help="a table, which needs no outcome")
@@ -93,6 +99,21 @@ def _check(arguments: argparse.Namespace) -> int:
     if config.cluster.dask_scheduler:  # otherwise the way of running is not known yet
         print(batch.notes("dask"), end="")
     return 0
+
+
+def _calibrate(arguments: argparse.Namespace) -> int:
+    """Fit data that the prior made, and test the truths' ranks. Other flags go to Snakemake."""
+    environment = dict(os.environ)
+    runtime.claim(cores=1, gpus=0)
+    runtime.cache_compilation()
+    from shardwise.io.config.loading import load_config
+    from shardwise.workflow.calibration.study import Study
+
+    study = Study.begin(load_config(arguments.config), arguments.fits)
+    os.environ.clear()  # each job claims its own share of its machine
+    os.environ.update(environment)
+    given = arguments.profile or "local", arguments.snakemake_flags, "workflow/calibrate.smk"
+    launch.become_snakemake(study.plan.output, *given)
 
 
 def _loglike(arguments: argparse.Namespace) -> int:

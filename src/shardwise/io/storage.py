@@ -6,6 +6,7 @@ import json
 import math
 import os
 import shutil
+import tempfile
 import time
 import uuid
 import zipfile
@@ -52,6 +53,12 @@ def atomic(path: Path, *, shared: bool = False) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="shardwise-") as folder:
+        yield Path(folder)
 
 
 def scratch_pattern(names: str) -> str:

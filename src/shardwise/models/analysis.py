@@ -34,6 +34,8 @@ class Analysis:
     provenance: Json
     functions: Functions = field(default_factory=dict)
     """Models passed to the Python API as objects. They are never stored."""
+    is_brief: bool = False
+    """Whether only the draws and their verdict are wanted, as in a calibration."""
 
     def rng(self, purpose: str, *indices: int) -> np.random.Generator:
         """Random numbers that depend on the seed, purpose and indices, and on nothing else."""

@@ -1,6 +1,6 @@
 """The kinds of model. They are named here, not imported, so the engine depends on none of them."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from shardwise.io.config import Config
@@ -9,11 +9,16 @@ from shardwise.types import Json
 
 if TYPE_CHECKING:
     from shardwise.models.base import Model
+    from shardwise.models.mocks import Mocks
 
 _CLASSES = {
     "table": "shardwise.models.table.model:TableModel",
     "population": "shardwise.models.table.population.model:PopulationModel",
     "gw": "shardwise.models.gw.model:GWModel",
+}
+_MOCKS = {
+    "table": "shardwise.models.table.mocks:TableMocks",
+    "gw": "shardwise.models.gw.simulation.mocks:CatalogueMocks",
 }
 _FIGURES = [f"{name}.pdf" for name in ("distributions", "joint", "predictive", "corner")]
 _GW_PRODUCTS = ["events.csv", "parameters.csv", "parameters.tex", "popsummary.h5", *_FIGURES]
@@ -31,9 +36,12 @@ def kind_of(config: Config) -> str:
 
 
 def model_class(kind: str) -> "type[Model]":
-    module, name = _CLASSES[kind].split(":")
-    return getattr(import_module(module), name)
+    return resolve_name(_CLASSES[kind])
 
 
 def model_of(analysis: Analysis) -> "Model":
     return model_class(analysis.kind)(analysis)
+
+
+def mocks_of(analysis: Analysis) -> "Mocks":
+    return resolve_name(_MOCKS[analysis.kind])(analysis)

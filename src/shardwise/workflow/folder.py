@@ -107,21 +107,21 @@ def _repair(plan: Plan) -> bool:
     order = [*folders.values(), "rounds", "results"]
     for stage in filter(folders.__contains__, graph.stages(plan, queued=False)):
         sound = [
-            _keep_if_sound(path) for job in graph.jobs(plan, stage) for path in job.outputs(plan)
+            keep_if_sound(path) for job in graph.jobs(plan, stage) for path in job.outputs(plan)
         ]
         if not all(sound):
             for name in order[order.index(folders[stage]) + 1 :]:
                 _remove(plan.folder(name))
             return False
     for path in plan.folder("results").glob("wave-*/*.npz"):
-        _keep_if_sound(path)
+        keep_if_sound(path)
     manifest, staged = plan.staged(plan.manifest_file), list(map(plan.staged, plan.result_files))
     if not manifests.holds(manifest, plan.keys["results"], staged):
         _remove(manifest)
     return manifest.exists()
 
 
-def _keep_if_sound(path: Path) -> bool:
+def keep_if_sound(path: Path) -> bool:
     try:
         storage.verify(path)
     except (FileNotFoundError, DamagedFileError):

@@ -16,7 +16,8 @@ from shardwise.workflow.plan import Plan
 
 LOCAL = ("shard", "results")
 """These only move data, and run where Snakemake does. All others may go to a queue."""
-BY_SHARD = ("fit", "sample", "evaluate")
+BY_SHARD = ("fit", "sample", "evaluate", "calibrate")
+"""The last is the only job of `shardwise calibrate`, and its `shards` are whole fits."""
 BY_WAVE = ("propose", "evaluate")
 
 
@@ -51,6 +52,8 @@ class Job:
                 return [plan.samples_file(shard) for shard in self.shards]
             case "evaluate":
                 return [plan.answer_file(self.wave, shard) for shard in self.shards]
+            case "calibrate":
+                return [plan.calibration_file(index) for index in self.shards]
             case "results":
                 return [*plan.result_files, plan.manifest_file]
         return [plan.staged(plan.manifest_file)]

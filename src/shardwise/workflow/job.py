@@ -83,7 +83,12 @@ def _run(arguments: argparse.Namespace) -> None:
         with processes.joined(arguments.gpus) if processes.is_task() else nullcontext():
             if arguments.gpus:
                 runtime.require_gpu()
-            execute.execute(plan, job)
+            if job.stage == "calibrate":
+                from shardwise.workflow.calibration import fits
+
+                fits.run(plan, job)
+            else:
+                execute.execute(plan, job)
     if not processes.is_task():
         storage.write_json(plan.done_file(job.name), {})
 

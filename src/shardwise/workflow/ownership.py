@@ -17,7 +17,9 @@ from shardwise.types import Json
 from shardwise.workflow.plan import BATCH_RESULTS, RESULTS, batch_file, manifest_file, plan_file
 
 _HASHED = r"(shards|fits|samples|rounds|results)-[0-9a-f]{12}|input/[0-9a-f]{12}"
-_JOB = r"shard|refine|results|compare|products|propose-\d+|(fit|sample|evaluate-\d+)-\d+(to\d+)?"
+_JOB = r"shard|refine|results|compare|products|propose-\d+"
+_JOB += r"|(fit|sample|calibrate|evaluate-\d+)-\d+(to\d+)?"
+_RECORD = rb'\A\{\n "format_version": '
 _LOG = rb"\A\Z|\Aprocess \d+ on \S+, \d+ core|\Aon \w+://"
 _END_BYTES = 2**18
 
@@ -35,7 +37,7 @@ def require_room(output: Path, names: list[str], inputs: Iterable[str]) -> None:
         if os.path.lexists(path) and not (path.name in earlier and path.is_file()):
             raise _taken(path)
     for path in [] if earlier else job_files(output, ".log", ".earlier", ".progress"):
-        if not (_holds(path, _LOG) or _record(path)):
+        if not (_holds(path, _LOG) or record(path)):
             raise _taken(path)
 
 
@@ -47,7 +49,7 @@ def require_own_work(output: Path) -> None:
             raise _taken(path)
     if not _hashed_folders(output):  # among which a strange record is a damaged one
         for path in (plan_file(output), batch_file(output), manifest_file(output), work / "lock"):
-            if path.exists() and path.stat().st_size and not _record(path):
+            if path.exists() and path.stat().st_size and not record(path):
                 raise _taken(path)
 
 
@@ -58,6 +60,7 @@ def require_replaceable(path: Path, header: bytes, inputs: Iterable[str]) -> Non
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file to write.")
     marks = {".nc": rb"\A\x89HDF(?s:.*)predictions_of", ".pdf": rb"/Keywords\s\(format_version\s"}
+    marks[".json"] = _RECORD
     mark = marks.get(path.suffix, rb"\A[^\n]*,(" + header + rb")\r\n")
     if os.path.lexists(path) and not _holds(path, rb"\A\Z|" + mark):
         raise InputError(
@@ -107,20 +110,20 @@ def scratch_files(output: Path) -> Iterator[Path]:
 
 def _earlier_names(output: Path) -> set[str]:
     """By its summary, which outlasts `work/`, or by its plan, if it has not finished."""
-    summary, names = _record(output / "summary.json"), set[str]()
-    records = [_record(plan_file(output)), _record(batch_file(output))]
-    for record in [summary, *records] if "trusted" in summary else records:
-        if "analyses" in record:
+    summary, names = record(output / "summary.json"), set[str]()
+    records = [record(plan_file(output)), record(batch_file(output))]
+    for one in [summary, *records] if "trusted" in summary else records:
+        if "analyses" in one:
             names |= {*BATCH_RESULTS, "report.html"}
-        elif "config" in record:
-            names |= {*RESULTS, *product_names(record["config"])}
+        elif "config" in one:
+            names |= {*RESULTS, *product_names(one["config"])}
     return names
 
 
-def _record(path: Path) -> Json:
+def record(path: Path) -> Json:
     """A JSON file that shardwise wrote, or else nothing."""
     try:
-        return storage.read_json(path) if _holds(path, rb'\A\{\n "format_version": ') else {}
+        return storage.read_json(path) if _holds(path, _RECORD) else {}
     except DamagedFileError:
         return {}
 

@@ -97,6 +97,9 @@ class Plan(Analysis):
     def samples_file(self, shard: int) -> Path:
         return self.folder("samples") / f"samples-{shard}.npz"
 
+    def calibration_file(self, fit: int) -> Path:
+        return self.folder("results") / f"fit-{fit}.npz"
+
     def round_folder(self, number: int) -> Path:
         return self.folder("rounds") / f"round-{number}"
 

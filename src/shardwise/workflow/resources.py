@@ -13,6 +13,7 @@ _BASE_MB, _NODE_MB = 1500, 16_000
 _HELD_PER_BYTE = 2  # of a shard file, once it is loaded
 _MOST_CORES, _MOST_TASKS = 8, 64
 _SECONDS_PER_CORE, _SECONDS_PER_TASK = 30, 3600  # of work, before another is added
+_SECONDS_OF_FITS = 600
 _SLOWER = 10  # than projected, which the time asked for allows
 _GRADIENT = 3  # in values
 _SECONDS_PER_PARAMETER = 4.5e-6  # and effective draw: the chains' own steps, checks and files
@@ -31,6 +32,12 @@ class Request:
 def request(plan: Plan, stage: str, attempt: int = 1, *, several_nodes: bool = True) -> Request:
     """For one shard, or for each task of `refine`. Memory and time double with each attempt."""
     cluster, cost = plan.config.cluster, plan.description.cost
+    if stage == "calibrate":
+        whole = request(plan, "refine", attempt, several_nodes=False)
+        minutes = cluster.minutes or math.ceil(
+            _SLOWER * projected_seconds(plan) * fits_per_job(plan) / 60
+        )
+        return Request(cluster.cores or 1, whole.memory_mb, max(minutes, whole.minutes))
     seconds, tasks, held = likelihood_seconds(plan, stage), 1, _draws_bytes(plan, stage)
     if stage == "refine" and plan.has_rounds:
         cores = cluster.cores or min(max(math.ceil(seconds / _SECONDS_PER_CORE), 2), _MOST_CORES)
@@ -52,6 +59,11 @@ def request(plan: Plan, stage: str, attempt: int = 1, *, several_nodes: bool = T
         growth * (cluster.minutes or min(math.ceil(minutes), 12 * 60)),
         tasks,
     )
+
+
+def fits_per_job(plan: Plan) -> int:
+    """Of a calibration on a queue."""
+    return math.ceil(_SECONDS_OF_FITS / projected_seconds(plan))
 
 
 def shards_kept(plan: Plan) -> int:

@@ -110,6 +110,9 @@ class Watcher:
             self._thread.join()
             self._show(current=False)
 
+    def stages(self, plan: Plan) -> tuple[list[str], str]:
+        return stages_so_far(plan)
+
     def _watch(self) -> None:
         while not self._stop.wait(1 + sum(plan.shards for plan in self._batch.plans) / 100):
             self._show(current=self._terminal.isatty())
@@ -121,7 +124,7 @@ class Watcher:
         passing: list[str] = []
         for index, plan in enumerate(self._batch.plans):
             with suppress(OSError, ShardwiseError):  # a file can go between listing and reading
-                finished, doing = stages_so_far(plan)
+                finished, doing = self.stages(plan)
                 label = _label(self._batch, plan)
                 lasting += [f"  {label}{line}" for line in finished[self._printed[index] :]]
                 self._printed[index] = max(self._printed[index], len(finished))

@@ -135,6 +135,8 @@ class Simulation(Section):
     """Seed of the catalogue, apart from the seed of the fit."""
     truth: dict[str, Finite | list[Any]] = {}
     """True values of the parameters. The others have built-in values, or else the middle of their priors."""  # noqa: E501
+    observed: dict[str, Finite | list[Any]] = {}
+    """Values in place of those that the population's observed sites are given."""
     draw_from: Literal["auto", "analysis", "default"] = "auto"
     """The model that the analysis fits, or the default Power Law + Peak. `auto` is the first beside `population`, `injections`, `min_mass` or `columns`, or if `truth` names a parameter that the default lacks."""  # noqa: E501
 

@@ -82,7 +82,7 @@ class GWModel(Model):
     def question(self, draws: Draws) -> Arrays:
         from shardwise.models.gw.review.inspection import question
 
-        return question(self.facts, draws, self.likelihood)
+        return question(self.analysis, draws, self.likelihood)
 
     def inspector(self) -> Inspector:
         from shardwise.models.gw.review.inspection import ShardInspector

@@ -74,12 +74,14 @@ def _explain_crash(config: Path, status: int, printed: bytes, *, has_started: bo
     return report_failure(Batch.load(Path(parsed.output)), sys.stderr)
 
 
-def become_snakemake(config: Path, profile: str, flags: list[str]) -> NoReturn:
+def become_snakemake(
+    config: Path, profile: str, flags: list[str], snakefile: str = "Snakefile"
+) -> NoReturn:
     """It takes this process's place, so that signals and the exit status are its own."""
     command = [sys.executable]
     if profile != "htcondor":  # whose plugin Snakemake imports, and which then misses its pool
         command.append("-Wignore:The environment variable CONDOR_CONFIG")
-    command += ["-m", __name__, "--snakefile", bundle.snakefile()]
+    command += ["-m", __name__, "--snakefile", str(bundle.root() / snakefile)]
     command += ["--workflow-profile", str(bundle.root() / "profiles" / "default")]
     command += ["--profile", _profile(profile), *_working_folder(flags), *flags]
     os.environ[bundle.CONFIG_VARIABLE] = str(config.absolute())

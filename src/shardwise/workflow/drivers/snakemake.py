@@ -44,7 +44,7 @@ class Run:
     """One config under Snakemake. In the main process, making it checks the input."""
 
     def __init__(self, workflow: Any, content: dict[str, Any], example: Path) -> None:
-        with _explained():
+        with explained():
             source = _config_source(workflow, content, example)
             if not workflow.is_main_process:  # a group of jobs, whose node need not see the input
                 self.batch = Batch.load(output_folder(*source))
@@ -55,22 +55,27 @@ class Run:
             else:
                 self.batch, lock = begin(parse_config(*source), _plans)
                 self._locks = [lock, *self.batch.adopt()]
-                if workflow.modifier.is_main_snakefile() and not workflow.output_settings.verbose:
-                    _quieten()
-            self.folder = Folder(self.batch.output, _plain_path(self.batch.output))
-        if workflow.is_main_process and not workflow.output_settings.dryrun:
-            os.environ.update(runtime.lead())
-            _supervise(self.batch, self.folder)
+        self._take_over(workflow)
         self.rules = [
             Rule(plan, stage, f"_{index}" if self.batch.is_compared else "", self.folder, workflow)
             for index, plan in enumerate(self.batch.plans, 1)
             for stage in graph.stages(plan, plan.config.cluster.rounds == "queued")
         ]
         self.watcher = status.Watcher(self.batch, sys.stderr)
+
+    def _take_over(self, workflow: Any) -> None:
+        """Snakemake's terminal and its executors, once the input has been checked."""
+        with explained():
+            self.folder = Folder(self.batch.output, _plain_path(self.batch.output))
+        if workflow.is_main_process and not workflow.output_settings.dryrun:
+            if workflow.modifier.is_main_snakefile() and not workflow.output_settings.verbose:
+                _quieten()
+            os.environ.update(runtime.lead())
+            _supervise(self.batch, self.folder)
         launch.hand_over()
 
     def started(self, workflow: Any) -> None:
-        with _explained():
+        with explained():
             if workflow.non_local_exec and not bundle.survives_shells(Path.cwd()):
                 raise InputError(
                     f"Snakemake cannot submit jobs from {Path.cwd()}, because of a quote or $ in "
@@ -174,7 +179,7 @@ def _plain_path(output: Path) -> Path:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def explained() -> Iterator[None]:
     """Snakemake would print a traceback, and exit with its own status."""
     try:
         yield

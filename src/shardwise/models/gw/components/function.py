@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from shardwise.io.config import GravitationalWaves
 from shardwise.models import loading
 from shardwise.models.gw.components.base import Component
@@ -24,4 +26,8 @@ class Function(Component):
         return [self.key]
 
     def log_rate(self, point: Parameters, dataset: Dataset) -> Any:
-        return self.function(dataset, **self.arguments)
+        from numpyro import handlers  # slow to import
+
+        simulated = self.settings.simulate.observed if self.settings.simulate else {}
+        with handlers.substitute(data={name: np.array(one) for name, one in simulated.items()}):
+            return self.function(dataset, **self.arguments)

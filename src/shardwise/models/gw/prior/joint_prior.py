@@ -64,19 +64,21 @@ class JointPrior:
             constant += self.sites.log_stretch
         return own, derived, terms | {"": self.scalars.log_density(x[:count], own) + constant}
 
-    def explored(self) -> tuple[Self, np.ndarray, list[str]]:
+    def explored(self, seed: int = 0) -> tuple[Self, np.ndarray, list[str]]:
         """Standardised and normalised, with draws from it, and the sites that leave it improper."""
         count = len(self.scalars.free)
         size = int(np.clip(_NUMBERS // len(self.axes), 1024, _DRAWS)) if self.sites else _DRAWS
         points = ndtri(even_quantiles(size, count).clip(1e-12, 1 - 1e-12))
         if self.sites:
-            return self._with_sites(self.sites, points)
+            return self._with_sites(self.sites, points, seed)
         with np.errstate(all="ignore"):
             kept = np.isfinite(self.scalars.log_density(points))
         self._require(kept)
         return replace(self, log_kept_fraction=float(np.log(kept.mean()))), points[kept], []
 
-    def _with_sites(self, sites: "Sites", points: np.ndarray) -> tuple[Self, np.ndarray, list[str]]:
+    def _with_sites(
+        self, sites: "Sites", points: np.ndarray, seed: int
+    ) -> tuple[Self, np.ndarray, list[str]]:
         def draw(x: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
             own = self.scalars.from_normal(x)
             free, run = sites.draw(key, own | self.scalars.fixed)
@@ -88,12 +90,12 @@ class JointPrior:
                 len(points) if sites.factors or self.scalars.constraints else min(len(points), 4096)
             )
 
-            def draws(points: jax.Array) -> Any:
-                return jax.vmap(draw)(points, jax.random.split(jax.random.key(0), size))
+            def draws(points: jax.Array, seed: jax.Array) -> Any:
+                return jax.vmap(draw)(points, jax.random.split(jax.random.key(seed), size))
 
-            free, log_weights = map(np.asarray, compiled.jit(draws)(points[:size]))
+            free, log_weights = map(np.asarray, compiled.jit(draws)(points[:size], np.uint32(seed)))
         else:
-            free = np.random.default_rng(0).standard_normal((len(points), len(sites.axes)))
+            free = np.random.default_rng(seed).standard_normal((len(points), len(sites.axes)))
             log_weights = np.zeros(len(points))
         log_weights = np.where(np.isnan(log_weights), -np.inf, log_weights)
         self._require(np.isfinite(log_weights))
@@ -102,7 +104,7 @@ class JointPrior:
         if weights.effective_size(log_weights) < _FEWEST_KEPT:  # too few to normalise it by
             best = points[np.argsort(-log_weights)[:_FEWEST_KEPT]]
             return replace(self, sites=sites), best, sites.improper or sites.factors
-        kept = np.random.default_rng(0).choice(len(free), 2048, p=weights.normalise(log_weights))
+        kept = np.random.default_rng(seed).choice(len(free), 2048, p=weights.normalise(log_weights))
         found = replace(self, sites=sites, log_kept_fraction=weights.log_mean(log_weights)[0])
         return found, points[kept], sites.improper
 

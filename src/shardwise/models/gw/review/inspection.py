@@ -12,7 +12,6 @@ import numpy as np
 from shardwise.core.draws import Draws
 from shardwise.io import storage
 from shardwise.models.analysis import Analysis
-from shardwise.models.gw.facts import Facts
 from shardwise.models.gw.likelihood import agreement
 from shardwise.models.gw.likelihood.catalogue import CatalogueLikelihood
 from shardwise.models.gw.likelihood.population import Population
@@ -27,6 +26,7 @@ from shardwise.types import Arrays, Json
 
 _MOST_VALUES = 1_000_000
 _WEIGHED_DRAWS, _CATALOGUES = 2048, 512
+_BRIEF_DRAWS, _BRIEF_CATALOGUES = 512, 32
 _BLOCKS_AT_ONCE = 8 * TILE
 _FEWEST_DRAWS = 1000
 _FAINT = 1e8
@@ -60,11 +60,12 @@ class Inspection:
     """The most by which the log-likelihood differs from that of a user's code as written."""
 
 
-def inspected_draws(facts: Facts, final: Draws) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def inspected_draws(analysis: Analysis, final: Draws) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Positions in the posterior, each among those before.
 
     They are of the draws to sum at, to weigh each sample at, and to draw catalogues for.
     """
+    facts = analysis.description.facts
     total, events = len(final.chosen), len(facts["events"])
 
     def spaced(count: int, most: int) -> np.ndarray:
@@ -72,15 +73,16 @@ def inspected_draws(facts: Facts, final: Draws) -> tuple[np.ndarray, np.ndarray,
 
     # A user's own code may cost a thousand times as much as ours.
     most = _FEWEST_DRAWS if facts["has_custom"] else max(_FEWEST_DRAWS, _MOST_VALUES // events)
-    draws = spaced(total, most)
+    draws = spaced(total, _BRIEF_DRAWS if analysis.is_brief else most)
     weighed = draws[spaced(len(draws), _WEIGHED_DRAWS)]
     catalogues = min(max(_MOST_VALUES // events, 64), _CATALOGUES)
+    catalogues = _BRIEF_CATALOGUES if analysis.is_brief else catalogues
     return draws, weighed, weighed[spaced(len(weighed), catalogues)]
 
 
-def question(facts: Facts, final: Draws, likelihood: CatalogueLikelihood) -> Arrays:
+def question(analysis: Analysis, final: Draws, likelihood: CatalogueLikelihood) -> Arrays:
     """The weighed draws come first. Each further point is asked for once."""
-    positions = inspected_draws(facts, final)
+    facts, positions = analysis.description.facts, inspected_draws(analysis, final)
     draws, weighed = (final.chosen[part] for part in positions[:2])
     asked = np.append(weighed, np.setdiff1d(draws, weighed))
     order = np.argsort(asked, kind="stable")
@@ -261,7 +263,7 @@ def gather(
         for key in shards[0][0]
         if key.startswith("samples/")
     }
-    draws, weighed, catalogues = inspected_draws(analysis.description.facts, final)
+    draws, weighed, catalogues = inspected_draws(analysis, final)
     if population.universe.is_fitted:
         samples |= _in_source_frame(population, final.posterior[catalogues], samples)
     errors = summed("kernel_error") if population.source else np.zeros(1)

@@ -53,18 +53,22 @@ def review(
     seen = gather(analysis, likelihood.population, final, answers)
     inspected = {name: one[seen.draws] for name, one in draws.items()}
 
+    at_edges = hard_edges.find(facts, likelihood, final.posterior, draws)
+    judged = Outcome(reasons=list(facts["reasons"]))
+    judged.extend(effect.assess(facts, likelihood, final, draws))
+    judged.extend(error.assess(facts, final, seen, draws, at_edges))
+    judged.extend(cuts.assess(likelihood.detections.cuts, facts, final, seen, inspected))
+    judged.summary["monte_carlo"]["cuts"] = judged.summary.pop("cuts")
+    if analysis.is_brief:
+        return judged
+
     prior = _from_prior(analysis, likelihood)
     outcome = shapes(analysis, likelihood, final, seen.catalogues, prior[:_PRIOR_CURVES])
     outcome.details |= details
-    outcome.reasons += facts["reasons"]
-    outcome.extend(effect.assess(facts, likelihood, final, draws))
     _predictive(seen, outcome)
+    outcome.extend(judged)
     terms = priors.log_densities(likelihood.population.prior, final.posterior, draws)
     outcome.groups["log_prior"] = log_prior_group(terms, final.chains)
-    at_edges = hard_edges.find(facts, likelihood, final.posterior, draws)
-    outcome.extend(error.assess(facts, final, seen, draws, at_edges))
-    outcome.extend(cuts.assess(likelihood.detections.cuts, facts, final, seen, inspected))
-    outcome.summary["monte_carlo"]["cuts"] = outcome.summary.pop("cuts")
     probes = edges.probes(final.posterior[seen.draws])
     at_probes = likelihood.density.prior.log_densities(probes.points)
     gains = edges.gains(seen.probed, at_probes, facts, likelihood.detections.cuts.excess)

@@ -28,6 +28,8 @@ def choose(population: Population, points: np.ndarray) -> Choice:
     settings = population.settings
     if not settings.simulate:
         return None, {}, []
+    for name in settings.simulate.observed.keys() - set(population.observed):
+        raise InputError(f"`gw.simulate.observed`: the population observes no site '{name}'.")
     is_own = settings.simulate.draw_from == "analysis"
     given = [key for key in _NOT_OF_DEFAULT if getattr(settings, key)]
     if given and settings.simulate.draw_from == "default":
