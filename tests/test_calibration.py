@@ -1,4 +1,4 @@
-"""`shardwise calibrate`: its test of the ranks, its simulated tables, and a sabotaged likelihood."""
+"""`shardwise calibrate`: its test of the ranks, its simulated tables, and a sabotage."""
 
 import json
 

@@ -34,10 +34,9 @@ def request(plan: Plan, stage: str, attempt: int = 1, *, several_nodes: bool = T
     cluster, cost = plan.config.cluster, plan.description.cost
     if stage == "calibrate":
         whole = request(plan, "refine", attempt, several_nodes=False)
-        minutes = cluster.minutes or math.ceil(
-            _SLOWER * projected_seconds(plan) * fits_per_job(plan) / 60
-        )
-        return Request(cluster.cores or 1, whole.memory_mb, max(minutes, whole.minutes))
+        of_all = math.ceil(_SLOWER * projected_seconds(plan) * fits_per_job(plan) / 60)
+        longest = max(cluster.minutes or of_all, whole.minutes)
+        return Request(cluster.cores or 1, whole.memory_mb, longest)
     seconds, tasks, held = likelihood_seconds(plan, stage), 1, _draws_bytes(plan, stage)
     if stage == "refine" and plan.has_rounds:
         cores = cluster.cores or min(max(math.ceil(seconds / _SECONDS_PER_CORE), 2), _MOST_CORES)

@@ -102,7 +102,8 @@ class TableMocks(Mocks):
         """The columns as they were read, and the `arguments` that give them back to the model."""
         binding, columns = self._model.binding, dict[str, Any]()
         for at, (name, is_coded, _) in enumerate(binding.fields):
-            values = self._rows[:, at].astype(bool if at in binding.booleans else binding.dtype(at))
+            dtype: Any = bool if at in binding.booleans else binding.dtype(at)
+            values: np.ndarray = self._rows[:, at].astype(dtype)
             if is_coded:
                 given = values.astype(int), binding.levels[name], name in binding.ordered
                 columns.setdefault(name, pd.Series(pd.Categorical.from_codes(*given)))

@@ -45,7 +45,7 @@ def _ranks(fits: list[Json]) -> Arrays:
 def _judged(fits: list[Json]) -> Json:
     """Trust depends on the data and not on the truth, so the trusted fits alone are a fair test."""
     ranks, trusted = _ranks(fits), _ranks([one for one in fits if one["trusted"]])
-    parameters = {
+    parameters: Json = {
         name: {
             "p_value": uniformity.p_value(own),
             "p_value_of_trusted": uniformity.p_value(trusted[name]) if name in trusted else None,

@@ -92,7 +92,7 @@ def _among_injections(
         taken = rng.choice(len(places), size, p=special.softmax(places @ seen - squares))
         return {name: one[taken] for name, one in found.items()}
 
-    per_year = np.exp(weights.log_sum_exp(log_weights)) / generated
+    per_year = float(np.exp(weights.log_sum_exp(log_weights))) / generated
     return _Detected(map(samples, rng.normal(places[picked])), true, per_year)
 
 
@@ -136,7 +136,7 @@ def _by_loudness(rng: np.random.Generator, settings: GravitationalWaves, model: 
     samples = (
         measurement.posterior(rng, seen, index, settings.simulate.samples) for index in range(count)
     )
-    return _Detected(samples, true, np.exp(weights.log_sum_exp(log_weights)) / drawn)
+    return _Detected(samples, true, float(np.exp(weights.log_sum_exp(log_weights))) / drawn)
 
 
 @lru_cache(maxsize=1)
