@@ -142,8 +142,8 @@ def on_slurm(folder, script, **more):
     return _beside("tests/slurm/cluster.sh", folder, script, **more)
 
 
-def on_htcondor(folder, script):
-    return _beside("tests/htcondor/pool.sh", folder, script)
+def on_htcondor(folder, script, **more):
+    return _beside("tests/htcondor/pool.sh", folder, script, **more)
 
 
 def _beside(scheduler, folder, script, seconds=900, **more):

@@ -8,6 +8,7 @@
 # process and no network. Each of the two nodes has a host name of its own. A root daemon can kill
 # every process on a machine, so no other way to start them is offered. READABLE lists folders,
 # separated by colons, that the command needs although they lie under a private one such as /root.
+# The node that DISKLESS names finds FOLDER empty.
 self=$(readlink -f "$0")
 export STATE=/run/throwaway
 
@@ -67,12 +68,13 @@ isolate() {
   prepare
   chown -R "$USER_NAME:$USER_NAME" "$STATE" "$1"
   expose "${READABLE:+$READABLE:}$1"
-  cd "$1"
-  shift
+  cd /
   for node in node1 node2; do
-    unshare --uts bash "$STATE/scripts/own/run.sh" --named $node >"$STATE/run/$node.log" 2>&1 &
+    unshare --uts --mount bash "$STATE/scripts/own/run.sh" --named $node "$1" \
+      >"$STATE/run/$node.log" 2>&1 &
   done
-  as_user --daemons "$@"
+  cd "$1"
+  as_user --daemons "${@:2}"
 }
 
 main() {
@@ -82,6 +84,7 @@ main() {
     require_namespaces
     [ "$(readlink /proc/self/ns/uts)" != "${OUTER_UTS_NS:?}" ] || refuse "the host name is not its own"
     hostname "$2"
+    [ "$2" != "${DISKLESS:-}" ] || mount -t tmpfs -o ro,mode=755 none "$3"
     as_user --node "$2"
     ;;
   --node)

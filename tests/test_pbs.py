@@ -1,5 +1,6 @@
 """Against a mock of PBS's commands, which follows their messages. No real server has been met."""
 
+import re
 import subprocess
 
 import pytest
@@ -33,7 +34,9 @@ def test_a_job_that_pbs_has_forgotten_is_tried_again(tmp_path, reference):
     assert status == 0, output
     assert harness.same_result(tmp_path / "out", reference / "out")
     assert [" -A a1 " in call for call in calls if call.startswith("qsub")] == [True] * 4
-    assert sum("mem=2000mb" in call for call in calls) == 1
+    assert sum("mem=1000mb" in call for call in calls) == 4
+    minutes = [int(one) for one in re.findall(r"walltime=(\d+)", " ".join(calls))]
+    assert minutes[:3] == [minutes[0], minutes[0], 2 * minutes[0]]  # which was not set
     assert "qstat -f 1.server 2.server" in calls
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks import harness
 from benchmarks.common import ROOT
+from shardwise.workflow.queues import slurm
 
 PARTITIONS = """\
 PartitionName=long Default=NO MaxTime=2-00:00:00 MaxMemPerNode=2500
@@ -38,8 +39,7 @@ def on_slurm(reference, tmp_path):
 
 
 def asked(flag, submissions):
-    """Of two such flags, sbatch takes the later."""
-    return [int(re.findall(rf" {flag} (\d+)", one)[-1]) for one in submissions]
+    return [int(re.search(rf" {flag} (\d+)", one)[1]) for one in submissions]
 
 
 def test_reasons_that_pass_are_waited_out_and_retries_stay_within_the_partition(on_slurm):
@@ -58,3 +58,21 @@ def test_a_retry_keeps_what_was_set_and_a_reason_that_lasts_ends_the_run(on_slur
     assert asked("-t", submissions) == [7, 7]
     assert asked("--mem", submissions)[1] == 2500
     assert "was given up: Slurm has long refused to start it (InvalidAccount)" in output
+
+
+@pytest.mark.parametrize(
+    ("state", "answers"),
+    [
+        ("running", "RUNNING| CONFIGURING| COMPLETING| RESIZING| SIGNALING| STAGE_OUT|"),
+        ("stopped", "BOOT_FAIL| DEADLINE| SPECIAL_EXIT|JobHeldUser PENDING|JobHoldMaxRequeue"),
+        ("waiting", "SUSPENDED| STOPPED| REQUEUED| REQUEUE_FED| REVOKED| PENDING|JobHeldUser"),
+        ("waiting", "PENDING|QOSMaxNodePerUserLimit PENDING|MaxCpuPerAccount PENDING|Reservation"),
+        ("waiting", "PENDING|AssocMaxJobsLimit PENDING|PartitionDown PENDING|PartitionNodeLimit"),
+        ("stuck", "PENDING|MaxMemPerLimit PENDING|QOSMaxGRESPerJob PENDING|QOSMinCpuNotSatisfied"),
+        ("stuck", "RESV_DEL_HOLD|ReservationDeleted PENDING|AssocMaxWallDurationPerJobLimit"),
+    ],
+)
+def test_only_a_reason_that_time_cannot_cure_is_given_up(state, answers):
+    """The names are those of Slurm 26.05."""
+    table = "\n".join(f"{job}|{one}" for job, one in enumerate(answers.split()))
+    assert [one.state for one in slurm._states(table).values()] == [state] * len(answers.split())

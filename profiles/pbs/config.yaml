@@ -2,7 +2,7 @@
 executor: cluster-generic
 jobs: 200
 local-cores: 1
-retries: 2  # with twice the memory and time at each attempt
+retries: 2  # memory and time double at each attempt, unless the config sets them
 latency-wait: 60
 seconds-between-status-checks: 30  # one `qstat` for all jobs; a finished job is noticed sooner
 default-resources:

@@ -6,4 +6,4 @@ retries: 2  # memory and time double, within the partition's limits, unless the 
 latency-wait: 60
 seconds-between-status-checks: 30  # one `squeue` for all jobs; a finished job is noticed sooner
 slurm-status-command: squeue  # works with or without Slurm's accounting database
-slurm-pass-command-as-script: true  # with `sbatch --wrap`, a shell would expand $(…) in paths
+slurm-pass-command-as-script: true  # for groups of jobs: `sbatch --wrap` would expand $(…) in paths

@@ -46,11 +46,12 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=version("shardwise"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     added = {}
-    for command in (_run, _check, _calibrate, _loglike, _predict, _plot, _report, _status, _init):
+    with_config = _run, _check, _calibrate, _loglike, _predict, _report, _status
+    for command in (*with_config, _plot, _init, _pack):
         name, text = command.__name__.removeprefix("_"), command.__doc__
         added[name] = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
         added[name].set_defaults(command=command)
-        if command not in (_init, _plot):
+        if command in with_config:
             added[name].add_argument("config", type=Path, metavar="CONFIG")
     for name in ("run", "calibrate"):
         added[name].add_argument(
@@ -69,6 +70,7 @@ def _parser() -> argparse.ArgumentParser:
     added["plot"].add_argument("out", type=Path, metavar="OUT.pdf")
     added["plot"].add_argument("results", nargs="+", metavar="[LABEL=]RESULT")
     added["init"].add_argument("folder", type=Path, nargs="?", default=Path(), metavar="FOLDER")
+    added["pack"].add_argument("archive", type=Path, metavar="ARCHIVE.tar.gz")
     return parser
 
 
@@ -236,6 +238,18 @@ def _status(arguments: argparse.Namespace) -> int:
         print(status.overview(batch, stale.change(batch, given)))
     except OlderPlanError as older:
         print(older, *verdict_or("Run it again to start afresh."), sep="\n")
+    return 0
+
+
+def _pack(arguments: argparse.Namespace) -> int:
+    """Write this Python and its packages to an archive, for nodes that share no disk."""
+    from shardwise.workflow.transfer.environment import pack
+
+    left_out = pack(arguments.archive)
+    size = arguments.archive.stat().st_size / 2**20
+    print(f"Wrote {arguments.archive} ({size:,.0f} MB). Name it as `cluster.environment`.")
+    if left_out:
+        print(f"Left out, as they are installed as editable: {', '.join(left_out)}")
     return 0
 
 

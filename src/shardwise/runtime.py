@@ -39,6 +39,7 @@ def claim(cores: int, gpus: int | None = None) -> None:
     os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
     os.environ.update(JAX_NUM_CPU_DEVICES=str(cores), PJRT_NPROC="1")
     flags = "--xla_cpu_prefer_vector_width=512 --xla_cpu_multi_thread_eigen=false"
+    flags += " --xla_gpu_deterministic_ops=true"  # or its sums are in no fixed order
     os.environ["XLA_FLAGS"] = f"{flags} {os.environ.get('XLA_FLAGS', '')}"
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if gpus == 0:
@@ -66,6 +67,10 @@ def local_cores() -> int:
     """As many of this machine's as one process can keep busy."""
     allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
     return min(allowed or 1, _MOST_LOCAL_CORES)
+
+
+def checkpoint_seconds() -> float:
+    return float(os.environ.get("SHARDWISE_CHECKPOINT_SECONDS", 120))
 
 
 def collect_rarely() -> None:
@@ -171,6 +176,10 @@ def claim_once(cores: int) -> None:
     if not _claimed:
         claim(cores)
         cache_compilation()
+        if jax := sys.modules.get("jax"):  # which a task's arguments can bring
+            folder = os.environ.get("JAX_COMPILATION_CACHE_DIR")
+            for name, value in (_CACHE_SETTINGS | {"jax_compilation_cache_dir": folder}).items():
+                jax.config.update(name, value)
 
 
 def require_gpu() -> None:
@@ -179,7 +188,7 @@ def require_gpu() -> None:
     if jax.default_backend() == "cpu":
         raise ShardwiseError(
             "`cluster.gpus` is set, but JAX finds no GPU in this job. "
-            "Install `jax[cuda13]`, or remove the setting."
+            "Install shardwise's `cuda` extra, or remove the setting."
         )
 
 

@@ -3,11 +3,13 @@
 # SHARDWISE_HTCONDOR is the folder that install.sh filled.
 #
 # As on LIGO's clusters, it refuses `getenv = True`, and jobs without the accounting group
-# ligo.dev.test. It prefers node2, which claims not to share the disk. A job is held when it uses
-# more memory than it asked for.
+# ligo.dev.test. It prefers node2, which is in the same file system domain and cannot see FOLDER. Its
+# EPNFS says so, unless NODE2_EPNFS is True. Only node2 takes jobs that transfer files. A job is held
+# when it uses more memory than it asked for.
 set -euo pipefail
 source "$(dirname "$(readlink -f "$0")")/../isolation.sh"
 USER_NAME=astronomer
+DISKLESS=node2
 export CONDOR_CONFIG=$STATE/etc/condor_config
 
 prepare() {
@@ -57,7 +59,8 @@ MODIFY_REQUEST_EXPR_REQUESTMEMORY = RequestMemory
 NEGOTIATOR_INTERVAL = 1
 NEGOTIATOR_CYCLE_DELAY = 1
 NEGOTIATOR_MIN_INTERVAL = 1
-NEGOTIATOR_PRE_JOB_RANK = MY.FileSystemDomain != "shared"
+NEGOTIATOR_PRE_JOB_RANK = MY.IsPreferred
+STARTD_ATTRS = EPNFS IsPreferred
 SCHEDD_INTERVAL = 2
 SCHEDD_MIN_INTERVAL = 1
 UPDATE_INTERVAL = 2
@@ -71,7 +74,7 @@ SYSTEM_PERIODIC_HOLD = JobStatus == 2 && MemoryUsage > RequestMemory
 SYSTEM_PERIODIC_HOLD_REASON = "Job has gone over its memory limit"
 SUBMIT_ALLOW_GETENV = False
 SUBMIT_REQUIREMENT_NAMES = Tagged
-SUBMIT_REQUIREMENT_Tagged = AcctGroup =?= "ligo.dev.test" && AcctGroupUser =?= Owner
+SUBMIT_REQUIREMENT_Tagged = AcctGroup =?= "ligo.dev.test" && AcctGroupUser =!= undefined
 SUBMIT_REQUIREMENT_Tagged_REASON = "Invalid accounting group"
 CONF
 }
@@ -79,7 +82,11 @@ CONF
 start_daemons() { condor_master -f >"$STATE/run/master.log" 2>&1 & }
 
 run_node() {
-  [ "$1" = node1 ] || export _CONDOR_FILESYSTEM_DOMAIN=elsewhere
+  if [ "$1" = node1 ]; then
+    export _CONDOR_EPNFS=True _CONDOR_IsPreferred=0 _CONDOR_START='TARGET.ShouldTransferFiles == "NO"'
+  else
+    export _CONDOR_EPNFS=${NODE2_EPNFS:-False} _CONDOR_IsPreferred=1
+  fi
   _CONDOR_LOCAL_DIR=$STATE/run/$1 _CONDOR_DAEMON_LIST="MASTER STARTD" exec condor_master -f
 }
 

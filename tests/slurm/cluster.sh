@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs a command beside a throwaway two-node Slurm cluster:   cluster.sh FOLDER COMMAND...
-# MIN_JOB_AGE is the seconds for which `squeue` shows a job that has ended.
+# MIN_JOB_AGE is the seconds for which `squeue` shows a job that has ended. SHARDWISE_SLURM may name
+# a folder that install.sh filled.
 set -euo pipefail
 source "$(dirname "$(readlink -f "$0")")/../isolation.sh"
 USER_NAME=slurm
@@ -36,6 +37,13 @@ PartitionName=other Nodes=ALL State=UP
 PartitionName=brief Nodes=ALL State=UP MaxTime=2
 PartitionName=urgent Nodes=ALL State=UP PriorityTier=10
 CONF
+  if [ -n "${SHARDWISE_SLURM:-}" ]; then
+    export PATH=$SHARDWISE_SLURM/programs:$PATH
+    READABLE=${READABLE:+$READABLE:}$SHARDWISE_SLURM
+    echo "PluginDir=$SHARDWISE_SLURM/plugins" >>"$STATE/etc/slurm.conf"
+    echo CgroupPlugin=disabled >"$STATE/etc/cgroup.conf"
+    mount --bind "$SHARDWISE_SLURM/programs/slurmstepd" /usr/sbin/slurmstepd
+  fi
   mount --bind "$STATE/etc" /etc/slurm  # jobs can lose SLURM_CONF before they call srun
 }
 

@@ -1,12 +1,12 @@
 """Save a sampler's state now and then, so that a killed job loses minutes."""
 
-import os
 import time
 from pathlib import Path
 from typing import Any
 
 import jax
 
+from shardwise import runtime
 from shardwise.errors import DamagedFileError
 from shardwise.inference import watching
 from shardwise.io import records, storage
@@ -18,7 +18,7 @@ class Checkpoint(watching.Checkpoint):
     def __init__(self, path: Path | None, owner: str = "") -> None:
         """A file saved with another `owner` is ignored."""
         self._path, self._owner, self._saved_at = path, owner, time.monotonic()
-        self._interval = float(os.environ.get("SHARDWISE_CHECKPOINT_SECONDS", 120))
+        self._interval = runtime.checkpoint_seconds()
 
     def is_due(self) -> bool:
         is_own = self._path is not None and jax.process_index() == 0

@@ -30,7 +30,7 @@ class Request:
 
 
 def request(plan: Plan, stage: str, attempt: int = 1, *, several_nodes: bool = True) -> Request:
-    """For one shard, or for each task of `refine`. Memory and time double with each attempt."""
+    """For one shard, or for each task of `refine`. Our estimates double with each attempt."""
     cluster, cost = plan.config.cluster, plan.description.cost
     if stage == "calibrate":
         whole = request(plan, "refine", attempt, several_nodes=False)
@@ -54,8 +54,8 @@ def request(plan: Plan, stage: str, attempt: int = 1, *, several_nodes: bool = T
     growth = 2 ** max(attempt - 1, 0)
     return Request(
         cores,
-        growth * (cluster.memory_mb or math.ceil(memory)),
-        growth * (cluster.minutes or min(math.ceil(minutes), 12 * 60)),
+        cluster.memory_mb or growth * math.ceil(memory),
+        cluster.minutes or growth * min(math.ceil(minutes), 12 * 60),
         tasks,
     )
 
@@ -65,11 +65,10 @@ def fits_per_job(plan: Plan) -> int:
     return math.ceil(_SECONDS_OF_FITS / projected_seconds(plan))
 
 
-def shards_kept(plan: Plan) -> int:
+def shards_kept(plan: Plan, own_bytes: int | None = None) -> int:
     """How many a process on this machine holds between rounds."""
-    return _room(
-        plan, min(_NODE_MB, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") / 2**21)
-    )
+    machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
+    return _room(plan, own_bytes / 2**20 if own_bytes else min(_NODE_MB, machine / 2**21))
 
 
 def likelihood_seconds(plan: Plan, stage: str) -> float:

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from shardwise import limits
 from shardwise.errors import InputError
-from shardwise.io.config import Config, GravitationalWaves
+from shardwise.io.config import Cluster, Config, GravitationalWaves
 from shardwise.io.config.yaml_file import read_yaml
 from shardwise.io.text import natural_order
 
@@ -42,9 +42,22 @@ def parse_config(content: dict[str, Any], base: Path, source: str) -> Config:
         resolved["start_from"] = str(paths.folder("start_from", config.start_from))
     if config.gw:
         resolved["gw"] = config.gw.model_copy(update=_gw_paths(config.gw, paths))
+    if named := _cluster_paths(config.cluster, paths):
+        resolved["cluster"] = config.cluster.model_copy(update=named)
     if config.analyses:
         resolved["analyses"] = _members(content, Path(resolved["output"]), base, source)
     return config.model_copy(update=resolved)
+
+
+def _cluster_paths(cluster: Cluster, paths: "_Paths") -> dict[str, Any]:
+    """The environment need exist only where the jobs are submitted."""
+    given = {"environment": cluster.environment, "container": cluster.container}
+    resolved: dict[str, Any] = {
+        key: paths.place(f"cluster.{key}", name) for key, name in given.items() if name
+    }
+    if cluster.files:
+        resolved["files"] = paths.files("cluster.files", cluster.files, folders=True)
+    return resolved
 
 
 def _gw_paths(gw: GravitationalWaves, paths: "_Paths") -> dict[str, Any]:
@@ -147,6 +160,13 @@ class _Paths:
         if not existing.is_dir():
             raise self._error(key, f"{existing} is a file. Name a folder.")
         return path.resolve()
+
+    def place(self, key: str, text: str) -> str:
+        if "://" not in text:
+            return str(self.base / self._expand(key, text))
+        if not re.fullmatch(r"[^\s,$]+", text):
+            raise self._error(key, "a URL may hold no space, comma or $. Rename the file.")
+        return text
 
     def file(self, key: str, text: str, *, folders: bool = False) -> str:
         path = self.base / self._expand(key, text)

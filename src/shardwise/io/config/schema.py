@@ -51,7 +51,9 @@ class Refinement(_Chains):
 
 class Cluster(Section):
     account: str | None = Field(None, pattern=r"^[\w.@:+-]+$")
-    """The account to charge."""
+    """The account to charge. On HTCondor, the accounting group."""
+    accounting_user: str | None = Field(None, pattern=r"^[\w.@+-]+$")
+    """On HTCondor, whom `account` is charged for, such as `albert.einstein`. By default your login name."""  # noqa: E501
     partition: str | None = Field(None, pattern=r"^[\w.@:,+-]+$")
     """The partition or queue."""
     cores: Count | None = Field(None, ge=1, le=256)
@@ -63,13 +65,23 @@ class Cluster(Section):
     rounds: Literal["one_job", "queued"] = "one_job"
     """`queued` makes each round of importance sampling a wave of short jobs."""
     memory_mb: Count | None = Field(None, ge=100)
-    """Memory per job or task. A retry on PBS or HTCondor doubles it. By default estimated from the data's size."""  # noqa: E501
+    """Memory per job or task. By default estimated from the data's size, and doubled at a retry."""
     minutes: Count | None = Field(None, ge=1)
-    """Time per job. A retry on PBS doubles it. By default estimated from the measured cost."""
+    """Time per job. By default estimated from the measured cost, and doubled at a retry."""
+    environment: str | None = None
+    """For HTCondor without a shared disk: the path or URL of an archive from `shardwise pack`, or an environment's folder that the nodes see."""  # noqa: E501
+    container: str | None = Field(None, pattern=r"^[^\n$]+$")
+    """For HTCondor without a shared disk: an image to run in. Without `environment`, its `python3` must have shardwise."""  # noqa: E501
+    files: Names | None = None
+    """Other files or folders that the model reads, to send with each job when there is no shared disk."""  # noqa: E501
     dask_scheduler: str | None = None
     """Address of a Dask scheduler. `shardwise run` then uses its workers, not Snakemake."""
     wait_minutes: float | None = Field(None, gt=0)
     """How long Dask may have no worker. By default a day at first, and 10 minutes once all have left."""  # noqa: E501
+
+    @property
+    def sends_files(self) -> bool:
+        return bool(self.environment or self.container)
 
 
 class Config(Section):

@@ -73,7 +73,11 @@ def by_driver(config: Config, driver: str) -> list[str]:
     job = f"{queue} cluster.cores cluster.gpus cluster.tasks"
     rules = [
         (driver == "python", job, "every stage runs in this Python process"),
-        (driver == "dask", job, "Dask's workers run the jobs, with what they were started with"),
+        (
+            driver == "dask",
+            f"{job} cluster.rounds",
+            "Dask's workers run the jobs, with what they were started with",
+        ),
         (
             driver == "local",
             queue,
@@ -88,6 +92,17 @@ def by_driver(config: Config, driver: str) -> list[str]:
             driver not in ("python", "dask"),
             "cluster.dask_scheduler",
             "Snakemake runs the jobs. `shardwise run` without `--profile` uses Dask",
+        ),
+        (
+            driver != "htcondor",
+            "cluster.accounting_user cluster.environment cluster.container cluster.files",
+            "the jobs do not go to HTCondor",
+        ),
+        (not config.cluster.account, "cluster.accounting_user", "there is no `cluster.account`"),
+        (
+            not config.cluster.sends_files,
+            "cluster.files",
+            "files are sent only with `cluster.environment` or `container`",
         ),
         (driver != "dask", "cluster.wait_minutes", "it is for Dask's workers"),
     ]

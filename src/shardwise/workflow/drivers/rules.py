@@ -195,7 +195,7 @@ def _placement(cluster: Cluster) -> dict[str, Any]:
         given["slurm_account"] = cluster.account
         # What HTCondor makes of `accounting_group`, a line that its plugin would put in quotes.
         given["classad_AcctGroup"] = cluster.account
-        given["classad_AcctGroupUser"] = user = getpass.getuser()
+        given["classad_AcctGroupUser"] = user = cluster.accounting_user or getpass.getuser()
         given["classad_AccountingGroup"] = f"{cluster.account}.{user}"
         given["pbs_flags"] += f" -A {cluster.account}"
     if cluster.partition:

@@ -30,6 +30,7 @@ from shardwise.workflow.drivers.rules import Folder, Rule
 from shardwise.workflow.plan import Plan
 from shardwise.workflow.queues.record import QueueRecord
 from shardwise.workflow.queues.supervisor import Supervisor
+from shardwise.workflow.transfer import environment
 
 # A failed job is explained at the end, from its own log.
 _JOB_NOISE = (
@@ -81,6 +82,8 @@ class Run:
                     f"Snakemake cannot submit jobs from {Path.cwd()}, because of a quote or $ in "
                     "its name. Start from another folder, or use `shardwise run`."
                 )
+            for plan in self.batch.plans if workflow.executor_plugin.name == "htcondor" else []:
+                environment.require_usable(plan.config.cluster)
         print(self.batch.notes(workflow.executor_plugin.name), end="", file=sys.stderr)
         self.watcher.start()
 

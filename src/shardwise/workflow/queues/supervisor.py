@@ -63,7 +63,7 @@ class Supervisor(RemoteExecutor):
     """By the folder of their jobs' outputs, as the rules name it."""
 
     def __init__(self, workflow: Any, logger: Any) -> None:
-        self._watched: dict[Any, _Watched] = {}
+        self.watched: dict[Any, _Watched] = {}
         self._in_hand: list[Any] = []
         self._asked_at = self._others_asked_at = time.monotonic()
         self._unanswered = 0
@@ -81,6 +81,9 @@ class Supervisor(RemoteExecutor):
     def remove(self, jobs: list[Any]) -> None:
         raise NotImplementedError
 
+    def collect(self) -> None:
+        """Put in place the files of jobs that have ended away from the shared disk."""
+
     def let_go(self, jobs: list[Any]) -> None:
         """These have written their last file, and will not be looked at again."""
 
@@ -91,13 +94,12 @@ class Supervisor(RemoteExecutor):
         """The job's own command. A second Snakemake would only read the config again."""
         if not self.owns(job):
             return str(super().format_job_exec(job))
-        steps = [
-            f"cd {shlex.quote(str(Path.cwd()))}",
-            *(f"export {name}={shlex.quote(value)}" for name, value in self.envvars().items()),
-            self.workflow.remote_execution_settings.precommand,
-            job.shellcmd,
-        ]
-        return " && ".join(filter(None, steps))
+        return " && ".join([f"cd {shlex.quote(str(Path.cwd()))}", *self.preamble(), job.shellcmd])
+
+    def preamble(self) -> list[str]:
+        """The commands that Snakemake's `--envvars` and `--precommand` put before a job's."""
+        steps = [f"export {name}={shlex.quote(value)}" for name, value in self.envvars().items()]
+        return list(filter(None, [*steps, self.workflow.remote_execution_settings.precommand]))
 
     def run_jobs(self, jobs: list[Any]) -> None:
         own = [job for job in jobs if self.owns(job)]
@@ -105,7 +107,7 @@ class Supervisor(RemoteExecutor):
             self.workflow.async_run(job.prepare())
             output = Path(job.output[0])
             (queue, plan), ours = self.runs[output.parent], graph.Job.parse(output.stem)
-            self._watched[job] = _Watched(queue, plan, ours, ours.saved_at(plan))
+            self.watched[job] = _Watched(queue, plan, ours, ours.saved_at(plan))
         self._post({job: Seen("waiting") for job in own})
         self.submit(own)
         super().run_jobs([job for job in jobs if not self.owns(job)])
@@ -144,6 +146,7 @@ class Supervisor(RemoteExecutor):
             self.report_job_error(SubmittedJobInfo(job), cause)
 
     def _unfinished(self, own: list[Any]) -> list[Any]:
+        self.collect()
         done = {one.job: one for one in own if Path(one.job.output[0]).exists()}
         self._post(dict.fromkeys(done, Seen("completed")))
         if done:
@@ -159,7 +162,7 @@ class Supervisor(RemoteExecutor):
             return own
         states = {one.job: found.get(str(one.external_jobid), GONE) for one in own}
         states = {job: self._judged(job, seen) for job, seen in states.items()}
-        ended = [one for one in own if self._has_ended(self._watched[one.job], states[one.job])]
+        ended = [one for one in own if self._has_ended(self.watched[one.job], states[one.job])]
         self._post({job: seen for job, seen in states.items() if seen.state != "gone"})
         if queued := [one for one in ended if states[one.job].state in ("stopped", "stuck")]:
             self.remove(queued)
@@ -171,7 +174,7 @@ class Supervisor(RemoteExecutor):
         return [one for one in own if one not in ended]
 
     def _judged(self, job: Any, seen: Seen) -> Seen:
-        watched = self._watched[job]
+        watched = self.watched[job]
         watched.stalled_checks = watched.stalled_checks + 1 if seen.if_lasting else 0
         return Seen("stuck", seen.if_lasting) if watched.stalled_checks >= _MOST_STALLED else seen
 
@@ -202,7 +205,7 @@ class Supervisor(RemoteExecutor):
 
     def _fail(self, job: Any, seen: Seen) -> None:
         """Snakemake tries again while attempts are left, and counts one more."""
-        watched = self._watched[job]
+        watched = self.watched[job]
         cause = _own_cause(watched)
         stopped = f"was stopped ({seen.reason})"
         if seen.state == "stuck":
@@ -227,7 +230,7 @@ class Supervisor(RemoteExecutor):
     def _post(self, states: dict[Any, Seen]) -> None:
         by_queue: dict[QueueRecord, dict[Path, tuple[str, str]]] = {}
         for job, seen in states.items():
-            watched = self._watched[job]
+            watched = self.watched[job]
             by_queue.setdefault(watched.queue, {})[watched.log] = (seen.state, seen.reason)
         for queue, own in by_queue.items():
             queue.post(own)

@@ -11,6 +11,7 @@ from shardwise.types import Json
 from shardwise.workflow.plan import Plan
 from shardwise.workflow.results.independent import independent_outcome
 from shardwise.workflow.stages import manifests
+from shardwise.workflow.transfer.names import as_submitted
 
 _NO_ROUNDS = dict.fromkeys(["pareto_k", "log_evidence", "log_evidence_error"]) | {
     "rounds": 0,
@@ -35,7 +36,7 @@ def write(plan: Plan, refined: Outcome, used: list[tuple[str, Json]]) -> None:
         outcome.summary["parameters"] = dict(zip(labels, figures.values(), strict=True))
 
     summary = storage.plain(_summary(plan, outcome) | _cost(plan, used) | _provenance(plan))
-    described = plan.description
+    summary, described = as_submitted(summary), plan.description
     details = {"groups": described.groups, "symbols": described.symbols} | outcome.details
     report = {"sections": [vars(one) for one in outcome.sections], "details": details}
     attributes = {
