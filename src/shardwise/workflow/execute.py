@@ -36,17 +36,17 @@ def execute(plan: Plan, job: Job) -> None:
         if job.stage == "shard":
             shard.run(plan)
             return
-        with runtime.double_precision(), _model_unchanged(plan, job):
+        with runtime.double_precision(), model_unchanged(plan, job):
             _compute(plan, job)
 
 
 @contextmanager
-def _model_unchanged(plan: Plan, job: Job) -> Iterator[None]:
+def model_unchanged(plan: Plan, job: Job) -> Iterator[Model]:
     """Keep work on an edited side file from being stored under the key of the checked one."""
     plan.require_unchanged("fits", "samples")
     model = reused(plan, "model", lambda: _as_checked(plan))
     try:
-        yield
+        yield model
     finally:  # a function may read its file anew whenever it is called
         if not model.is_as_checked(thoroughly=plan.staged(plan.manifest_file).exists()):
             own = {"fit": "fits", "sample": "samples"}.get(job.stage, "rounds")

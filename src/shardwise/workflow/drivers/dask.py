@@ -4,14 +4,24 @@ import sys
 import threading
 import time
 import traceback
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from shardwise import runtime
-from shardwise.errors import CAUSES, InputError, ShardwiseError, explain
+from shardwise.errors import CAUSES, InputError, ShardwiseError, exit_refused, explain
 from shardwise.io import storage
-from shardwise.workflow.execute import execute
+from shardwise.workflow import resources
+from shardwise.workflow.execute import execute, model_unchanged
 from shardwise.workflow.graph import Job
 from shardwise.workflow.plan import Plan
+from shardwise.workflow.stages.reuse import reused
+
+if TYPE_CHECKING:  # they bring JAX, which the client can do without
+    from shardwise.core.pool import Answer, Request
+    from shardwise.pools.worker import Worker
 
 # NumPyro's handler stack is shared by a process's threads, so a worker runs one job at a time.
 _one_at_a_time = threading.Lock()
@@ -19,8 +29,6 @@ _FIRST_WAIT, _LATER_WAIT = 24 * 60, 10  # minutes: for the first worker, and onc
 
 
 class DaskRunner:
-    """Sends each shard's jobs to one worker, which keeps the shard and its compiled likelihood."""
-
     def __init__(self, target: Any) -> None:
         """`target` is a Dask client, a cluster, or a scheduler's address."""
         try:
@@ -32,36 +40,36 @@ class DaskRunner:
             self.client = target if self._borrowed else Client(target, set_as_default=False)
         except (OSError, ValueError) as error:
             raise InputError(f"No Dask scheduler answers at {target} ({error}).") from None
-        self._homes: dict[int | None, str] = {}
         self._had_workers, self._alone_since = False, 0.0
         print(f"Dask dashboard: {self.client.dashboard_link or 'none'}", file=sys.stderr)
 
     def __call__(self, plan: Plan, jobs: list[Job]) -> None:
         from distributed import KilledWorker, wait
 
-        alive = list(self.client.nthreads())
-        self._had_workers |= bool(alive)
-        self._homes = {shard: home for shard, home in self._homes.items() if home in alive}
-        futures = [self._submit(plan, job, alive) for job in jobs]
+        self._had_workers |= bool(self.client.nthreads())
+        running = {self._submit(plan, job): (job, job.saved_at(plan)) for job in jobs}
         try:
-            left = futures
-            while left:
+            while running:
                 try:
                     with self.client.as_current():
-                        done, left = wait(left, timeout=2, return_when="FIRST_COMPLETED")
+                        done, _ = wait(list(running), timeout=2, return_when="FIRST_COMPLETED")
                 except TimeoutError:
                     self._require_workers(plan.config.cluster.wait_minutes)
                     continue
                 self._had_workers, self._alone_since = True, 0.0
                 for future in done:
-                    future.result()
-        except KilledWorker as error:
-            raise ShardwiseError(
-                f"Job {error.task} outlasted several Dask workers. Give them more memory or time, "
-                "or raise `shards`, and run the same command again."
-            ) from None
+                    job, saved_at = running.pop(future)
+                    if not isinstance(future.exception(), KilledWorker):
+                        future.result()
+                    elif job.saved_at(plan) > saved_at:  # it goes on for as long as it advances
+                        running[self._submit(plan, job)] = job, job.saved_at(plan)
+                    else:
+                        raise ShardwiseError(
+                            f"Job {job.name} outlasted several Dask workers. Give them more memory "
+                            "or time, or raise `shards`, and run the same command again."
+                        )
         finally:
-            self.client.cancel(futures)
+            self.client.cancel(list(running))
 
     def close(self) -> None:
         if not self._borrowed:
@@ -83,36 +91,84 @@ class DaskRunner:
                 "Finished work is kept: run the same command again to go on."
             )
 
-    def _submit(self, plan: Plan, job: Job, alive: list[str]) -> Any:
-        shard = job.shards[0] if job.shards else None
-        if alive:
-            loads = {worker: list(self._homes.values()).count(worker) for worker in alive}
-            home = self._homes.setdefault(shard, min(alive, key=loads.__getitem__))
-            # A worker that joined late takes over shards until the loads are even.
-            if loads[home] > min(loads.values()) + 1:
-                self._homes[shard] = min(alive, key=loads.__getitem__)
-        home_now = self._homes.get(shard)
-        # A preference only: if that worker is lost, Dask runs the job on another.
-        place = {"workers": [home_now], "allow_other_workers": True} if home_now else {}
-        return self.client.submit(run_on_worker, plan, job, pure=False, **place)
+    def _submit(self, plan: Plan, job: Job) -> Any:
+        return self.client.submit(run_on_worker, plan, job, pure=False)
 
 
 def run_on_worker(plan: Plan, job: Job) -> None:
     from distributed import get_worker
 
-    with _one_at_a_time:
+    with _on_worker(plan):
         if job.is_done(plan):  # Dask repeats a finished task if its worker is lost
             return
-        if not plan.work.is_dir():
-            raise InputError(f"A Dask worker cannot see {plan.output}. Put it on a shared disk.")
-        runtime.claim_once(get_worker().state.nthreads)
         runtime.lap()
         log, start = plan.log_file(job.name), f"on {get_worker().address}\n"
         storage.write_text(log, start)
         try:
-            execute(plan, job)
+            (_lead if job.stage == "refine" else execute)(plan, job)
         except Exception as error:
             status, cause = explain(error)
             storage.write_text(log, f"{start}{traceback.format_exc()}\n{CAUSES[status]}{cause}\n")
             raise
         storage.write_text(log, f"{start}done\n")
+
+
+@contextmanager
+def _on_worker(plan: Plan) -> Iterator[None]:
+    from distributed import get_worker
+
+    with _one_at_a_time:
+        if not plan.work.is_dir():
+            raise InputError(f"A Dask worker cannot see {plan.output}. Put it on a shared disk.")
+        runtime.claim_once(get_worker().state.nthreads)
+        yield
+
+
+def _lead(plan: Plan, job: Job) -> None:
+    """Refine, with a pool of all the workers. This one gives up its thread, to be among them."""
+    from distributed import secede
+
+    from shardwise.pools.dask import DaskPool
+    from shardwise.workflow.stages import refine
+
+    @contextmanager
+    def idle() -> Iterator[None]:
+        _one_at_a_time.release()
+        try:
+            yield
+        finally:
+            _one_at_a_time.acquire()
+
+    secede()
+    with exit_refused(), runtime.double_precision(), model_unchanged(plan, job):
+        refine.run(plan, 0, partial(DaskPool, respond=partial(_respond, plan), idle=idle))
+
+
+@dataclass
+class _Share:
+    """What a worker keeps between requests."""
+
+    worker: "Worker | None" = None
+    shards: set[int] = field(default_factory=set)
+    kinds: set[str] = field(default_factory=set)
+
+
+def _respond(plan: Plan, request: "Request", shards: list[int]) -> "list[Answer]":
+    from distributed import get_worker
+
+    with _on_worker(plan), exit_refused(), runtime.double_precision():
+        from shardwise.pools.worker import Worker
+
+        share = reused(plan, "share", _Share)
+        if share.shards != set(shards):  # and so it lets go of those that have moved
+            share.worker, share.shards, share.kinds = None, set(shards), set()
+        # The model is traced for the first request of each kind, and must then be as checked.
+        is_new = request.kind not in share.kinds
+        with model_unchanged(plan, Job("refine")) if is_new else nullcontext() as model:
+            if not share.worker:
+                assert model
+                room = resources.shards_kept(plan, get_worker().memory_manager.memory_limit)
+                share.worker = Worker(model, room)
+            answers = list(share.worker.answer(request, shards))
+        share.kinds.add(request.kind)
+        return [(answers[0][0], answers[0][1] | {"used": runtime.lap()}), *answers[1:]]

@@ -38,9 +38,7 @@ def drive(
             watcher.start()
             stack.callback(watcher.stop)
         for plan in batch.plans:
-            # Dask's workers outlast a job, so its waves wait in no queue and load nothing twice.
-            in_waves = dask is not None and not plan.refines_by_chains
-            queued = in_waves or plan.config.cluster.rounds == "queued"
+            queued = not dask and plan.config.cluster.rounds == "queued"
             for step in graph.steps(plan, queued, processes=None if dask else 1):
                 left = [job for job in step if not job.is_done(plan)]
                 if dask:

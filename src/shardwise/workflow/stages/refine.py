@@ -1,6 +1,7 @@
 """Merge the shards, refine, inspect, and write the results, all on one pool."""
 
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -32,7 +33,7 @@ from shardwise.workflow.stages.journal import FileJournal
 from shardwise.workflow.stages.reuse import reused
 
 
-def run(plan: Plan, room: int) -> None:
+def run(plan: Plan, room: int, pool_of: Callable[[Worker], Pool] = LocalPool) -> None:
     """As one job, in which each process keeps up to `room` shards."""
     if not plan.has_rounds:
         plan.require_unchanged("fits")
@@ -40,7 +41,7 @@ def run(plan: Plan, room: int) -> None:
         return
     worker = _worker(plan, room)
     if jax.process_count() == 1:
-        _refine(plan, worker.model, LocalPool(worker))
+        _refine(plan, worker.model, pool_of(worker))
     else:
         from shardwise.pools.tasks import TaskPool  # slow to import
 
