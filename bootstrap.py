@@ -35,7 +35,7 @@ def main(task="install", *arguments):
         venv.create(TOOLS, with_pip=True)
         subprocess.run([TOOLS / "bin/python", "-m", "pip", "install", "-q", "uv"], check=True)
     print("Installing into .venv ...", flush=True)
-    wanted = ["--all-extras"] if task == "test" else ["--no-dev"]
+    wanted = ["--all-extras", "--no-extra=cuda"] if task == "test" else ["--no-dev"]
     sync = [TOOLS / "bin/uv", "sync", "--quiet", "--frozen", "--inexact", *wanted]
     python = [] if ENVIRONMENT.exists() else ["--python", suitable_python()]
     environment = dict(os.environ, PATH=f"{ENVIRONMENT / 'bin'}{os.pathsep}{os.environ['PATH']}")

@@ -1,4 +1,4 @@
-"""Check a GPU's values against the CPU's, and time both. It needs `jax[cuda13]`, and no data.
+"""Check a GPU's values against the CPU's, and time both. It needs the `cuda` extra, and no data.
 
 python -m benchmarks.gpu [--platform cuda]
 

@@ -17,7 +17,7 @@ from benchmarks import gpu, harness
 from benchmarks.common import ROOT
 from shardwise import runtime
 from shardwise.program.chunks import in_threads
-from shardwise.workflow import folder
+from shardwise.workflow import folder, gpus
 
 HOLDER = """
 import os, sys
@@ -59,6 +59,20 @@ def test_a_local_job_takes_its_gpu_before_jax_looks(tmp_path, reference):
     assert status == 1
     assert "JAX finds no GPU" in output
     assert "\nGPU 7\n" in (tmp_path / "out/logs/refine.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("plugins", "told"), [([], "Install shardwise's `cuda` extra"), (["cuda"], "on this machine")]
+)
+def test_check_says_if_jax_cannot_use_the_gpu_that_is_asked_for(
+    plugins, told, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    monkeypatch.setattr(gpus, "entry_points", lambda group: plugins)
+    gpus.notes.cache_clear()
+    shardwise.check(harness.write_regression(tmp_path, cluster={"gpus": 1}))
+    gpus.notes.cache_clear()
+    assert told in capsys.readouterr().out
 
 
 def test_products_keep_all_their_digits_in_every_thread(monkeypatch):

@@ -18,10 +18,12 @@ from jax.flatten_util import ravel_pytree
 from shardwise.core.density import Density, Shard, statistics, weighted_sum
 from shardwise.core.pool import Job, unit_slopes
 from shardwise.numerics.statistics import is_minimum
-from shardwise.program.devices import CHAINS, DATA, SHARED, SPLIT, Devices
+from shardwise.program.chunks import bytes_needed, on_cpu, points_per_call
+from shardwise.program.devices import CHAINS, DATA, SHARED, SPLIT, Devices, agreed
 from shardwise.types import Arrays, Values
 
 IN_PROGRAM = SHARED, SPLIT
+_MOST_POINTS = 2048
 
 
 class OnDevices:
@@ -37,6 +39,7 @@ class OnDevices:
     ) -> None:
         """A process loads only the shards of its own devices."""
         self.density, self.devices = density, devices
+        self._sizes: dict[Any, int] = {}
         waves = -(-shards // devices.data)
 
         def stacked(place: int) -> Shard:
@@ -50,9 +53,16 @@ class OnDevices:
         """What a program needs to call the pool. It is laid out as `IN_PROGRAM`."""
 
     def call(self, job: Job, given: Arrays) -> Any:
-        program = _compiled(job, self.devices, self._points)
         # In one process, JAX itself is quicker at sending many small arrays.
         shared = given if jax.process_count() == 1 else self.devices.share(given)
+
+        def needed(points: int) -> int:
+            return bytes_needed(_compiled(job, self.devices, points), self.arguments, shared)
+
+        if (key := (job, *((name, one.shape) for name, one in given.items()))) not in self._sizes:
+            size = points_per_call(self._points, max(self._points, _MOST_POINTS), needed)
+            self._sizes[key] = size if on_cpu() else int(agreed(size))
+        program = _compiled(job, self.devices, self._sizes[key])
         return self.devices.fetch(program(self.arguments, shared))
 
     def log_density(self, x: jax.Array, _: None, arguments: Any) -> jax.Array:
@@ -65,7 +75,11 @@ def _compiled(job: Job, devices: Devices, points: int) -> Any:
     def on_device(arguments: Any, given: Values) -> Any:
         return job(_sums(arguments, points), given)
 
-    return jax.jit(devices.manual(on_device, (IN_PROGRAM, SHARED), SHARED))
+    # Each device takes the same steps for itself, so their sums must agree to the last digit.
+    options = None if on_cpu() else {"xla_gpu_deterministic_ops": True}
+    return jax.jit(
+        devices.manual(on_device, (IN_PROGRAM, SHARED), SHARED), compiler_options=options
+    )
 
 
 def _sums(arguments: Any, points: int) -> "_Sums":

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from shardwise.core.density import Density, Shard, statistics, weighted_sum
+from shardwise.program import chunks
 from shardwise.program.chunks import in_chunks, in_threads
 from shardwise.types import Arrays, Values
 
@@ -18,6 +19,7 @@ class Evaluation:
 
     def __init__(self, density: Density) -> None:
         self.density = jax.device_put(density)
+        self._sizes: dict[Any, int] = {}
 
     def statistics(
         self, points: np.ndarray, shards: Sequence[Shard]
@@ -29,7 +31,12 @@ class Evaluation:
             terms = self.density.terms
             return shared, self._each(lambda k: _statistics(terms, prepared, shards[k]), shards)
 
-        return in_chunks(at, points, self.density.points_at_once(shards[0]))
+        def needed(some: np.ndarray, shard: Shard) -> int:
+            prepared = jax.eval_shape(Density.prepared, self.density, some)[1]
+            before = chunks.bytes_needed(Density.prepared, self.density, some)
+            return before + chunks.bytes_needed(_statistics, self.density.terms, prepared, shard)
+
+        return in_chunks(at, points, self._size("statistics", points, shards, needed))
 
     def gradients(
         self,
@@ -52,12 +59,31 @@ class Evaluation:
 
             return self._each(of_shard, shards)
 
-        return in_chunks(at, (points, slopes), density.points_at_once(shards[0]))
+        def needed(some: Any, shard: Shard) -> int:
+            return chunks.bytes_needed(_gradients, *some, density, shard, False)
+
+        return in_chunks(at, (points, slopes), self._size(single, (points, slopes), shards, needed))
+
+    def _size(self, kind: Any, given: Any, shards: Sequence[Shard], needed: Any) -> int:
+        """The points in a call, for a request with those `given`."""
+        usual = self.density.points_at_once(shards[0])
+        if chunks.on_cpu():
+            return usual
+        wanted = chunks.points_wanted(usual, len(jax.tree.leaves(given)[0]))
+        largest = max(shards, key=_numbers)
+        if (key := (kind, wanted, _numbers(largest))) not in self._sizes:
+            self._sizes[key] = chunks.points_per_call(
+                usual, wanted, lambda size: needed(chunks.repeat_last(given, size), largest)
+            )
+        return self._sizes[key]
 
     def _each(self, function: Callable[[int], Any], shards: Sequence[Shard]) -> list[Any]:
-        size = sum(leaf.size for leaf in jax.tree.leaves(shards[0]))
-        is_large = size * self.density.points_at_once(shards[0]) > _WORTH_THREADS
+        is_large = _numbers(shards[0]) * self.density.points_at_once(shards[0]) > _WORTH_THREADS
         return list((in_threads if is_large else map)(function, range(len(shards))))
+
+
+def _numbers(shard: Shard) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(shard))
 
 
 _statistics = jax.jit(statistics)

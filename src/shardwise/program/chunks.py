@@ -11,6 +11,7 @@ import numpy as np
 
 from shardwise import runtime
 
+_SIZES = 256, 2048
 _local = threading.local()
 
 
@@ -47,7 +48,8 @@ def padded_chunks(points: np.ndarray, size: int) -> list[np.ndarray]:
 
 def in_threads[T, R](function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """`function` must not call NumPyro, whose handlers all threads share."""
-    if runtime.cores() == 1 or len(items) < 2 or hasattr(_local, "is_helper"):
+    # On an accelerator, calls at once would each take the memory that is meant for one.
+    if runtime.cores() == 1 or len(items) < 2 or hasattr(_local, "is_helper") or not on_cpu():
         return list(map(function, items))
     double, products = jax.config.jax_enable_x64, jax.config.jax_default_matmul_precision
 
@@ -74,9 +76,40 @@ def repeat_last(tree: Any, size: int) -> Any:
     return jax.tree.map(fitted, tree)
 
 
-def points_per_call(bytes_per_point: int, *, on_cpu: int) -> int:
-    """On an accelerator, the largest power of two that fills at most a quarter of its memory."""
-    memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-    if jax.default_backend() == "cpu" or not memory:
-        return on_cpu
-    return 2 ** int(np.clip(np.log2(memory / 4 / bytes_per_point), 1, 12))
+def on_cpu() -> bool:
+    """Some of our programs are written for a CPU's cache and compiler, and would slow a GPU."""
+    return jax.default_backend() == "cpu"
+
+
+def points_wanted(usual: int, count: int) -> int:
+    """In a call, for a request of `count`. An accelerator has few sizes, as each is compiled."""
+    return usual if on_cpu() else max([usual, *(size for size in _SIZES if size <= count)])
+
+
+def points_per_call(usual: int, wanted: int, needed: Callable[[int], int]) -> int:
+    """On an accelerator, as many of the `wanted` as fit. `needed` gives the bytes for so many.
+
+    It starts from a CPU's `usual` number, for compiling a large call can itself exhaust memory.
+    """
+    if on_cpu() or not (room := _room()):
+        return usual
+
+    def scaled(size: int, used: int) -> int:
+        return min(2 ** max(int(size * room / max(used, 1)).bit_length() - 1, 0), wanted)
+
+    size = min(usual, wanted)
+    size = max(scaled(size, used), size) if (used := needed(size)) <= room else size
+    while size > 1 and (used := needed(size)) > room:
+        size = scaled(size, used)
+    return size
+
+
+def bytes_needed(program: Any, *arguments: Any) -> int:
+    """By the compiler's own analysis. A later call with such arguments is not compiled again."""
+    analysis = program.lower(*arguments).compile().memory_analysis()
+    return int(analysis.temp_size_in_bytes + analysis.output_size_in_bytes)
+
+
+def _room() -> int:
+    """Half of a device's memory. The rest is for the shards."""
+    return int((jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0)) // 2

@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from shardwise.program.chunks import on_cpu
+
 # The minimax polynomial for 2^r on [−1/2, 1/2], highest power first. Its relative error is 3e-6.
 _COEFFICIENTS = np.array([0.009582853, 0.055906425, 0.240240986, 0.693124193, 1.0], np.float32)
 # Added to a whole number, this leaves it in the low bits, with the exponent's bias of 127.
@@ -27,6 +29,8 @@ def exp(x: jax.Array) -> jax.Array:
 @jax.custom_jvp
 def _exp32(x: jax.Array) -> jax.Array:
     power = lax.clamp(np.float32(-127), x * np.float32(np.log2(np.e)), np.float32(127))
+    if not on_cpu():
+        return jnp.exp2(power)
     nearest = lax.round(power, lax.RoundingMethod.TO_NEAREST_EVEN)
     rest, whole = power - nearest, lax.bitcast_convert_type(nearest + _TO_BITS, jnp.int32) << 23
     polynomial = _COEFFICIENTS[0]
@@ -43,7 +47,7 @@ def _derivative(primals: Any, tangents: Any) -> Any:
 
 def log(x: jax.Array) -> jax.Array:
     """With an absolute error of 1e-6. Other types than float32 get the ordinary function."""
-    return _log32(x) if x.dtype == jnp.float32 else jnp.log(x)
+    return _log32(x) if x.dtype == jnp.float32 and on_cpu() else jnp.log(x)
 
 
 @jax.custom_jvp

@@ -10,6 +10,7 @@ import jax
 from jax import lax
 from jax.extend.core import Literal, jaxprs_in_params
 
+from shardwise.program.chunks import on_cpu
 from shardwise.program.graph import bind, walk
 
 _FREE = {"broadcast_in_dim", "reshape", "squeeze", "stop_gradient", "convert_element_type"}
@@ -19,6 +20,8 @@ _STORING = 8  # what it costs, in operations
 
 def sharing_work(function: Callable[..., Any], *arguments: Any, size: int) -> Any:
     """`function(*arguments)`, storing the costly arrays of that `size` that several loops use."""
+    if not on_cpu():
+        return function(*arguments)
     program, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
     plan = dict(_plan(program, size))
 

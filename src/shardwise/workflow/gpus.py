@@ -3,11 +3,13 @@
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
+from importlib.metadata import entry_points
 from itertools import count
 from pathlib import Path
 
@@ -27,6 +29,24 @@ def visible() -> list[str]:
     words = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
     answer = subprocess.run(words, capture_output=True, text=True)
     return [] if answer.returncode else answer.stdout.split()
+
+
+@cache
+def notes(wanted: int) -> list[str]:
+    """Why JAX could not use a GPU here. The nodes may have what this machine lacks."""
+    if not wanted:
+        return []
+    if not entry_points(group="jax_plugins"):
+        return [
+            "`cluster.gpus` is set, but this JAX cannot use a GPU. Install shardwise's `cuda` "
+            "extra in the environment of the jobs."
+        ]
+    environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    words = [sys.executable, "-c", "import jax; jax.devices('gpu')"]
+    tried = subprocess.run(words, env=environment, capture_output=True, text=True)
+    cause = tried.stderr.strip().rpartition("\n")[2][:300]
+    text = f"`cluster.gpus` is set, but JAX can use no GPU on this machine ({cause})."
+    return [f"{text} That matters only if the jobs run here."] if tried.returncode else []
 
 
 @contextmanager

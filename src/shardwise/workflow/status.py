@@ -20,7 +20,7 @@ from shardwise.errors import (
 from shardwise.io import storage
 from shardwise.io.text import natural_order
 from shardwise.types import Json
-from shardwise.workflow import folder, graph, progress, resources, verdict_text
+from shardwise.workflow import folder, gpus, graph, progress, resources, verdict_text
 from shardwise.workflow.batch import Batch
 from shardwise.workflow.plan import Plan
 from shardwise.workflow.queues.record import QueueRecord
@@ -45,7 +45,8 @@ def preview(batch: Batch) -> str:
             if stage not in graph.LOCAL:
                 lines.append(f"  {stage:<9} {_request_line(plan, stage)}")
         lines.append(f"  {resources.projection(plan)}")
-        lines += [f"  Note: {note}" for note in plan.description.notes]
+        notes = [*plan.description.notes, *gpus.notes(plan.config.cluster.gpus)]
+        lines += [f"  Note: {note}" for note in notes]
     return "\n".join(lines)
 
 

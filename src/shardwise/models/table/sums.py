@@ -8,7 +8,6 @@ import jax.numpy as jnp
 
 from shardwise.core.density import Term
 from shardwise.program.batching import points_last
-from shardwise.program.chunks import points_per_call
 from shardwise.program.compiled import STATIC, Function
 from shardwise.types import Arrays, Parameters, Values
 
@@ -54,7 +53,7 @@ class Rows(Term):
         return {"log_likelihood": total}
 
     def points_at_once(self, shard: RowShard) -> int:
-        return points_per_call(256 * shard.rows, on_cpu=shard.points)
+        return shard.points
 
     def in_single_precision(self) -> Self:
         return replace(self, is_single=True)

@@ -14,6 +14,7 @@ from jax import lax
 
 from shardwise.numerics.blocks import BLOCK, TILE
 from shardwise.program import fastmath
+from shardwise.program.chunks import on_cpu
 from shardwise.program.fusion import sharing_work
 
 _FOLD = 8
@@ -35,7 +36,7 @@ def block_sums(weigh: Weigh, prepared: Any, samples: Any) -> Sums:
     """With shape (block, point), of samples with shape (block, BLOCK, ...)."""
 
     def sums(weights: jax.Array, scale: jax.Array) -> Sums:
-        weights = lax.optimization_barrier(weights)  # which both sums use
+        weights = _stored(weights)  # which both sums use
         return _folded(weights), _folded(weights * weights), scale
 
     return _by_tile(sums, weigh, prepared, samples)
@@ -49,11 +50,15 @@ def weights(weigh: Weigh, prepared: Any, samples: Any) -> tuple[jax.Array, jax.A
 def _by_tile(finish: Callable[..., Any], weigh: Weigh, prepared: Any, samples: Any) -> Any:
     def of_tile(tile: Any) -> Any:
         exponent, product, _ = map(_in_blocks, weigh(prepared, _in_rows(tile)))
-        exponent = lax.optimization_barrier(exponent)
+        exponent = _stored(exponent)
         scale = jnp.maximum(_folded(exponent, jnp.maximum), -1e30) - _HEADROOM
         return finish(_raised(exponent, scale) * product, scale)
 
     return _in_rows(lax.map(of_tile, _tiled(samples, TILE)))
+
+
+def _stored(values: jax.Array) -> jax.Array:
+    return lax.optimization_barrier(values) if on_cpu() else values
 
 
 def _raised(exponent: jax.Array, scale: jax.Array) -> jax.Array:
@@ -62,7 +67,7 @@ def _raised(exponent: jax.Array, scale: jax.Array) -> jax.Array:
 
 def _tiled(tree: Any, blocks: int) -> Any:
     """An accelerator gets all at once."""
-    shape = (-1, blocks) if jax.default_backend() == "cpu" else (1, -1)
+    shape = (-1, blocks) if on_cpu() else (1, -1)
     return jax.tree.map(lambda leaf: leaf.reshape(*shape, *leaf.shape[1:]), tree)
 
 
@@ -75,7 +80,9 @@ def _in_blocks(rows: jax.Array) -> jax.Array:
 
 
 def _folded(values: jax.Array, step: Callable[..., jax.Array] = jnp.add) -> jax.Array:
-    """Along the second axis. XLA vectorises written-out steps better than a reduction."""
+    """Along the second axis. A CPU's compiler vectorises written-out steps better."""
+    if not on_cpu():
+        return values.sum(axis=1) if step is jnp.add else values.max(axis=1)
     while values.shape[1] > 1:
         first, *others = jnp.split(values, min(_FOLD, values.shape[1]), axis=1)
         for part in others:

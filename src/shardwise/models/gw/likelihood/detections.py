@@ -13,7 +13,6 @@ import numpy as np
 
 from shardwise.core.density import Term
 from shardwise.models.gw.likelihood.totals import Cuts, totals
-from shardwise.program.chunks import points_per_call
 from shardwise.program.compiled import STATIC
 from shardwise.program.kernels import montecarlo, tiles
 from shardwise.program.staging.stages import Prepare, Weigh
@@ -76,9 +75,6 @@ class Detections(Term):
         noise = xp.where(self.variance_penalty > 0, values["variance"], 0)
         height = values["log_likelihood"] - self.variance_penalty * noise
         return values | {"log_likelihood": height, "excess": self.cuts.excess(values)}
-
-    def points_at_once(self, shard: Any) -> int:
-        return points_per_call(8 * shard["constant"].size, on_cpu=32)
 
     def for_one_of(self, shards: int) -> Self:
         return replace(
