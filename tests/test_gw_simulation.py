@@ -196,3 +196,17 @@ def test_whatever_a_population_reads_from_a_file_names_its_stored_work(config_of
     assert keys[-1] == first.keys["samples"]
     plan_with(edge=901)
     assert not running.is_as_checked()
+
+
+def test_injections_that_follow_the_truth_give_the_same_detected_share(config_of):
+    points = {"alpha": np.array([1.5, 2.5]), "spin": np.array([[0.3, 0.05], [0.25, 0.1]])}
+    found = {}
+    for kind, count in (("broad", 60_000), ("truth", 6000)):
+        own = {"injections": count, "injections_follow": kind}
+        own["truth"] = {"alpha": 1.5, "spin": [0.3, 0.05]}
+        plan = make_plan(config_of(own, {"population": "own.py:population"}))
+        assert plan.description.facts["found"] == count
+        found[kind] = log_likelihood(plan, points)["selection"]
+        pieces = [store.load(path) for path in plan.description.facts["injections"]]
+        assert min(piece["mass_1"].min() for piece in pieces) < 5, "some are still broad"
+    np.testing.assert_allclose(found["truth"], found["broad"], rtol=0.1)

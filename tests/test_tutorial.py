@@ -3,6 +3,7 @@
 import re
 import subprocess
 
+import h5py
 import numpy as np
 import pandas as pd
 import release_files as files
@@ -75,15 +76,27 @@ def test_the_tutorial_goes_from_release_files_to_figures(tmp_path):
     assert (status, output.count("Trusted")) == (0, 2)
 
 
-def test_the_second_goes_from_a_new_model_to_its_figures(tmp_path):
-    done = follow("tutorial-model.md", tmp_path)
-    assert "Trusted" in done.stdout
-    result = shardwise.load(tmp_path / "results-kinds")
+def test_the_second_goes_from_a_model_to_a_calibration_a_sensitivity_table_and_figures(tmp_path):
+    done, output = follow("tutorial-model.md", tmp_path), tmp_path / "results-kinds"
+    assert "Calibrated" in done.stdout
+    ranks = pd.read_csv(output / "calibration.csv")[["alpha", "share", "widths[0]", "widths[1]"]]
+    assert ranks.notna().sum().tolist() == [10] * 4
+
+    result = shardwise.load(output / "main")
     assert result.posterior["widths"].shape[2:] == (2,)
     shares = result.draws["subpopulations"]["share"]
     drawn = result.posterior["share"][0, shares["catalogue"].values]
     np.testing.assert_allclose(shares.sel(subpopulation="heavy"), drawn, atol=0.01)
-    assert (
-        min((tmp_path / name).stat().st_size for name in ("widths.pdf", "results-kinds/joint.pdf"))
-        > 5000
-    )
+    alpha = result.posterior["alpha"].values.ravel()
+    moved = np.average(alpha, weights=np.exp(-((alpha - 4) ** 2) / 2)) - alpha.mean()
+    table = pd.read_csv(output / "sensitivity.csv", index_col="parameter")
+    assert abs(table.loc["alpha", "shift"] - moved / alpha.std()) < 0.15
+
+    priors = pd.read_csv(output / "main/parameters.csv", index_col=0).prior
+    assert priors["share"] == "Beta(concentration1=1, concentration0=4)"
+    assert priors["widths[1]"] == "LogUniform(low=0.1, high=1)"
+    files = tmp_path / "widths.pdf", output / "main/joint.pdf", output / "calibration.pdf"
+    assert min(one.stat().st_size for one in files) > 5000
+    with h5py.File(tmp_path / "informed.h5") as file:
+        assert [len(table) for table in file.values()] == [1000] * 8
+        assert all("luminosity_distance" in table.dtype.names for table in file.values())

@@ -46,7 +46,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=version("shardwise"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     added = {}
-    with_config = _run, _check, _calibrate, _loglike, _predict, _report, _status
+    with_config = _run, _check, _calibrate, _loglike, _predict, _reweight, _report, _status
     for command in (*with_config, _plot, _init, _pack):
         name, text = command.__name__.removeprefix("_"), command.__doc__
         added[name] = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
@@ -67,6 +67,10 @@ def _parser() -> argparse.ArgumentParser:
     added["predict"].add_argument("--draws", type=int, help="by default all")
     added["predict"].add_argument("--sites", nargs="+", help="by default all with a value per row")
     added["predict"].add_argument("--seed", type=int, default=1)
+    added["reweight"].add_argument("out", type=Path, metavar="OUT.h5")
+    added["reweight"].add_argument("--samples", type=int, default=5000, help="by default 5,000")
+    added["reweight"].add_argument("--events", nargs="+", default=["*"], help="by default all")
+    added["reweight"].add_argument("--seed", type=int, default=1)
     added["plot"].add_argument("out", type=Path, metavar="OUT.pdf")
     added["plot"].add_argument("results", nargs="+", metavar="[LABEL=]RESULT")
     added["init"].add_argument("folder", type=Path, nargs="?", default=Path(), metavar="FOLDER")
@@ -164,9 +168,25 @@ def _predict(arguments: argparse.Namespace) -> int:
     found = predict.pieces(result, None, files, **given)
     with storage.atomic(out, shared=True) as scratch:
         (predict.write_draws if out.suffix == ".nc" else predict.write_summaries)(found, scratch)
-    if not result.trusted:
-        print(f"NOT TRUSTED, like the fit: {' '.join(result.reasons)}", file=sys.stderr)
-    return EXIT_TRUSTED if result.trusted else EXIT_UNTRUSTED
+    return _like_the_fit(result.reasons)
+
+
+def _reweight(arguments: argparse.Namespace) -> int:
+    """Write each event's samples under a fitted GW population. CONFIG may be the output folder."""
+    runtime.claim(cores=1)
+    runtime.cache_compilation()
+    from shardwise.workflow import reweight
+
+    given = arguments.out, arguments.events, arguments.samples, arguments.seed
+    summary, text = reweight.write(_output_of(arguments.config), *given)
+    print(text)
+    return _like_the_fit(summary["reasons"])
+
+
+def _like_the_fit(reasons: list[str]) -> int:
+    if reasons:
+        print(f"NOT TRUSTED, like the fit: {' '.join(reasons)}", file=sys.stderr)
+    return EXIT_UNTRUSTED if reasons else EXIT_TRUSTED
 
 
 def _plot(arguments: argparse.Namespace) -> int:

@@ -58,6 +58,11 @@ class Analysis:
         return self.description.shards
 
     @property
+    def is_variant(self) -> bool:
+        """Whether it starts from the draws of another analysis of its batch."""
+        return "variant" in self.description.summary
+
+    @property
     def has_fits(self) -> bool:
         return self.config.mode == "each"
 

@@ -10,6 +10,7 @@ from shardwise.types import Json
 if TYPE_CHECKING:
     from shardwise.models.base import Model
     from shardwise.models.mocks import Mocks
+    from shardwise.models.variants import Variant
 
 _CLASSES = {
     "table": "shardwise.models.table.model:TableModel",
@@ -20,6 +21,7 @@ _MOCKS = {
     "table": "shardwise.models.table.mocks:TableMocks",
     "gw": "shardwise.models.gw.simulation.mocks:CatalogueMocks",
 }
+_VARIANTS = {"gw": "shardwise.models.gw.variants:CatalogueVariant"}
 _FIGURES = [f"{name}.pdf" for name in ("distributions", "joint", "predictive", "corner")]
 _GW_PRODUCTS = ["events.csv", "parameters.csv", "parameters.tex", "popsummary.h5", *_FIGURES]
 
@@ -45,3 +47,9 @@ def model_of(analysis: Analysis) -> "Model":
 
 def mocks_of(analysis: Analysis) -> "Mocks":
     return resolve_name(_MOCKS[analysis.kind])(analysis)
+
+
+def variant_of(base: Analysis, own: Analysis) -> "Variant | None":
+    """If their kind has variants."""
+    is_known = base.kind == own.kind and own.kind in _VARIANTS
+    return resolve_name(_VARIANTS[own.kind])(base, own) if is_known else None

@@ -4,9 +4,11 @@ Each gives the logarithm of a density, or of a rate, for each sample of a `datas
 be a number or have a value for each sample. docs/gw-populations.md lists them.
 """
 
+from shardwise.populations.background import stochastic_background
 from shardwise.populations.copulas import frank_copula, mass_ratio_quantile, normal_quantile
 from shardwise.populations.fields import binned, icar, smooth_coefficients
 from shardwise.populations.full_spectrum import fullpop
+from shardwise.populations.integration import integral
 from shardwise.populations.mass import (
     broken_power_law,
     broken_power_law_two_peaks,
@@ -18,6 +20,7 @@ from shardwise.populations.mass import (
 from shardwise.populations.mixtures import mixture
 from shardwise.populations.redshift import madau_dickinson, power_law_redshift
 from shardwise.populations.shapes import power_law, taper, truncated_normal
+from shardwise.populations.sirens import host_redshift
 from shardwise.populations.spin import (
     beta_magnitudes,
     chi_eff,
@@ -43,9 +46,11 @@ __all__ = [
     "cubic_spline",
     "frank_copula",
     "fullpop",
+    "host_redshift",
     "icar",
     "independent_magnitudes",
     "independent_tilts",
+    "integral",
     "madau_dickinson",
     "mass_ratio",
     "mass_ratio_quantile",
@@ -59,6 +64,7 @@ __all__ = [
     "power_law_spline",
     "skew_normal_chi_eff",
     "smooth_coefficients",
+    "stochastic_background",
     "taper",
     "tilt_mixture",
     "truncated_normal",

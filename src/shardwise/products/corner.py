@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 from contourpy import contour_generator
-from matplotlib.collections import LineCollection
+from matplotlib.collections import LineCollection, PathCollection
 from matplotlib.figure import Figure
+from matplotlib.path import Path
 from matplotlib.ticker import MaxNLocator
 
 from shardwise.models.dimensions import element_labels
@@ -17,8 +18,9 @@ from shardwise.types import Arrays
 
 MOST_FIGURES = 12
 _MOST_IN_CORNER, _LONGEST_IN_CORNER, _MOST_LABELLED = 13, 6, 50
-_PANEL, _EDGES = 0.94, np.linspace(0, 1, 33)
-_BLUR = np.exp(-(np.subtract.outer(np.arange(32), np.arange(32)) ** 2) / 2) / np.sqrt(2 * np.pi)
+_PANEL, _EDGES = 0.94, np.linspace(0, 1, 49)
+_SMOOTHING = 1.6  # times the variance that Scott's rule gives a kernel
+_CENTRES, _LEAST_ISLAND = (_EDGES[1:] + _EDGES[:-1]) / 2, 0.02
 
 
 def by_group(result: Stored) -> dict[str, Figure]:
@@ -30,7 +32,7 @@ def by_group(result: Stored) -> dict[str, Figure]:
 
 def _figures(result: Stored) -> Iterator[tuple[str, Figure]]:
     posterior, truth = result.groups["posterior"], result.summary.get("truth", {})
-    named, symbols = result.details["groups"], result.details["symbols"]
+    named, symbols = result.details["groups"], result.labels
     titles = {name: title for title, names in named.items() for name in names}
     groups: dict[str, Arrays] = {title: {} for title in named}
     arrays, other = [], "other parameters" if titles else "parameters"
@@ -85,18 +87,22 @@ def corner(draws: Arrays, truth: dict[str, float], symbols: dict[str, str]) -> F
         return (np.asarray(values, float) - spans[name][0]) / np.ptp(spans[name])
 
     lines: dict[str, list[np.ndarray]] = {"grey": [], BLUE: [], "black": []}
+    filled = []
     for row, column in zip(*np.tril_indices(count), strict=True):
         x, y = names[column], names[row]
         pair = within(x, draws[x]), within(y, draws[y])
         marks = [[[within(x, truth[x]), end] for end in (0, 1)]] if x in truth else []
         marks += [[[end, within(y, truth[y])] for end in (0, 1)]] if y in truth and x != y else []
+        place, levels = [column, count - 1 - row], [] if x == y else _contours(*pair)
+        filled += [Path(_PANEL * one + place) for level in levels for one in level]
         own = {
             "grey": [np.array([[0, 0], [0, 1], [1, 1], [1, 0], [0, 0]])],
-            BLUE: [_histogram(pair[0])] if x == y else _contours(*pair),
+            BLUE: [_marginal(pair[0])] if x == y else [one for level in levels for one in level],
             "black": [one for one in np.array(marks) if np.all((one >= 0) & (one <= 1))],
         }
         for colour, paths in own.items():
-            lines[colour] += [_PANEL * path + [column, count - 1 - row] for path in paths]
+            lines[colour] += [_PANEL * path + place for path in paths]
+    axes.add_collection(PathCollection(filled, facecolors=BLUE, alpha=0.22, linewidths=0))
     for colour, paths in lines.items():
         axes.add_collection(LineCollection(paths, colors=colour, linewidths=0.9))
 
@@ -124,18 +130,49 @@ def span(draws: np.ndarray) -> np.ndarray:
     return np.array([low, high]) + ((high - low) or 1.0) * np.array([-0.03, 0.03])
 
 
-def _histogram(values: np.ndarray) -> np.ndarray:
-    heights = np.histogram(values, _EDGES)[0]
-    return np.column_stack(
-        [_EDGES.repeat(2)[1:-1], 0.95 * heights.repeat(2) / max(int(heights.max()), 1)]
+def _marginal(values: np.ndarray) -> np.ndarray:
+    heights = _smoothed(values[None])
+    return np.column_stack([_CENTRES, 0.95 * heights / max(heights.max(), 1e-300)])
+
+
+def _smoothed(draws: np.ndarray) -> np.ndarray:
+    """The density of one or two rows, by a kernel of their shape. It stays high up to a bound."""
+    dimension, cell = len(draws), _EDGES[1]
+    counts = np.histogramdd(draws.T, [_EDGES] * dimension)[0]
+    ends = [(_CENTRES + cell / 2 > row.min()) & (_CENTRES - cell / 2 < row.max()) for row in draws]
+    inside = np.all(np.meshgrid(*ends, indexing="ij"), axis=0)
+    shown = draws[:, np.all((draws >= 0) & (draws <= 1), axis=0)]
+    covariance = np.atleast_2d(np.cov(shown)) if shown.shape[1] > 2 else np.eye(dimension)
+    covariance = (
+        covariance * _SMOOTHING * draws.shape[1] ** (-2 / (4 + dimension))
+        + np.eye(dimension) * cell**2
     )
+    shape, axes = [2 * len(_CENTRES)] * dimension, range(dimension)
+    waves = np.array(np.meshgrid(*[np.fft.fftfreq(shape[0], cell)] * dimension, indexing="ij"))
+    kernel = np.exp(-2 * np.pi**2 * np.einsum("i...,ij,j...->...", waves, covariance, waves))
+    density, reach = (
+        np.fft.ifftn(np.fft.fftn(one, shape, axes) * kernel).real[
+            (slice(len(_CENTRES)),) * dimension
+        ]
+        for one in (counts, inside)
+    )
+    return np.where(inside, density.clip(0) / np.maximum(reach, 0.1), 0)
 
 
-def _contours(x: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
-    """Enclose 50% and 90% of the draws."""
-    density = _BLUR @ np.histogram2d(x, y, (_EDGES, _EDGES))[0] @ _BLUR
-    ordered = np.sort(density.ravel())[::-1]
-    ranks = np.searchsorted(np.cumsum(ordered), [0.9 * len(x), 0.5 * len(x)])
-    centres = (_EDGES[1:] + _EDGES[:-1]) / 2
+def _contours(x: np.ndarray, y: np.ndarray) -> list[list[np.ndarray]]:
+    """Those that enclose 90% and 50% of the draws. An island needs more than a stray few."""
+    density, points = (
+        np.pad(_smoothed(np.array([x, y])), 1),
+        np.column_stack([x, y])[:: -(-len(x) // 4000)],
+    )
+    heights = density[*np.searchsorted(_EDGES, points.T)]
+    centres = np.pad(_CENTRES, 1, constant_values=(0, 1))
     tracer: Any = contour_generator(centres, centres, density.T)
-    return [path for level in ordered[ranks[ranks < len(ordered)]] for path in tracer.lines(level)]
+    return [
+        [one for one in tracer.lines(level) if _is_peopled(one, points, heights >= level)]
+        for level in np.quantile(heights, [0.1, 0.5])
+    ]
+
+
+def _is_peopled(outline: np.ndarray, points: np.ndarray, is_above: np.ndarray) -> bool:
+    return bool(np.mean(Path(outline).contains_points(points) & is_above) > _LEAST_ISLAND)

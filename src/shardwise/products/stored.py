@@ -36,5 +36,12 @@ class Stored:
         )
 
     @property
+    def labels(self) -> dict[str, str]:
+        """The TeX of the parameters that have a symbol, with their units."""
+        units = self.details.get("units", {})
+        symbols = self.details["symbols"].items()
+        return {n: rf"{one}\ [{units[n]}]" if n in units else one for n, one in symbols}
+
+    @property
     def caveats(self) -> list[str]:
         return list(self.summary.get("caveats", []))

@@ -17,6 +17,7 @@ from shardwise.workflow.plan import (
     RESULTS,
     Plan,
     batch_file,
+    batch_products,
     manifest_file,
     plan_file,
 )
@@ -63,7 +64,12 @@ class Batch:
         """Those that the config asks for."""
         wanted = [plan for plan in self.plans if plan.config.products]
         files = [plan.output / name for plan in wanted for name in _product_names(plan)]
-        return [*files, self.output / "report.html"] if wanted and self.is_compared else files
+        own = self._own_products if wanted and self.is_compared else []
+        return [*files, *(self.output / name for name in own)]
+
+    @property
+    def _own_products(self) -> list[str]:
+        return batch_products(any(plan.base for plan in self.plans))
 
     @property
     def missing_products(self) -> list[Path]:
@@ -92,7 +98,7 @@ class Batch:
         for plan in self.plans:
             ownership.require_room(plan.output, [*RESULTS, *_product_names(plan)], self.inputs)
         if self.is_compared:
-            ownership.require_room(self.output, [*BATCH_RESULTS, "report.html"], self.inputs)
+            ownership.require_room(self.output, [*BATCH_RESULTS, *self._own_products], self.inputs)
 
     def compare(self) -> None:
         from shardwise.workflow.stages import compare  # slow to import
@@ -112,9 +118,9 @@ class Batch:
         finished = all(plan.manifest_file.exists() for plan in self.plans)
         if not (finished and manifests.holds(self.manifest_file, self.key, self.result_files)):
             folder.set_results_aside(self.output, self.inputs)
-        storage.write_json(
-            batch_file(self.output), {"analyses": [p.output.name for p in self.plans]}
-        )
+        variants = [plan.output.name for plan in self.plans if plan.base]
+        index = {"analyses": [plan.output.name for plan in self.plans], "variants": variants}
+        storage.write_json(batch_file(self.output), index)
         return locks
 
 

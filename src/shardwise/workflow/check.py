@@ -67,7 +67,7 @@ def make_plan(
 
 def make_plans(config: Config, functions: Functions, *, keep: bool = True) -> list[Plan]:
     """The plan of each analysis of a batch, or of the only one. `keep=False` writes nothing."""
-    plans, output = [], Path(config.output)
+    plans, output = list[Plan](), Path(config.output)
     read_only = [one for one in (output, work_folder(output), output / "logs") if _is_shut(one)]
     if keep and read_only:
         raise InputError(f"`output`: {_READ_ONLY.format(read_only[0])}")
@@ -76,7 +76,7 @@ def make_plans(config: Config, functions: Functions, *, keep: bool = True) -> li
         for name, member in (config.members() or {"": config}).items():
             try:
                 own = {"model": functions[f"{name}/model"]} if f"{name}/model" in functions else {}
-                plans.append(make_plan(member, functions | own, stores))
+                plans.append(earlier.linked(make_plan(member, functions | own, stores), plans))
             except InputError as error:
                 if not name:
                     raise

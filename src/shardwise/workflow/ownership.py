@@ -14,7 +14,14 @@ from shardwise.io import storage
 from shardwise.models.analysis import work_folder
 from shardwise.models.kinds import product_names
 from shardwise.types import Json
-from shardwise.workflow.plan import BATCH_RESULTS, RESULTS, batch_file, manifest_file, plan_file
+from shardwise.workflow.plan import (
+    BATCH_RESULTS,
+    RESULTS,
+    batch_file,
+    batch_products,
+    manifest_file,
+    plan_file,
+)
 
 _HASHED = r"(shards|fits|samples|rounds|results)-[0-9a-f]{12}|input/[0-9a-f]{12}"
 _JOB = r"shard|refine|results|compare|products|propose-\d+"
@@ -60,7 +67,7 @@ def require_replaceable(path: Path, header: bytes, inputs: Iterable[str]) -> Non
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file to write.")
     marks = {".nc": rb"\A\x89HDF(?s:.*)predictions_of", ".pdf": rb"/Keywords\s\(format_version\s"}
-    marks[".json"] = _RECORD
+    marks |= {".json": _RECORD} | dict.fromkeys([".h5", ".hdf5"], rb"\A\x89HDF(?s:.*)reweighted_to")
     mark = marks.get(path.suffix, rb"\A[^\n]*,(" + header + rb")\r\n")
     if os.path.lexists(path) and not _holds(path, rb"\A\Z|" + mark):
         raise InputError(
@@ -114,7 +121,7 @@ def _earlier_names(output: Path) -> set[str]:
     records = [record(plan_file(output)), record(batch_file(output))]
     for one in [summary, *records] if "trusted" in summary else records:
         if "analyses" in one:
-            names |= {*BATCH_RESULTS, "report.html"}
+            names |= {*BATCH_RESULTS, *batch_products(bool(one.get("variants")))}
         elif "config" in one:
             names |= {*RESULTS, *product_names(one["config"])}
     return names

@@ -18,6 +18,10 @@ RESULTS = "posterior.nc", "summary.json"
 BATCH_RESULTS = "comparison.csv", "summary.json"
 
 
+def batch_products(has_variants: bool) -> list[str]:
+    return ["report.html", "sensitivity.csv"] if has_variants else ["report.html"]
+
+
 def plan_file(output: Path) -> Path:
     return work_folder(output) / "plan.json"
 
@@ -74,7 +78,14 @@ class Plan(Analysis):
 
     @property
     def has_samples(self) -> bool:
-        return self.has_rounds and not self.config.start_from
+        is_near = self.base is not None and not self.description.summary["variant"]["is_wider"]
+        return self.has_rounds and not self.config.start_from and not is_near
+
+    @property
+    def base(self) -> Path | None:
+        """The folder of the analysis that this one is a variant of."""
+        variant = self.description.summary.get("variant")
+        return self.output.parent / variant["of"] if variant else None
 
     @property
     def shard_stages(self) -> list[str]:

@@ -46,6 +46,11 @@ def comparisons(summary: Json) -> list[str]:
         if (gain := pair.get("elpd_difference")) is not None:
             found = f"{gain:+.1f} +/- {pair['elpd_error']:.1f} {pair['loo_note']}"
             lines.append(f"  Difference in leave-one-out elpd: {found}".rstrip())
+    for name, variant in summary.get("variants", {}).items():
+        if shifts := {n: one["shift"] for n, one in variant["parameters"].items()}:
+            most = max(shifts, key=lambda parameter: abs(shifts[parameter]))
+            moved = f"{name} moves '{most}' the most, by {shifts[most]:+.2f} standard deviations"
+            lines.append(f"Beside {variant['of']}, {moved}.")
     return lines
 
 

@@ -129,6 +129,8 @@ class Simulation(Section):
     """Posterior samples per event."""
     injections: Count = Field(30_000, ge=100, le=50_000_000)
     """Found injections, unless `gw.injections` names real ones."""
+    injections_follow: Literal["auto", "broad", "truth"] = "auto"
+    """What those are drawn from: a broad population, or for three in four one that is close to the truth, so that far fewer suffice. `auto` is `truth` in a calibration only."""  # noqa: E501
     errors: dict[str, Annotated[Finite, Field(gt=0)]] = {}
     """The size of the noise in any column, in place of those of gw-mocks.md."""
     seed: Count = Field(1, ge=0)
@@ -186,6 +188,8 @@ class GravitationalWaves(Section):
     """A simulated catalogue with known truth, in place of `events`. Beside `injections`, those decide what is detected."""  # noqa: E501
     population: str | None = None
     """The whole population, in place of `mass`, `spin` and `redshift`: a NumPyro function as `file.py:function`, or the LVK's default `gwtc3`, `gwtc4` or `gwtc5`."""  # noqa: E501
+    absolute_rate: bool = False
+    """States that `population` gives the rate itself, per Gpc³ and year, and not just its shape. The number of events is then data too."""  # noqa: E501
     columns: dict[str, Column] = {}
     """Further columns of the event files that the population reads, each by its name there."""
     mass: str = "power_law_peak"
@@ -214,6 +218,8 @@ class GravitationalWaves(Section):
     """It is zero too where any event has fewer effective samples."""
     min_injection_ess: float = Field(0.0, ge=0, allow_inf_nan=False)
     """It is zero too where the injections have fewer effective samples."""
+    correct_bias: Annotated[bool | None, AUTO] = None
+    """Whether to correct the logarithm of each event's likelihood for having few samples. The default, `auto`, does so for N events of n samples if N is above n / 2 and √N above n / 50."""  # noqa: E501
     precision: Literal["float32", "float64"] = "float32"
     """Precision of each sample's weight. Totals are always float64."""
 
@@ -237,12 +243,9 @@ class GravitationalWaves(Section):
     def _one_source(self) -> Self:
         if self.simulate and self.events:
             raise ValueError("give either `simulate` or `events`")
-        if (
-            self.injections
-            and self.simulate
-            and self.simulate.injections != Simulation().injections
-        ):
-            raise ValueError("give either `injections` or `simulate.injections`")
+        for key in ("injections", "injections_follow") if self.injections and self.simulate else ():
+            if getattr(self.simulate, key) != getattr(Simulation(), key):
+                raise ValueError(f"give either `injections` or `simulate.{key}`")
         if not self.simulate and not (self.events and self.injections):
             raise ValueError("both `events` and `injections` are required")
         if self.simulate and self.event_table:
@@ -251,6 +254,10 @@ class GravitationalWaves(Section):
             raise ValueError("`min_mass` is compared with the masses of `event_table`. Give that")
         if (self.reference_redshift or 0) > self.z_max:
             raise ValueError("`reference_redshift` lies beyond `z_max`. Lower it")
+        if self.absolute_rate and ":" not in (self.population or ""):
+            raise ValueError("`absolute_rate` is for a `population` function that samples the rate")
+        if self.absolute_rate and self.simulate and self.analysis_time:
+            raise ValueError("`simulate` draws the time of its events. Remove `analysis_time`")
         if self.mass_bins and self.mass_bins != sorted(set(self.mass_bins)):
             raise ValueError("`mass_bins` must rise")
         for key in ("mass", "spin", "redshift") if self.population else ():

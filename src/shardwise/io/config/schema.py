@@ -121,6 +121,8 @@ class Config(Section):
     """Inequalities between a GW model's parameters, such as `mpp_1 + 5 < mpp_2`."""
     analyses: dict[str, dict[str, Any] | None] = {}
     """A batch of analyses to compare: each name with the keys that it changes."""
+    reweight: bool = True
+    """Whether a GW analysis that differs from an earlier one of its batch only in priors, a cut or a few events starts from that one's draws."""  # noqa: E501
     loo: bool | None = None
     """Whether to cross-validate a table's rows, leaving out one at a time. By default up to 100,000 rows."""  # noqa: E501
     products: bool = True

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from shardwise.errors import InputError, suggest
+from shardwise.numerics.simpson import cumulative
 
 _LAL = "Planck15_LAL"
 _WITHOUT_ASTROPY = {"planck15": (67.74, 0.3075), _LAL.lower(): (67.9, 0.3065)}
@@ -47,13 +48,6 @@ def cosmology(name: str | tuple[float, float]) -> Cosmology:
     step = LIGHT / _hubble(name, redshifts)
     comoving = cumulative(step * redshifts, _LOG_Z[1] - _LOG_Z[0])
     return Cosmology(np.log(comoving), np.log(step[::2]))
-
-
-def cumulative(rates: Any, width: float) -> Any:
-    """Simpson's rule over log z, from z = 0 up to every other point. Those are `width` apart."""
-    xp = rates.__array_namespace__()
-    gains = (rates[:-2:2] + 4 * rates[1::2] + rates[2::2]) * width / 6
-    return xp.cumsum(xp.append(rates[0], gains))
 
 
 def todays(name: str | tuple[float, float]) -> tuple[float, float]:

@@ -20,9 +20,10 @@ from shardwise.models.gw import components, symbols, universe
 from shardwise.models.gw.cosmology import volume_table
 from shardwise.models.gw.coverage import events as coverage
 from shardwise.models.gw.facts import Facts
-from shardwise.models.gw.likelihood import trial
+from shardwise.models.gw.likelihood import bias, trial
 from shardwise.models.gw.likelihood.catalogue import CatalogueLikelihood
 from shardwise.models.gw.likelihood.population import Population, sites_of, traced
+from shardwise.models.gw.likelihood.totals import CUT_KEYS
 from shardwise.models.gw.prior import prior_choice
 from shardwise.models.gw.prior.joint_prior import JointPrior
 from shardwise.models.gw.reading.catalogue import Catalogue, read_catalogue
@@ -32,8 +33,7 @@ from shardwise.program import compiled
 from shardwise.types import Json
 
 _MODEL_KEYS = {"mass", "spin", "redshift", "z_max", "cosmology", "spline_nodes", "precision"}
-_MODEL_KEYS |= {"arguments", "mass_density", "population", "min_mass"}
-_CUT_KEYS = {"max_variance", "min_event_ess", "min_injection_ess"}
+_MODEL_KEYS |= {"arguments", "mass_density", "population", "min_mass", "absolute_rate"}
 _USUAL_WORK = 100  # operations for a sample at a point, under a built-in model
 _UNFUSED = 30  # what one costs that is for a point alone
 _EFFORT = Effort(serial_seconds=45, importance=6.5, chains=950, held_bytes=480, most_seconds=None)
@@ -54,7 +54,8 @@ def describe(config: Config, stores: Sequence[Path]) -> Description:
     catalogue = read_catalogue(settings, population.conversion.needs, Store(stores), simulated)
     source = ", ".join((settings.events or ["`gw.simulate`"])[:3])
     events, found = len(catalogue.events), catalogue.found
-    samples = sum(_size(event, settings) for event in catalogue.events)
+    sizes = [_size(event, settings) for event in catalogue.events]
+    samples, is_corrected = sum(sizes), bias.is_corrected(settings, sizes)
     size = 8 * len(population.conversion.columns) * (samples + found)
     shards = resolve_shards(config, events, "events", source, size)
     if found < 10 * shards:
@@ -62,10 +63,16 @@ def describe(config: Config, stores: Sequence[Path]) -> Description:
             f"{catalogue.source}: {found} found injections are too few for {shards} shards. "
             "Use at least 10 per shard."
         )
+    if settings.absolute_rate and not catalogue.years:
+        raise InputError(
+            f"{catalogue.source}: `gw.absolute_rate` needs the years that the injections span. Set "
+            "`gw.analysis_time`."
+        )
     with _users_code(parts):
         uncovered = coverage.check(catalogue, population, points)
         given = prior.scalars.free if settings.prior_file else config.priors
-        likelihood = CatalogueLikelihood(population, np.dtype(settings.precision), events)
+        dtype = np.dtype(settings.precision)
+        likelihood = CatalogueLikelihood(population, dtype, events, catalogue.years, is_corrected)
         findings = trial.check(likelihood, catalogue, points, source, given)
         facts, observed = (
             _facts(catalogue, findings.likelihood, uncovered),
@@ -80,6 +87,11 @@ def describe(config: Config, stores: Sequence[Path]) -> Description:
             f"The factor {', '.join(prior.sites.factors)} is part of the prior, which is "
             "normalised with it. Write a measurement as `numpyro.sample(..., obs=...)`."
         )
+    if is_corrected:
+        notes.append(
+            "The likelihood is corrected for the bias of having few samples of each event "
+            "(`gw.correct_bias`). What may be left of it is in the Monte Carlo error."
+        )
     if catalogue.years is None:
         notes.append("There is no merger rate, because `gw.analysis_time` is not known.")
     notes += [f"The result will be untrusted. {reason}" for reason in reasons]
@@ -91,6 +103,8 @@ def describe(config: Config, stores: Sequence[Path]) -> Description:
         storage.digest([event["size"] for event in facts["events"]], catalogue.generated),
     ]
     model = settings.model_dump(include=_MODEL_KEYS) | prior.scalars.to_json()
+    form: Json = {"correct_bias": True} if is_corrected else {}
+    form |= {"absolute_rate": catalogue.years} if settings.absolute_rate else {}
     values, by_chains = (samples + found) / shards, not prior.compiled.is_normal
     identity = [prior.axes, facts["prior"]["priors"]]
     if prior.sites:  # whose map to the parameters is in the code
@@ -114,8 +128,8 @@ def describe(config: Config, stores: Sequence[Path]) -> Description:
         files=catalogue.hashes | dict.fromkeys([*code, *filter(None, [settings.prior_file])]),
         depends={
             "shards": Dependence(values=[data, population.conversion.columns, stated]),
-            "samples": Dependence(code, [model, population.digests() if own else None]),
-            "rounds": Dependence(values=settings.model_dump(include=_CUT_KEYS)),
+            "samples": Dependence(code, [model, form, population.digests() if own else None]),
+            "rounds": Dependence(values=settings.model_dump(include=set(CUT_KEYS))),
             "results": Dependence(values=[catalogue.years, facts["extent"], of_products, reasons]),
         },
         facts=facts,
@@ -133,7 +147,8 @@ def describe(config: Config, stores: Sequence[Path]) -> Description:
         | {
             "truth": true_values,
             "data_identity": dict(zip(["events", "injections", "sample counts"], data, strict=True))
-            | observed,
+            | observed
+            | form,
         },
     )
 
@@ -258,12 +273,14 @@ def _facts(catalogue: Catalogue, likelihood: CatalogueLikelihood, uncovered: lis
         "as_written": population.as_written,
         "precision": likelihood.dtype.name,
         "log_offset": population.log_offset,
+        "is_corrected": likelihood.is_corrected,
         "has_custom": bool(population.source),
         "fingerprint": population.fingerprint().to_json() if population.source else None,
         "events": [
             {
                 "name": event["name"],
                 "path": event["path"],
+                "file": event["file"],
                 "size": _size(event, likelihood.settings),
                 "analysis": event.get("analysis", ""),
             }

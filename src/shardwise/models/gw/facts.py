@@ -8,6 +8,8 @@ from shardwise.types import Json
 class Event(TypedDict):
     name: str
     path: str
+    """Of its converted samples."""
+    file: str
     size: int
     analysis: str
 
@@ -26,6 +28,8 @@ class Facts(TypedDict):
     as_written: bool
     precision: str
     log_offset: float
+    is_corrected: bool
+    """For the bias of the events' logarithms."""
     has_custom: bool
     """Whether any of its code is the user's."""
     fingerprint: Any

@@ -71,7 +71,8 @@ class GWModel(Model):
             facts["log_offset"],
         )
         dtype = np.dtype("float64" if exact else facts["precision"])
-        return CatalogueLikelihood(whole, dtype, len(facts["events"]))
+        is_corrected = facts["is_corrected"] and not exact  # `loglike` is the plain estimator
+        return CatalogueLikelihood(whole, dtype, len(facts["events"]), facts["years"], is_corrected)
 
     def is_as_checked(self, *, thoroughly: bool = False) -> bool:
         if not (checked := self.facts["fingerprint"]):
@@ -99,6 +100,7 @@ class GWModel(Model):
     def other_data(cls, one: Json, other: Json) -> str:
         kinds = {"events": "events or their samples", "injections": "injections"}
         kinds |= {"sample counts": kinds["events"], "observed": "observed sites"}
+        kinds |= {key: f"`gw.{key}` settings" for key in ("absolute_rate", "correct_bias")}
         differ = [what for key, what in kinds.items() if one.get(key) != other.get(key)]
         return f"their {differ[0]} differ, so the evidence is of other data" if differ else ""
 

@@ -60,3 +60,6 @@ PARAMETERS = {
     "Xi0": r"\Xi_0",
 } | {name.replace("#", n): one.replace("#", n) for name, one in _NUMBERED.items() for n in "012"}
 OF_BETA_MAGNITUDES = {"sigma_chi": r"\sigma^2_\chi"}  # where that name stands for a variance
+_MASSES = ["mmin", "mmax", "delta_m", "mpp", "sigpp", "break_mass"]
+_MASSES += [f"{name}_{n}" for name in ("mpp", "sigpp", "delta_m", "mlow") for n in "012"]
+UNITS = dict.fromkeys(_MASSES, r"M_\odot") | {"H0": r"\mathrm{km\,s^{-1}\,Mpc^{-1}}"}

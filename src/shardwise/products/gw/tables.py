@@ -33,7 +33,7 @@ def write_parameters(result: Stored, path: Path) -> None:
 
 
 def write_parameters_latex(result: Stored, path: Path) -> None:
-    errors, symbols, rows = _errors(result), result.details["symbols"], []
+    errors, symbols, rows = _errors(result), result.labels, []
     for name, figures in _parameters(result).items():
         label = f"${symbols[name]}$" if name in symbols else as_latex(name)
         error = "" if errors.get(name) is None else f"{errors[name]:.2f}"
@@ -65,6 +65,8 @@ def write_events(result: Stored, path: Path) -> None:
         cells |= {name: np.where(is_known, one.astype(object), "") for name, one in largest.items()}
         cells["leave_one_out_pareto_k"] = events["leave_one_out_pareto_k"].values.tolist()
         cells["median_ess"] = np.median(events["ess"].values, axis=0).tolist()
+        for part in events["membership"].T if "membership" in events else ():
+            cells[f"probability_{part['subpopulation'].item()}"] = part.values.tolist()
         for name in result.groups["predicted"]:
             quantiles = np.percentile(events[name].values, [5, 50, 95], axis=0).tolist()
             cells |= {f"{name}_{q}": one for q, one in zip(_FIGURES[2:], quantiles, strict=True)}
@@ -83,7 +85,9 @@ def _errors(result: Stored) -> Json:
 
 def _prior(result: Stored, name: str) -> str:
     if name not in result.summary.get("priors", {}):
-        return "" if name.partition("[")[0] in result.details["deterministic"] else "in the model"
+        site = name.partition("[")[0]
+        unknown = "" if site in result.details["deterministic"] else "in the model"
+        return str(result.details.get("site_priors", {}).get(site, unknown))
     ((kind, terms),) = result.summary["priors"][name].items()
     if kind == "fixed":
         return "fixed"

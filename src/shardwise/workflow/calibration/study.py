@@ -15,8 +15,9 @@ from shardwise.workflow import check, folder, ownership
 from shardwise.workflow.plan import Plan, store_folder
 
 FEWEST_FITS, MOST_FITS = 10, 100_000
-_TARGET_ESS = 400
-"""A rank then errs by 0.025 at most, which thousands of fits would be needed to see."""
+_DEFAULTS = {"target_ess": 400, "max_rounds": 10}
+"""A rank then errs by 0.025 at most, which thousands of fits would be needed to see. Rounds grow,
+so a hopeless fit would cost as much as all the others."""
 _USUAL_SHARDS = 4
 
 
@@ -32,8 +33,9 @@ class Study:
         output = Path(config.output)
         own = work_folder(output) / "calibration"
         changed: Json = {"output": str(own), "products": False, "start_from": None}
-        if "target_ess" not in config.model_fields_set:
-            changed["target_ess"] = _TARGET_ESS
+        changed |= {
+            key: one for key, one in _DEFAULTS.items() if key not in config.model_fields_set
+        }
         config = config.model_copy(update=changed)
         storage.require_writable(own, "Name another folder as `output`.")
         with runtime.private_files():

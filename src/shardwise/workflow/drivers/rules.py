@@ -12,7 +12,7 @@ from typing import Any
 from shardwise.io import storage
 from shardwise.io.config import Cluster
 from shardwise.workflow import gpus, graph, resources
-from shardwise.workflow.plan import Plan
+from shardwise.workflow.plan import Plan, manifest_file
 from shardwise.workflow.stages import chain_settings, manifests
 
 _MOST_THREADS = 16
@@ -81,6 +81,11 @@ class Rule:
         return self.folder.path(self.plan.log_file(self._job))
 
     def inputs(self, wildcards: Any, checkpoints: Any) -> list[str]:
+        base = self.plan.base if self.stage in ("refine", "propose") else None
+        of_base = [self.folder.path(manifest_file(base))] if base else []
+        return [*self._stage_before(checkpoints), *of_base]
+
+    def _stage_before(self, checkpoints: Any) -> list[str]:
         plan = self.plan
         stages = graph.stages(plan, plan.config.cluster.rounds == "queued")
         for stage in reversed(stages[: stages.index(self.stage)]):

@@ -13,6 +13,7 @@ from shardwise.models.kinds import model_class
 from shardwise.models.outcome import Section, Table
 from shardwise.products.spreadsheet import write_table
 from shardwise.types import Json
+from shardwise.workflow.stages import sensitivity
 
 _COLUMNS = [
     "analysis",
@@ -31,7 +32,7 @@ _MOST_DRAWN, _MOST_PARAMETERS = 7, 300
 
 
 def run(folders: dict[str, Path], files: list[Path]) -> None:
-    """`folders` are the analyses'. `files` are any of comparison.csv, report.html, summary.json."""
+    """`folders` are the analyses'. `files` are any of the batch's results and products."""
     members = {name: storage.read_json(one / "summary.json") for name, one in folders.items()}
     is_gw = all("gw" in one["config"] for one in members.values())
     kind = model_class("gw" if is_gw else "table")
@@ -58,12 +59,14 @@ def run(folders: dict[str, Path], files: list[Path]) -> None:
             name: {key: one.get(key) for key in (*_OWN, "loo")} for name, one in members.items()
         },
         "bayes_factors": pairs,
+        "variants": sensitivity.of_variants(members),
     }
     factors: Table = [_COLUMNS, *([pair[key] for key in _COLUMNS] for pair in pairs)]
     paths = {path.name: path for path in files}
-    if path := paths.get("comparison.csv"):
-        with storage.atomic(path, shared=True) as scratch:
-            write_table(scratch, factors)
+    tables = {"comparison.csv": factors, "sensitivity.csv": sensitivity.table(summary["variants"])}
+    for name in tables.keys() & paths.keys():
+        with storage.atomic(paths[name], shared=True) as scratch:
+            write_table(scratch, tables[name])
     if path := paths.get("report.html"):
         page = _report(summary, members, factors, folders if is_gw else {})
         storage.write_text(path, page, shared=True)
@@ -92,6 +95,8 @@ def _report(summary: Json, members: Json, factors: Table, populations: dict[str,
         Section("Log Bayes factors", [text], table=_titled([row[:7] for row in factors])),
         Section("Leave-one-out", [predicting], table=_titled([r[:2] + r[7:] for r in factors])),
     ]
+    if summary["variants"]:
+        sections.insert(1, sensitivity.section(summary["variants"]))
     drawn = {}
     with suppress(InputError):  # an analysis without draws has no distributions
         if populations:

@@ -7,6 +7,7 @@ from pathlib import Path
 from shardwise.errors import InputError
 from shardwise.io import storage
 from shardwise.workflow import ownership
+from shardwise.workflow.plan import batch_products
 
 
 def write(files: list[Path]) -> None:
@@ -18,7 +19,10 @@ def write(files: list[Path]) -> None:
 def write_again(output: Path) -> list[Path]:
     """All the products of a folder. An older one that differs may have been edited, and is kept."""
     members = [file for name in _analyses(output) for file in write_again(output / name)]
-    names = ["report.html"] if members else _names(output)
+    if members:
+        names = batch_products(bool(storage.read_json(output / "summary.json").get("variants")))
+    else:
+        names = _names(output)
     storage.require_writable(output, "Copy the results to another folder.")
     with tempfile.TemporaryDirectory(prefix=".products-", dir=output) as scratch:
         new = {output / name: Path(scratch, name) for name in names}

@@ -28,7 +28,7 @@ from shardwise.workflow.checkpoint import Checkpoint
 from shardwise.workflow.plan import Plan
 from shardwise.workflow.progress import Progress
 from shardwise.workflow.results import writing
-from shardwise.workflow.stages import earlier
+from shardwise.workflow.stages import earlier, inherited
 from shardwise.workflow.stages.journal import FileJournal
 from shardwise.workflow.stages.reuse import reused
 
@@ -85,6 +85,7 @@ def run_rounds(plan: Plan, pool: Pool, journal: loop.Journal) -> Finished:
         config.target_ess, described.space.axes, described.cut_advice, described.improper
     )
     refiner = refiner_for(plan, merged, criteria)
+    journal = inherited.journal_of(plan, pool, merged, journal)
     history, found = loop.refine(
         lambda number: plan.rng("round", number), merged, refiner, pool, journal, config.max_rounds
     )
@@ -107,7 +108,8 @@ def _refine(plan: Plan, model: Model, pool: Pool) -> None:
     from shardwise.workflow.results.refined import refined_outcome
 
     outcome: Outcome = model.audit(draws)
-    rounds = finished.history, finished.found, journal.pooled_ess, journal.checked
+    further = journal.checked - inherited.reused(finished.history)
+    rounds = finished.history, finished.found, journal.pooled_ess, further
     outcome.extend(refined_outcome(plan, *rounds, *lasting))
     del finished, rounds  # the history may hold as much as the draws do
     outcome.extend(posterior_outcome(plan, pool.density, draws, merged))
@@ -118,7 +120,7 @@ def _refine(plan: Plan, model: Model, pool: Pool) -> None:
 
 def merge(plan: Plan, evaluate: Evaluate) -> Merged:
     rng, described = plan.rng("combine"), plan.description
-    if plan.config.start_from:
+    if not plan.has_samples:
         return merging.from_earlier_run(rng, earlier.load(plan), described.space, evaluate)
     return merging.from_shards(
         rng,

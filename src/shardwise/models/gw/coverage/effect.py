@@ -1,7 +1,8 @@
 """What the gaps in the injections do to the posterior.
 
 The detected fraction ξ leaves out whatever would be detected in a gap, a share r(Λ) of itself. So
-the right posterior is ours times (1 + r)⁻ᴺ. Quasi-random points stand in for what is missing.
+the right posterior is ours times (1 + r)⁻ᴺ, or times exp(−r μ) if the rate is absolute and μ
+detections are expected. Quasi-random points stand in for what is missing.
 """
 
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from shardwise.models.gw.conversion import Conversion
 from shardwise.models.gw.coverage import gaps, sensitivity
 from shardwise.models.gw.facts import Facts
 from shardwise.models.gw.induced_prior import isotropic_density
-from shardwise.models.gw.likelihood.catalogue import CatalogueLikelihood
+from shardwise.models.gw.likelihood.catalogue import POINTS_AT_ONCE, CatalogueLikelihood
 from shardwise.models.gw.likelihood.population import Population
 from shardwise.models.gw.reading import store
 from shardwise.models.gw.review import weighing
@@ -29,7 +30,7 @@ MOST_SHIFT = 0.3
 """In posterior standard deviations."""
 _MOST_APART = 0.1  # in a log Bayes factor
 _SAMPLES, _SAMPLES_AT_ONCE = 32768, 8192
-_DRAWS, _DRAWS_AT_ONCE = 256, weighing.POINTS_AT_ONCE
+_DRAWS, _DRAWS_AT_ONCE = 256, POINTS_AT_ONCE
 _CELLS = 100
 
 type Weigh = Callable[[Arrays, slice], np.ndarray]
@@ -72,6 +73,10 @@ def assess(facts: Facts, likelihood: CatalogueLikelihood, final: Draws, columns:
     if events * np.max(share) > MOST_SHIFT / 2:  # else it cannot matter
         share = sum(_at_all_draws(one, weigh) for one in each)
     log_weights = -events * np.log1p(share)
+    if likelihood.detections.count:
+        log_weights = (
+            -events * share * likelihood.expected(totals / facts["generated"])[: np.size(share)]
+        )
     changes = weights.normalise(log_weights) * len(log_weights) - 1
     # By Cauchy and Schwarz, no mean moves by more standard deviations than this.
     shift, level = float(changes.std()), -weights.log_mean(log_weights)[0]

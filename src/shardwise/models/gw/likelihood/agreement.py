@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from scipy.special import logsumexp
 
 from shardwise.models.gw.likelihood.population import Population
 from shardwise.program import compiled
@@ -27,14 +26,13 @@ def plain_sums(population: Population) -> Callable[[np.ndarray, Arrays], np.ndar
     @np.errstate(all="ignore")
     def sums(points: np.ndarray, arrays: Arrays) -> np.ndarray:
         (samples, rest), padded = population.stored(arrays), repeat_last(points, POINTS)
-        found = []
-        for own in np.split(np.arange(len(rest)), np.cumsum(arrays["sizes"])[:-1]):
-            own = own[np.isfinite(rest[own])] if np.isfinite(rest[own]).any() else own[:1]
-            some = {name: values[own] for name, values in samples.items()}
-            logs = in_chunks(lambda s: np.transpose(log_weights(padded, s)), some, _SAMPLES_AT_ONCE)
-            logs = np.where(rest[own, None] > -np.inf, logs + rest[own, None], -np.inf)
-            found.append([logsumexp(power * logs[:, : len(points)], axis=0) for power in (1, 2)])
-        return np.transpose(found, (1, 2, 0))
+        logs = in_chunks(lambda s: np.transpose(log_weights(padded, s)), samples, _SAMPLES_AT_ONCE)
+        logs = np.where(rest[:, None] > -np.inf, logs[:, : len(points)] + rest[:, None], -np.inf)
+        starts = np.cumsum(arrays["sizes"]) - arrays["sizes"]
+        tops = np.nan_to_num(np.maximum.reduceat(logs, starts), posinf=0, neginf=0)
+        found = np.exp(logs - np.repeat(tops, arrays["sizes"], axis=0))
+        each = [np.log(np.add.reduceat(found**power, starts)) + power * tops for power in (1, 2)]
+        return np.transpose(each, (0, 2, 1))
 
     return sums
 

@@ -14,14 +14,16 @@ from shardwise.models.base import Likelihood
 from shardwise.models.gw.likelihood import layout
 from shardwise.models.gw.likelihood.detections import Detections
 from shardwise.models.gw.likelihood.population import Population
-from shardwise.models.gw.likelihood.totals import Cuts
+from shardwise.models.gw.likelihood.totals import Count, Cuts
 from shardwise.numerics import blocks
 from shardwise.program import compiled
+from shardwise.program.chunks import padded_chunks
 from shardwise.program.kernels import tiles
 from shardwise.program.staging.stages import narrowed
 from shardwise.types import Arrays, Json
 
 DETECTIONS = "detections"
+POINTS_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,9 @@ class CatalogueLikelihood(Likelihood):
     """Of each sample's weight."""
     events: int = 0
     """In the whole catalogue. Our own cut grows with them."""
+    years: float | None = None
+    is_corrected: bool = False
+    """For the bias of the events' logarithms."""
 
     @property
     def settings(self) -> GravitationalWaves:
@@ -39,7 +44,24 @@ class CatalogueLikelihood(Likelihood):
     @cached_property
     def detections(self) -> Detections:
         staged, cuts = self.population.staged, Cuts.of(self.settings, self.events)
-        return Detections(staged.prepare, cuts, staged.weigh, self.dtype)
+        count = None
+        if self.settings.absolute_rate and self.years:
+            count = Count.of(self.events, self.years * np.exp(self.population.log_offset))
+        return Detections(staged.prepare, cuts, staged.weigh, self.dtype, self.is_corrected, count)
+
+    def expected(self, selection: np.ndarray) -> np.ndarray:
+        """The number of detections, over the number seen. A rate that is not sampled makes it 1."""
+        count = self.detections.count
+        return count.years_each * selection if count else np.ones(len(selection))
+
+    def log_further(self, points: np.ndarray, selection: np.ndarray) -> np.ndarray:
+        """The log-likelihood of all data but the events' own samples."""
+        count, found = self.detections.count, np.zeros(len(points))
+        if self.population.observed:
+            chunks = padded_chunks(points, POINTS_AT_ONCE)
+            each = [self.density.prepared(one)[0]["unsharded"] for one in chunks]
+            found = np.hstack([one["observed/log_likelihood"] for one in each])[: len(points)]
+        return found + count.log_chance(self.events, selection) if count else found
 
     @cached_property
     def density(self) -> Density:

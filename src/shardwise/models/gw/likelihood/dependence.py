@@ -20,12 +20,12 @@ _MOST_STARTS = 16
 
 def inert(
     sums_at: Sums, points: np.ndarray, sums: np.ndarray, prior: JointPrior, precision: str
-) -> list[str]:
-    """The parameters with which no set's weight changes against another's.
+) -> dict[str, bool]:
+    """The parameters with which no set's weight changes against another's, and if all do alike.
 
     A factor that all sets share cancels between the events and the detected fraction.
     """
-    suspects = list(prior.shapes)
+    suspects, scaling = list(prior.shapes), set[str]()
     usable = np.flatnonzero(np.isfinite(sums).all(axis=1))
     for number, start in enumerate(np.resize(usable, _MOST_STARTS)):
         if not suspects:
@@ -33,9 +33,10 @@ def inert(
         # Each start tries other places. The first nearly always clears every parameter.
         moved = np.where(_axes_of(suspects, prior), _PLACES[number % len(_PLACES)], points[start])
         with np.errstate(all="ignore"):
-            change = np.ptp(sums_at(moved) - sums[start], axis=1)
-        suspects = [a for a, c in zip(suspects, change, strict=True) if c < _ROUNDING[precision]]
-    return [name for name in suspects if not _sets_another_prior(name, points, prior)]
+            changes = dict(zip(suspects, sums_at(moved) - sums[start], strict=True))
+            suspects = [name for name in suspects if np.ptp(changes[name]) < _ROUNDING[precision]]
+        scaling |= {name for name in suspects if abs(changes[name][0]) > 10 * _ROUNDING[precision]}
+    return {n: n in scaling for n in suspects if not _sets_another_prior(n, points, prior)}
 
 
 def _sets_another_prior(name: str, points: np.ndarray, prior: JointPrior) -> bool:

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from shardwise.core.density import Term
-from shardwise.models.gw.likelihood.totals import Cuts, totals
+from shardwise.models.gw.likelihood import bias
+from shardwise.models.gw.likelihood.totals import Count, Cuts, totals
 from shardwise.program.compiled import STATIC
 from shardwise.program.kernels import montecarlo, tiles
 from shardwise.program.staging.stages import Prepare, Weigh
@@ -24,6 +25,7 @@ _LARGEST_LOG = 300.0  # of the injections' sum, whose square must be a number to
 _NO_CUTS: Any = {"max_variance": np.inf, "min_event_ess": 0.0, "min_injection_ess": 0.0}
 
 jax.tree_util.register_dataclass(Cuts)
+jax.tree_util.register_dataclass(Count)
 
 
 @jax.tree_util.register_dataclass
@@ -34,6 +36,9 @@ class Detections(Term):
     weigh: Weigh = field(metadata=STATIC)
     dtype: np.dtype = field(metadata=STATIC)
     """Of each sample's weight."""
+    is_corrected: bool = field(default=False, metadata=STATIC)
+    count: Count | None = None
+    """If the rate is absolute."""
     variance_penalty: Any = 0.0
 
     is_sum = False
@@ -60,7 +65,12 @@ class Detections(Term):
         # Out of range, a sound estimate would pass for a noisy one, and be cut without a word.
         is_lost = (jnp.abs(scale[-1]) > _LARGEST_LOG) & (sizes[-1] > 10)
         unit, real = jnp.where(is_lost, jnp.nan, jnp.exp(scale[-1])), counts[:, None] > 0
-        return {
+        own = {}
+        if self.is_corrected:
+            own["bias_correction"] = bias.correction(first[:-1], second[:-1], counts[:, None]).sum(
+                0
+            )
+        return own | {
             "log_events": log_events + jnp.where(real, scale[:-1], 0).sum(axis=0),
             "event_variance": variance,
             "least_event_ess": jnp.where(real, sizes[:-1], jnp.inf).min(axis=0),
@@ -74,6 +84,11 @@ class Detections(Term):
         values, xp = totals(total), total["events"].__array_namespace__()
         noise = xp.where(self.variance_penalty > 0, values["variance"], 0)
         height = values["log_likelihood"] - self.variance_penalty * noise
+        if self.is_corrected:
+            values["bias_correction"] = total["bias_correction"]
+            height = height + total["bias_correction"]
+        if self.count:
+            height = height + self.count.log_chance(total["events"], values["selection"])
         return values | {"log_likelihood": height, "excess": self.cuts.excess(values)}
 
     def for_one_of(self, shards: int) -> Self:

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 CHOICE = "sub-population"
 """A column that holds the index of the only one to count, or −1 for all."""
+LEFT_OUT = "sub-population left out"
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,16 @@ class Population:
     """Whether its operations are only sorted into stages, and none is rewritten."""
     log_offset: float = 0.0
     """Taken from the log of the rate, to keep the sums within the range of numbers."""
+    is_partial: bool = False
+    """Whether each sample's weight lacks the sub-population that its column `LEFT_OUT` names."""
 
     @cached_property
     def conversion(self) -> Conversion:
         return Conversion(self.modelled, self.settings.columns)
+
+    @property
+    def _columns(self) -> list[str]:
+        return self.conversion.columns[:-1] + ([LEFT_OUT] if self.is_partial else [])
 
     @property
     def source(self) -> str:
@@ -61,6 +68,17 @@ class Population:
 
     def log_weight(self, point: Parameters, samples: dict[str, Any]) -> Any:
         """All that a parameter can change of the weights of samples as `stored` gives them."""
+        if not self.is_partial:
+            return self._log_weight(point, samples)
+
+        def others(parts: dict[str, Any]) -> dict[str, Any]:
+            is_out = {name: samples[LEFT_OUT] == self.subpopulations.index(name) for name in parts}
+            return {name: jnp.where(is_out[name], -jnp.inf, one) for name, one in parts.items()}
+
+        with selecting(others):
+            return self._log_weight(point, samples)
+
+    def _log_weight(self, point: Parameters, samples: dict[str, Any]) -> Any:
         if not self.universe.is_fitted:
             return self.log_rate(point, samples)
         sources, log_measure = self.universe.sources(point | self.prior.scalars.fixed, samples)
@@ -81,10 +99,7 @@ class Population:
 
     def stored(self, arrays: Arrays) -> tuple[Arrays, np.ndarray]:
         """A shard's samples for `log_weight`, and the rest of their weights' logarithms."""
-        samples, z = (
-            {name: arrays[name] for name in self.conversion.columns[:-1]},
-            arrays["redshift"],
-        )
+        samples, z = {name: arrays[name] for name in self._columns}, arrays["redshift"]
         if self.universe.is_fitted:
             samples, rest = self.universe.detected(samples)
         else:
@@ -135,7 +150,7 @@ class Population:
         return jax.make_jaxpr(everything)(np.zeros(len(self.prior.axes)), typical)
 
     def _staged(self, function: Callable[..., Any], more: Collection[str] = ()) -> Staged:
-        columns = [*self.conversion.columns[:-1], *more]
+        columns = [*self._columns, *more]
         return Staged(function, self.prior.shapes, columns, as_written=self.as_written)
 
 

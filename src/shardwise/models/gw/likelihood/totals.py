@@ -1,11 +1,13 @@
 """The likelihood from statistics that have been merged over shards."""
 
+import math
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Self
 
 from shardwise.io.config import GravitationalWaves
 
+CUT_KEYS = "max_variance", "min_event_ess", "min_injection_ess"
 _FEWEST = 1e-100  # effective samples
 
 
@@ -25,6 +27,24 @@ def totals(summed: dict[str, Any]) -> dict[str, Any]:
         "least_event_ess": summed["least_event_ess"],
         "injection_ess": xp.where(found, 1 / inverse_size, 0.0),
     }
+
+
+@dataclass(frozen=True)
+class Count:
+    """The number of detections is Poisson, about the years times ξ̂ of an absolute rate."""
+
+    years_each: float
+    """For each event, so that a shard's own sampler has its share of the time."""
+    log_factorial: float
+
+    @classmethod
+    def of(cls, events: int, years: float) -> Self:
+        return cls(years / events, math.lgamma(events + 1))
+
+    def log_chance(self, events: Any, selection: Any) -> Any:
+        xp = selection.__array_namespace__()
+        expected = events * self.years_each * xp.where(selection > 0, selection, 1.0)
+        return events * xp.log(expected) - expected - self.log_factorial
 
 
 @dataclass(frozen=True)

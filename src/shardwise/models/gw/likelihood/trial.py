@@ -22,6 +22,7 @@ _MOST_INJECTIONS = 100_000
 _MOST_POINTS = 1024
 _AGREEMENT = 2e-3  # in the logarithm of a sum of weights
 _UNUSUAL_SCALE = 50.0
+_ABSOLUTE = "If `gw.population` gives the rate per Gpc³ and year, set `gw.absolute_rate: true`."
 
 
 @dataclass
@@ -99,11 +100,16 @@ def check(
                 _check_cut(trial, points[:size], variance, source)
             tried = (lambda x: trial.at(x)[0][0]), points[:size], sums, prior
             found = Findings(trial.likelihood, min(trial.seconds), notes)
-            for name in dependence.inert(*tried, trial.likelihood.dtype.name):
+            for name, scales in dependence.inert(*tried, trial.likelihood.dtype.name).items():
+                if scales and likelihood.settings.absolute_rate:
+                    continue
                 if dependence.is_observed(name, points, population):
+                    _require_no_rate(population.source, name, scales)
                     continue
                 is_site = name not in prior.scalars.free
-                (found.warnings if is_site else found.notes).append(_inert_note(name, given))
+                (found.warnings if is_site else found.notes).append(
+                    _inert_note(name, given, scales)
+                )
             found.notes += dependence.undefined(*tried)
             return found
     labels = [*(f"event {event['name']}" for event in events), "the injection set"]
@@ -157,7 +163,16 @@ def _agreeing(
     )
 
 
-def _inert_note(name: str, given: Collection[str]) -> str:
+def _require_no_rate(source: str, name: str, scales: bool) -> None:
+    if scales:
+        raise InputError(
+            f"{source}: `{name}` scales all samples alike, as a rate does, and an observed site "
+            f"depends on it, but the number of events would not count. {_ABSOLUTE} Otherwise leave "
+            "it out of the value that the function returns."
+        )
+
+
+def _inert_note(name: str, given: Collection[str], scales: bool) -> str:
     problem = f"The likelihood does not depend on `{name}`, so its posterior would be its prior."
     if name in given:
         raise InputError(
@@ -165,7 +180,7 @@ def _inert_note(name: str, given: Collection[str]) -> str:
             f"scale all samples alike, as a rate does. Fix `{name}` at a number, or change the "
             "model or its prior."
         )
-    return f"{problem} Fix it under `priors`."
+    return f"{problem} Fix it under `priors`." + (f" {_ABSOLUTE}" if scales else "")
 
 
 def _some_events(events: list[Json]) -> list[Json]:

@@ -110,6 +110,7 @@ def _add_simulated(
     simulated = partial(detections.items, settings, model, own, catalogue.generated)
     items = store.entry(None, options, simulated)["items"]
     catalogue.events = [item | {"file": "`gw.simulate`"} for item in items]
+    catalogue.years = items[0].get("years", catalogue.years)
 
 
 def _add_events(catalogue: Catalogue, settings: GravitationalWaves, store: Store) -> None:
@@ -139,6 +140,7 @@ def _event_items(path: Path, settings: GravitationalWaves) -> Iterator[Item]:
         except InputError as error:  # it matters only if the event is selected
             yield None, {"name": name, "problem": str(error)}
         else:
+            del samples[events.ROW]
             yield event_item(name, samples, **facts)
 
 

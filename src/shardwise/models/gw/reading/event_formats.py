@@ -11,6 +11,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+import pandas as pd
 
 from shardwise.errors import InputError
 from shardwise.io.tables.formats import open_netcdf
@@ -55,6 +56,8 @@ class Release:
     """Other analyses of the event, which each give as many samples."""
     includes_spins: bool = False
     """Whether its layout says that `prior` is a density in the spins that it has."""
+    whole: Callable[[], Arrays] = dict
+    """Reads every column, by its label. It must be called before the next event is read."""
 
 
 type Reader = Callable[[Path, Sequence[str], Sequence[str]], Iterator[Release]]
@@ -126,27 +129,54 @@ def _analysis(file: h5py.File, analysis: str, extra: Sequence[str]) -> Release:
     if isinstance(samples, h5py.Group) and "parameter_names" in samples:
         labels = [names.text(label) for label in samples["parameter_names"]]
         rows = samples["samples"][()].reshape(-1, len(labels))
-        table: Any = dict(zip(labels, rows.T, strict=True))
+        source: Any = dict(zip(labels, rows.T, strict=True))
     elif isinstance(samples, h5py.Group):  # one table for each MCMC chain
-        table = np.concatenate([chain[()] for chain in samples.values()])
-        labels = list(table.dtype.names or ())
+        source = np.concatenate([chain[()] for chain in samples.values()])
+        labels = list(source.dtype.names or ())
     else:
-        labels = list(samples.dtype.names)
-        table = samples.fields(list(names.known(labels, extra).values()))[()]
+        source, labels = samples, list(samples.dtype.names)
     others = {label: _record(file[label]) for label in _analyses(file)}
     own = others.pop(analysis)
-    return Release(names.pick(table, labels, extra), labels, None, analysis, own, others, True)
+    return _release(
+        source, labels, extra, analysis=analysis, record=own, others=others, is_pesummary=True
+    )
+
+
+def _release(table: Any, labels: list[str], extra: Sequence[str], **facts: Any) -> Release:
+    """Of anything that can be indexed by label."""
+
+    def loaded(wanted: list[str]) -> Any:
+        """HDF5 would go through a whole table for each of its columns."""
+        return table.fields(wanted)[()] if isinstance(table, h5py.Dataset) and wanted else table
+
+    def whole() -> Arrays:
+        source = loaded(labels)
+        return {label: _column(source[label]) for label in labels}
+
+    columns = names.pick(loaded(list(names.known(labels, extra).values())), labels, extra)
+    return Release(columns, labels, whole=whole, **facts)
+
+
+def _column(values: Any) -> np.ndarray:
+    if isinstance(values, h5py.Dataset):
+        values = values[()]
+    if isinstance(values, list) and values and isinstance(values[0], dict) and "imag" in values[0]:
+        values = [complex(one["real"], one["imag"]) for one in values]  # as bilby's JSON has them
+    return np.asarray(values)
 
 
 def _pycbc(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Iterator[Release]:
     columns, labels, is_flat = pycbc.read(path, extra)
     kind = "source_frame" if is_flat else ""
-    yield Release(columns, labels, record=Record(cosmology="Planck15", kind=kind))
+    with h5py.File(path, "r") as file:
+        raw = _release(file["samples"], labels, (), record=Record(cosmology="Planck15", kind=kind))
+        yield replace(raw, columns=columns)
 
 
 def _gwinferno(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Iterator[Release]:
-    for name, table, labels in gwinferno.events(path):
-        yield Release(names.pick(table, table, extra), labels, name, includes_spins=True)
+    for name, table, raw in gwinferno.events(path):
+        columns = names.pick(table, table, extra)
+        yield Release(columns, list(raw), name, includes_spins=True, whole=raw.copy)
 
 
 def _by_event(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Iterator[Release]:
@@ -154,7 +184,7 @@ def _by_event(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Ite
         tables = _event_tables(file)
         for name, (table, labels) in tables.items():
             is_file = len(tables) == 1 and not re.fullmatch(names.EVENT, name)
-            yield Release(names.pick(table, labels, extra), labels, None if is_file else name)
+            yield _release(table, labels, extra, name=None if is_file else name)
 
 
 def _event_tables(file: h5py.File) -> dict[str, tuple[Any, list[str]]]:
@@ -187,7 +217,7 @@ def _gwtc1(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Iterat
         analysis = _choose(path, analyses, preferred)
         table = file[analysis][()]
     labels = list(table.dtype.names or ())
-    yield Release(names.pick(table, labels, extra), labels, analysis=analysis)
+    yield _release(table, labels, extra, analysis=analysis)
 
 
 def _bilby_hdf5(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Iterator[Release]:
@@ -195,9 +225,7 @@ def _bilby_hdf5(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> I
         labels = list(file["posterior"])
         priors = names.text(file["priors"][()]) if "priors" in file else ""
         described = _bilby_priors(json.loads(priors) if priors.startswith("{") else None)
-        yield Release(
-            names.pick(file["posterior"], labels, extra), labels, record=Record(described)
-        )
+        yield _release(file["posterior"], labels, extra, record=Record(described))
 
 
 def _bilby_json(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Iterator[Release]:
@@ -218,7 +246,10 @@ def _bilby_json(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> I
         n: np.array(posterior["content"][label], float)
         for n, label in names.known(labels, extra).items()
     }
-    yield Release(columns, labels, record=Record(_bilby_priors(result.get("priors"))))
+    record, content = Record(_bilby_priors(result.get("priors"))), posterior["content"]
+    yield Release(
+        columns, labels, record=record, whole=lambda: {n: _column(content[n]) for n in labels}
+    )
 
 
 def _catalogue(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Iterator[Release]:
@@ -233,9 +264,7 @@ def _catalogue(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> It
             table = np.moveaxis(variable.values.astype(float), variable.dims.index("param"), 0)
             # Events with fewer samples than the rest are padded with NaN in every column.
             table = table[:, ~np.isnan(table).all(axis=0)]
-            yield Release(
-                names.pick(dict(zip(labels, table, strict=True)), labels, extra), labels, name
-            )
+            yield _release(dict(zip(labels, table, strict=True)), labels, extra, name=name)
 
 
 def _table(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Iterator[Release]:
@@ -243,7 +272,20 @@ def _table(path: Path, preferred: Sequence[str], extra: Sequence[str]) -> Iterat
     found = names.known(table.first.names, extra)
     pieces = list(names.table_pieces(table, found)) if found else []
     columns = {name: np.concatenate([piece[name] for piece in pieces]) for name in found}
-    yield Release(columns, table.first.names)
+
+    def whole() -> Arrays:
+        labels = table.first.names
+        cells = pd.concat(table.first.pieces(list(range(len(labels)))))
+        return {label: _numbers_or_text(cells.iloc[:, at]) for at, label in enumerate(labels)}
+
+    yield Release(columns, table.first.names, whole=whole)
+
+
+def _numbers_or_text(cells: "pd.Series[Any]") -> np.ndarray:
+    try:
+        return np.asarray(pd.to_numeric(cells))
+    except (ValueError, TypeError):
+        return np.asarray(cells, str)
 
 
 def _analyses(file: h5py.File) -> list[str]:

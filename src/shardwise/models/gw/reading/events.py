@@ -14,6 +14,7 @@ from shardwise.models.gw.reading.event_formats import MIXED, Release
 from shardwise.models.gw.reading.names import EVENT
 from shardwise.types import Arrays, Json
 
+ROW = "row of the file"
 _GENERIC_NAMES = ("posterior", "posterior_samples", "samples", "result", "metafile")
 
 
@@ -29,7 +30,10 @@ def name_from_path(path: Path) -> str:
 def convert(
     release: Release, name: str, path: Path, settings: GravitationalWaves
 ) -> tuple[Arrays, Json]:
-    """The samples, with their analysis, what was taken as their prior, and the event's time."""
+    """The samples, with their analysis, what was taken as their prior, and the event's time.
+
+    Their column `ROW` counts through the file's analyses that they are from.
+    """
     analyses = [release, *release.mixed_with]
     (samples, facts), *others = (_convert(one, name, path, settings) for one in analyses)
     label = MIXED.join(one.analysis for one in analyses)
@@ -40,6 +44,9 @@ def convert(
         )
     if others:
         parts = [samples, *(one for one, _ in others)]
+        sizes = [len(next(iter(one.columns.values()))) for one in analyses]
+        for one, start in zip(parts, np.cumsum([0, *sizes]), strict=False):
+            one[ROW] = one[ROW] + start
         size, rng = min(len(one["prior"]) for one in parts), np.random.default_rng(0)
         taken = [(one, rng.choice(len(one["prior"]), size, replace=False)) for one in parts]
         samples = {key: np.concatenate([one[key][at] for one, at in taken]) for key in samples}
@@ -87,7 +94,8 @@ def _convert(
     facts: Json = {"prior": phrase, "kind": prior and prior.kind, "entry": entry}
     facts |= {"time": runs.event_time(name, columns), "labels": release.labels}
     facts["used"] = ["spin_prior"] if "chi_eff" in own and not release.includes_spins else []
-    return _with_weights(where, samples | extra, columns), facts
+    rows = {ROW: np.arange(len(samples["prior"]))}
+    return _with_weights(where, samples | extra | rows, columns), facts
 
 
 def _require(

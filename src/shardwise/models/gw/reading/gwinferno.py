@@ -16,17 +16,18 @@ from shardwise.types import Arrays
 EVENTS, INJECTIONS = "pe_data", "inj_data"
 
 
-def events(path: Path) -> Iterator[tuple[str, Arrays, list[str]]]:
-    """Each one's name, its columns by label, and the labels that the file has."""
+def events(path: Path) -> Iterator[tuple[str, Arrays, Arrays]]:
+    """Each one's name, and its columns by label: as we need them, and as the file has them."""
     samples, _ = _array(path, EVENTS, "posteriors", ["event", "param"])
     for name, own in zip(samples["event"].values, samples, strict=True):
         yield names.text(name), *_columns(own)
 
 
 def injections(path: Path) -> tuple[Arrays, list[str], dict[str, Any]]:
-    """Likewise, with the totals."""
+    """Their columns, the file's labels, and the totals."""
     found, totals = _array(path, INJECTIONS, "injections", ["param"])
-    return *_columns(found), totals
+    columns, raw = _columns(found)
+    return columns, list(raw), totals
 
 
 def _array(path: Path, group: str, name: str, leading: list[str]) -> tuple[Any, dict[str, Any]]:
@@ -41,10 +42,11 @@ def _array(path: Path, group: str, name: str, leading: list[str]) -> tuple[Any, 
     return data[name].transpose(*leading, ...), data[name].attrs | data.attrs
 
 
-def _columns(array: Any) -> tuple[Arrays, list[str]]:
+def _columns(array: Any) -> tuple[Arrays, Arrays]:
     labels, table = [names.text(label) for label in array["param"].values], array.values
-    columns = dict(zip(labels, table[:, ~np.isnan(table).all(axis=0)], strict=True))
+    raw = dict(zip(labels, table[:, ~np.isnan(table).all(axis=0)], strict=True))
+    columns = dict(raw)
     if columns.keys() >= {"mass_1", "mass_2", "prior"} and "mass_ratio" not in columns:
         columns["mass_ratio"] = columns["mass_2"] / columns["mass_1"]
         columns["prior"] = columns["prior"] * columns["mass_1"]
-    return columns, labels
+    return columns, raw

@@ -9,7 +9,7 @@ from shardwise.errors import InputError
 from shardwise.io.config import GravitationalWaves
 from shardwise.models.gw.reading import detection, injections, runs
 from shardwise.models.gw.reading.store import Item, Store, injection_items, load
-from shardwise.models.gw.simulation import simulate
+from shardwise.models.gw.simulation import campaign, simulate
 from shardwise.types import Json
 
 _KEYS = {"far_threshold", "snr_threshold", "all_found", "columns", "cosmology"}
@@ -22,7 +22,7 @@ def read(
     """The pieces, of which the last has the totals; each file's hash; and notes."""
     if not (files := settings.injection_files):
         options: Json = {"injections": simulate.options(settings, model)}
-        pieces = simulate.injections(settings, model)
+        pieces = campaign.injections(settings, model)
         index = store.entry(None, options, partial(injection_items, pieces))
         return index["items"], {}, []
     options = settings.model_dump(include=_KEYS) | {"listed": bool(settings.event_table)}

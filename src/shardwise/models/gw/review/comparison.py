@@ -2,14 +2,13 @@
 
 import math
 
+from shardwise.models.gw.likelihood.totals import CUT_KEYS
 from shardwise.types import Json
-
-_CUTS = ("max_variance", "min_event_ess", "min_injection_ess")
 
 
 def evidence_error(members: dict[str, Json]) -> Json:
     one, other = (summary["config"]["gw"] for summary in members.values())
-    notes = [f"Their `gw.{key}` differs." for key in _CUTS if one.get(key) != other.get(key)]
+    notes = [f"Their `gw.{key}` differs." for key in CUT_KEYS if one.get(key) != other.get(key)]
     notes += [f"{name}: {caveat}" for name, own in members.items() for caveat in own["caveats"]]
     sketches = [own["monte_carlo"].get("evidence_sketch") for own in members.values()]
     if None in sketches:  # a result stored by 0.6.0

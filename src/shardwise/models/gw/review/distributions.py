@@ -10,10 +10,11 @@ import jax
 import numpy as np
 
 from shardwise.io.config import GravitationalWaves
-from shardwise.models.gw.columns import RANGES
+from shardwise.models.gw.columns import RANGES, SPINS
 from shardwise.models.gw.cosmology import volume_slope
 from shardwise.models.gw.likelihood.catalogue import CatalogueLikelihood
 from shardwise.models.gw.likelihood.population import CHOICE
+from shardwise.models.gw.review import effective_spin
 from shardwise.models.gw.review.integrals import Factor, Prepared
 from shardwise.numerics.blocks import BLOCK
 from shardwise.program import compiled
@@ -105,6 +106,8 @@ class Distributions:
             if "redshift" in one.edges:
                 size = one.size * (32 if len(redshifts) < 4 and one.free else 1)
                 found *= one.integral(draws, {}, size, redshift=redshifts)
+            elif one.free and points is self.points:  # which has far more points
+                found *= self._masses[one.free[0]].sum(axis=1, keepdims=True)
             else:
                 found *= one.integral(draws, {}, 2**14)[:, None]
         return found
@@ -121,9 +124,21 @@ class Distributions:
             for name, masses in self._masses.items()
         }
         found = {"mass_1": found["mass_1"], "mass_2": self._secondary(found)} | found
+        if found.keys() & set(SPINS):
+            found["chi_eff"] = self._effective_spin()
         edges = self._of["redshift"].edges["redshift"]
         masses = self.evolution * self._volumes(middles(edges)) * np.diff(edges)
         return found | {"redshift": Marginal.of(edges, masses)}
+
+    def _effective_spin(self) -> Marginal:
+        edges, first = {name: one.edges[name] for name, one in self._of.items()}, self.factors[0]
+        whole, cells = (
+            Factor(self.population.staged_rate, first.dtype, edges, first.held),
+            self._edges("chi_eff"),
+        )
+        for name, masses in self._masses.items():
+            whole.follow(name, masses)
+        return Marginal.of(cells, effective_spin.masses(whole, self.draws, cells))
 
     def _secondary(self, found: dict[str, Marginal]) -> Marginal:
         """On the primary mass's range. Any lighter secondaries are missing from its integral."""
@@ -160,7 +175,7 @@ class Distributions:
             for index, own in enumerate(found.values()):
                 share = integral(**{CHOICE: float(index)}) / whole
                 own[name] = Marginal(edges, self.marginals[name].density * share)
-        return found
+        return {name: own for name, own in found.items() if own}  # a lone part has no column
 
     @cached_property
     def pairs(self) -> list[Pair]:

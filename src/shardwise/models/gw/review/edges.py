@@ -66,7 +66,7 @@ def gains(
 ) -> np.ndarray:
     """(probe, event): without that event, the posterior's density there over that at the origin.
 
-    `probed` joins the shards' answers, and `log_prior` is at `Probes.points`.
+    `probed` joins the shards' answers, and `log_prior`, with any further data, is at the probes.
     """
     sizes = np.array([event["size"] for event in facts["events"]])
     others, (before, after) = len(sizes) - 1, np.split(probed["injection_sums"][:, None], 2)

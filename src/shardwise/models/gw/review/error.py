@@ -6,7 +6,8 @@ import numpy as np
 
 from shardwise.core.draws import Draws
 from shardwise.models.gw.facts import Facts
-from shardwise.models.gw.review import information
+from shardwise.models.gw.likelihood.catalogue import CatalogueLikelihood
+from shardwise.models.gw.review import further, hard_edges, information
 from shardwise.models.gw.review.influence import SOURCES, scores
 from shardwise.models.gw.review.inspection import Inspection
 from shardwise.models.outcome import Outcome, Section, Table, listing
@@ -30,27 +31,47 @@ _QUANTITIES = {
 
 
 def assess(
-    facts: Facts, final: Draws, seen: Inspection, parameters: Arrays, at_edges: list[str]
+    facts: Facts,
+    likelihood: CatalogueLikelihood,
+    final: Draws,
+    seen: Inspection,
+    parameters: Arrays,
 ) -> Outcome:
-    values = {name: final.pick(final.values[name]) for name in _QUANTITIES}
+    values = {name: final.pick(one) for name, one in final.values.items()}
+    at_edges = hard_edges.find(facts, likelihood, final.posterior, parameters)
+    variance, events = values["variance"][seen.weighed], len(facts["events"])
     of_selection = 1 / values["injection_ess"][seen.weighed] - 1 / facts["generated"]
+    of_events = variance - events**2 * of_selection
+    of_selection *= likelihood.expected(values["selection"][seen.weighed]) ** 2
     own = scores({name: one[seen.weighed] for name, one in parameters.items()})
     _, which, counts = np.unique(own, axis=0, return_inverse=True, return_counts=True)
     scatter, bias = seen.errors.of_means(own, of_selection, counts[which])
+    of_catalogues = scores({name: one[seen.catalogues] for name, one in parameters.items()})
+    if seen.remainder is not None:  # the plain estimator's logarithm is low by half its variance
+        bias["events"] += _shifts(of_events / 2, own) + _shifts(seen.remainder, of_catalogues)
     parts = {f"from_{name}": np.hypot(scatter[name], bias[name]) for name in SOURCES}
+    levels = np.zeros(0)
+    if likelihood.population.observed:
+        points = final.posterior[seen.catalogues]
+        scatter["integrals"], levels = further.errors(likelihood.population, points, of_catalogues)
+        parts["from_integrals"] = scatter["integrals"]
     parts["bias"] = bias["events"] + bias["injections"]
     parts = {"error": np.linalg.norm([*scatter.values(), parts["bias"]], axis=0)} | parts
+    if likelihood.is_corrected:
+        parts["correction"] = _shifts(values["bias_correction"][seen.weighed], own)
     errors = {key: dict(zip(parameters, one.tolist(), strict=True)) for key, one in parts.items()}
 
     shared = seen.errors.shared["events"] + seen.errors.shared["injections"]
-    variance, events = values["variance"][seen.weighed], len(facts["events"])
-    lost = information.lost(variance, of_selection, shared, events)
-    spread = {name: np.percentile(one, [5, 50, 95]) for name, one in values.items()}
+    variance = of_events + events**2 * of_selection
+    corrected = of_events / 2 if likelihood.is_corrected else 0.0
+    lost = information.lost(variance, of_selection, shared, events, corrected)
+    spread = {name: np.percentile(values[name], [5, 50, 95]) for name in _QUANTITIES}
+    sketch = np.append(seen.errors.sketch, levels)
     summary = {
-        "log_evidence_monte_carlo_error": lost.pop("log_evidence_error"),
+        "log_evidence_monte_carlo_error": math.hypot(lost.pop("log_evidence_error"), *levels),
         "monte_carlo": errors
         | {"hard_edges": at_edges}
-        | {"quantiles": spread, "information_lost": lost, "evidence_sketch": seen.errors.sketch},
+        | {"quantiles": spread, "information_lost": lost, "evidence_sketch": sketch},
     }
     worst = [list(parameters)[at] for at in np.argsort(-parts["error"], kind="stable")]
     finding = _finding(facts, seen, errors, worst[0])
@@ -66,6 +87,12 @@ def assess(
         "How far each mean is likely to lie from the one that unlimited injections and event "
         "samples would give, in standard deviations of the posterior. It includes the bias."
     )
+    if likelihood.is_corrected:
+        most = max(parameters, key=lambda name: abs(errors["correction"][name]))
+        text += (
+            " That is what may be left of it, as the likelihood is corrected. The correction has "
+            f"moved '{most}' the most, by {errors['correction'][most]:+.2f}."
+        )
     if at_edges:
         text += (
             f" It can be overstated for what moves an edge or a steep tail: {listing(at_edges)}."
@@ -85,6 +112,11 @@ def assess(
     return Outcome(summary=summary, reasons=reasons, sections=sections)
 
 
+def _shifts(change: np.ndarray, standard: np.ndarray) -> np.ndarray:
+    """Of the means, by a change of the log-likelihood. It is exact for a normal posterior."""
+    return np.asarray(change @ standard / len(change))
+
+
 def _finding(facts: Facts, seen: Inspection, errors: Json, name: str) -> str:
     """The largest error, its cause, and what would bring all of them well below the limit."""
     own = {source: errors[f"from_{source}"][name] for source in SOURCES}
@@ -93,8 +125,15 @@ def _finding(facts: Facts, seen: Inspection, errors: Json, name: str) -> str:
         f"(limit {MAX_ERROR}): {own['injections']:.2f} from the injections and "
         f"{own['events']:.2f} from the event samples."
     )
+    if (of_integrals := errors.get("from_integrals", {}).get(name, 0)) > MAX_ERROR / 2:
+        text += (
+            f" The observed sites' integrals add {of_integrals:.2f}: raise their `nodes`, or give "
+            "a siren more samples."
+        )
     if errors["error"][name] <= MAX_ERROR:
         return f"{text} No other is larger. Halving either part takes four times as many."
+    if not facts["is_corrected"] and abs(errors["bias"][name]) > own["events"] / 2 > MAX_ERROR / 4:
+        text += " Much of it is a bias, which `gw.correct_bias: true` would shrink."
     noisiest = [facts["events"][at]["name"] for at in np.argsort(-seen.errors.unsteadiness)[:5]]
     samples = int(np.median([event["size"] for event in facts["events"]]))
     amounts = {

@@ -14,12 +14,19 @@ import numpy as np
 from shardwise.types import Json
 
 
-def lost(variance: np.ndarray, of_selection: np.ndarray, shared: np.ndarray, events: int) -> Json:
-    """At some draws: C(Λ, Λ), v, and the mean of C(Λ, Λ′) over all of those draws."""
+def lost(
+    variance: np.ndarray,
+    of_selection: np.ndarray,
+    shared: np.ndarray,
+    events: int,
+    corrected: np.ndarray | float = 0.0,
+) -> Json:
+    """At some draws: C(Λ, Λ), v, the mean of C(Λ, Λ′) over those draws, and any correction."""
     count = len(variance)
     others = (count * shared - variance) / max(count - 1, 1)
     precision = (variance.mean() - others.mean()) / (2 * np.log(2))
-    accuracy = np.var(events * (events + 1) * of_selection / 2 - others) / (2 * np.log(2))
+    tilt = events * (events + 1) * of_selection / 2 - others + corrected
+    accuracy = np.var(tilt) / (2 * np.log(2))
     return {
         "bits": precision + accuracy,
         "precision": precision,

@@ -12,10 +12,10 @@ import numpy as np
 from shardwise.core.draws import Draws
 from shardwise.io import storage
 from shardwise.models.analysis import Analysis
-from shardwise.models.gw.likelihood import agreement
+from shardwise.models.gw.likelihood import agreement, bias
 from shardwise.models.gw.likelihood.catalogue import CatalogueLikelihood
 from shardwise.models.gw.likelihood.population import Population
-from shardwise.models.gw.review import edges, influence
+from shardwise.models.gw.review import edges, influence, membership
 from shardwise.numerics.blocks import BLOCK, TILE
 from shardwise.numerics.statistics import merge, pack, unpack
 from shardwise.program import compiled
@@ -58,6 +58,10 @@ class Inspection:
     """(event): whether its weights come near the end of their type's range."""
     kernel_error: float
     """The most by which the log-likelihood differs from that of a user's code as written."""
+    remainder: np.ndarray | None
+    """(catalogue): the bias that its correction may have left in the log-likelihood."""
+    membership: np.ndarray | None
+    """(sub-population, event): its probability."""
 
 
 def inspected_draws(analysis: Analysis, final: Draws) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -72,9 +76,10 @@ def inspected_draws(analysis: Analysis, final: Draws) -> tuple[np.ndarray, np.nd
         return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
     # A user's own code may cost a thousand times as much as ours.
-    most = _FEWEST_DRAWS if facts["has_custom"] else max(_FEWEST_DRAWS, _MOST_VALUES // events)
+    is_sparing = facts["has_custom"] or analysis.is_variant
+    most = _FEWEST_DRAWS if is_sparing else max(_FEWEST_DRAWS, _MOST_VALUES // events)
     draws = spaced(total, _BRIEF_DRAWS if analysis.is_brief else most)
-    weighed = draws[spaced(len(draws), _WEIGHED_DRAWS)]
+    weighed = draws[spaced(len(draws), _BRIEF_DRAWS if analysis.is_variant else _WEIGHED_DRAWS)]
     catalogues = min(max(_MOST_VALUES // events, 64), _CATALOGUES)
     catalogues = _BRIEF_CATALOGUES if analysis.is_brief else catalogues
     return draws, weighed, weighed[spaced(len(weighed), catalogues)]
@@ -85,13 +90,14 @@ def question(analysis: Analysis, final: Draws, likelihood: CatalogueLikelihood) 
     facts, positions = analysis.description.facts, inspected_draws(analysis, final)
     draws, weighed = (final.chosen[part] for part in positions[:2])
     asked = np.append(weighed, np.setdiff1d(draws, weighed))
-    order = np.argsort(asked, kind="stable")
+    order, selection = np.argsort(asked, kind="stable"), final.values["selection"][weighed]
     return {
         "basis": influence.basis(likelihood.density.prior.reports(final.points[weighed])),
         "points": final.points[asked],
         "draws": order[np.searchsorted(asked[order], draws)],
         "catalogues": np.searchsorted(positions[1], positions[2]),
-        "injection_sums": final.values["selection"][weighed] * facts["generated"],
+        # An injection's influence is its share of these, times the number of events.
+        "injection_sums": selection * facts["generated"] / likelihood.expected(selection),
         "probes": edges.probes(final.points[draws]).points,
     }
 
@@ -101,6 +107,8 @@ class ShardInspector:
         self.analysis, self.likelihood = analysis, likelihood
         self._weigh = likelihood.population.staged.weigh
         self._plain = agreement.plain_sums(likelihood.population)
+        is_wanted = len(likelihood.population.subpopulations) > 1 and not analysis.is_brief
+        self._membership = membership.Membership(likelihood) if is_wanted else None
 
     def __call__(self, index: int, shard: Any, asked: Arrays) -> tuple[Arrays, Json]:
         arrays, meta = storage.load(self.analysis.shard_file(index))
@@ -130,9 +138,13 @@ class ShardInspector:
         log_totals[:, -1] = np.log(asked["injection_sums"])
         log_units = np.asarray(shard["log_scale"]) - np.maximum(log_totals, -1e30)
         some = asked["catalogues"]
-        picked = self._picked(
-            index, shard, self._prepared(points[some], chunk), log_units[some], count
-        )
+        of_some = self._prepared(points[some], chunk)
+        picked = self._picked(index, shard, of_some, log_units[some], count)
+        if self._membership:
+            whole = points[some], log_totals[some, :count]
+            found["membership"] = self._membership.of_shard(arrays, meta, *whole)
+        if self.likelihood.is_corrected:
+            found["remainder"] = self._remainder(arrays["sizes"][:-1], shard, of_some, len(some))
         for name in self.likelihood.population.conversion.columns[:-1]:
             found[f"samples/{name}"] = arrays[name][picked].astype(np.float32)
         found |= pack(
@@ -158,6 +170,19 @@ class ShardInspector:
         first, second, scale = (np.hstack(parts).T[:count] for parts in zip(*each, strict=True))
         is_faint = (first < _FAINT * np.finfo(self.likelihood.dtype).tiny).any(axis=0)
         return np.log(first) + scale, first**2 / second, is_faint
+
+    def _remainder(
+        self, sizes: np.ndarray, shard: Any, prepared: list[Any], count: int
+    ) -> np.ndarray:
+        """Each event's samples are in random order, so every other one makes a fair half."""
+        halves = [
+            shard | {"constant": jax.device_put(np.where(kept, shard["constant"], -np.inf))}
+            for kept in (np.asarray(shard["index"]) % 2 == side for side in (0, 1))
+        ]
+        each = np.array([self._totals(prepared, count, one)[:2] for one in halves])
+        odd = np.diff(np.cumsum([0, *sizes]) // 2)
+        log_sums, ess = each.swapaxes(0, 1)[..., : len(sizes)]
+        return bias.remainder(log_sums, ess, np.array([sizes - odd, odd])[:, None])
 
     def _picked(
         self, index: int, shard: Any, prepared: list[Any], log_units: np.ndarray, events: int
@@ -284,6 +309,8 @@ def gather(
         gathered("probed", edges.BY_EVENT),
         joined("is_faint")[0, order],
         float(np.abs(errors).max()),
+        summed("remainder") if analysis.description.facts["is_corrected"] else None,
+        joined("membership")[:, order] if "membership" in shards[0][0] else None,
     )
 
 

@@ -12,14 +12,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from shardwise.models.gw.review.weighing import POINTS_AT_ONCE
+from shardwise.models.gw.likelihood.catalogue import POINTS_AT_ONCE
 from shardwise.numerics.blocks import BLOCK, TILE
 from shardwise.program.chunks import padded_chunks, repeat_last
 from shardwise.program.kernels import tiles
 from shardwise.program.staging.stages import Kernel, Weigh, narrowed
 from shardwise.types import Arrays
 
-_SAMPLES_AT_ONCE = 17 * TILE * BLOCK  # few are then left over, for any of the integrals' sizes
+SAMPLES_AT_ONCE = 17 * TILE * BLOCK  # few are then left over, for any of the integrals' sizes
 _EVEN_SHARE = 0.15
 
 
@@ -65,8 +65,12 @@ class Factor:
         for _ in range(1 + (len(self.free) > 2) if len(self.free) > 1 else 0):
             for name in self.free:
                 found = self.integral(draws.few, {name: self.edges[name]}, BLOCK)
-                usual = np.nan_to_num(found / found.sum(axis=1, keepdims=True)).mean(axis=0)
-                self.shares[name] = usual * (1 - _EVEN_SHARE) + _EVEN_SHARE / len(usual)
+                self.follow(name, found)
+
+    def follow(self, name: str, masses: np.ndarray) -> None:
+        """Put the points of one column where these are, by (draw, cell)."""
+        usual = np.nan_to_num(masses / masses.sum(axis=1, keepdims=True)).mean(axis=0)
+        self.shares[name] = usual * (1 - _EVEN_SHARE) + _EVEN_SHARE / len(usual)
 
     def integral(self, draws: Prepared, axes: Arrays, size: int, **held: Any) -> np.ndarray:
         """By (draw, cell, ...): over each cell of the `axes`, and all of the other columns.
@@ -91,7 +95,7 @@ class Factor:
             samples[name] = edges[cells[name]] + np.diff(edges)[cells[name]] * unit[name]
             volume = volume * np.diff(edges)[cells[name]]
         for name in others:
-            samples[name], width = self._placed(name, unit[name])
+            samples[name], width = self.placed(name, unit[name])
             volume = volume * width
         return self._sums_by_cell(draws, samples, volume, shape, size)
 
@@ -105,11 +109,11 @@ class Factor:
         samples: dict[str, Any] = self.held | {"mass_1": first, "mass_ratio": second / first}
         volume = np.diff(edges)[:, None] * reach / self.size  # as dm₁ dq = d(log m₁) dm₂
         for name, own in zip(others, unit, strict=True):
-            samples[name], width = self._placed(name, own)
+            samples[name], width = self.placed(name, own)
             volume = volume * width
         return self._sums_by_cell(draws, samples, volume, [len(edges) - 1], self.size)
 
-    def _placed(self, name: str, unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def placed(self, name: str, unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Points of one column, and the inverse of their density."""
         edges = self.edges[name]
         below = np.append(0, np.cumsum(self.shares.get(name, np.ones(len(edges) - 1))))
@@ -122,14 +126,14 @@ class Factor:
     ) -> np.ndarray:
         whole = (int(np.prod(shape)), size)
         flat = {name: np.broadcast_to(one, whole).ravel() for name, one in samples.items()}
-        found = self._by_block(draws, flat, np.broadcast_to(np.log(volume), whole).ravel())
+        found = self.by_block(draws, flat, np.broadcast_to(np.log(volume), whole).ravel())
         return found.reshape(draws.count, *shape, -1).sum(axis=-1)
 
-    def _by_block(self, draws: Prepared, samples: Arrays, log_volume: np.ndarray) -> np.ndarray:
+    def by_block(self, draws: Prepared, samples: Arrays, log_volume: np.ndarray) -> np.ndarray:
         pieces = []
-        for start in range(0, len(log_volume), _SAMPLES_AT_ONCE):
+        for start in range(0, len(log_volume), SAMPLES_AT_ONCE):
             own = repeat_last(
-                jax.tree.map(lambda a, at=start: a[at:], (samples, log_volume)), _SAMPLES_AT_ONCE
+                jax.tree.map(lambda a, at=start: a[at:], (samples, log_volume)), SAMPLES_AT_ONCE
             )
             constant, features = self.kernel.features(own[0])
             laid_out = jax.tree.map(self._in_blocks, (constant + own[1], features))

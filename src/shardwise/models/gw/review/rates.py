@@ -34,7 +34,8 @@ def shapes(
     """`prior` are points from it, if it has any."""
     facts, points = analysis.description.facts, final.posterior
     found = Distributions(likelihood, points[catalogues])
-    published, reference = _published(len(points), catalogues), found.reference
+    published = catalogues if analysis.is_variant else _published(len(points), catalogues)
+    reference = found.reference
     # All at once, so that the points of each integral are laid out once.
     every = found.at(np.vstack([points[published], prior]))
     listed, count = np.searchsorted(published, catalogues), len(published)
@@ -52,10 +53,15 @@ def shapes(
         # With a log-uniform prior on the rate, the expected number of detections is Gamma(N).
         detections = analysis.rng("rate").gamma(len(facts["events"]), size=len(selection))
         scale = (detections / selection / facts["years"])[:, None]
+        if likelihood.settings.absolute_rate:
+            scale = np.full_like(scale, np.exp(facts["log_offset"]))
         redshifts = np.maximum([0, reference], NEAR_ZERO)
         unscaled = every.rates(every.points, redshifts)
-        is_whole = count == len(points)
-        at_two = scale * (unscaled[:count] if is_whole else found.rates(points, redshifts))
+        at_two = unscaled[:count]
+        if count < len(points):  # by fewer nodes, whose error is much the same at every draw
+            at_two = found.rates(points, redshifts)
+            at_two *= np.median(unscaled[:count] / at_two[published], axis=0)
+        at_two = scale * at_two
         rates = {"rate": at_two[:, 0], "reference_rate": at_two[:, 1]}
         # The prior's shapes are given the posterior's rates.
         rate = at_two[np.append(published, np.resize(catalogues, len(prior))), 1:]

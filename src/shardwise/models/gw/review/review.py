@@ -8,10 +8,10 @@ import xarray as xr
 from shardwise.core.draws import Draws
 from shardwise.models import loo
 from shardwise.models.analysis import Analysis
-from shardwise.models.gw import components
+from shardwise.models.gw import components, symbols
 from shardwise.models.gw.coverage import effect
 from shardwise.models.gw.likelihood.catalogue import CatalogueLikelihood
-from shardwise.models.gw.review import cuts, edges, error, events, hard_edges, priors
+from shardwise.models.gw.review import cuts, edges, error, events, membership, priors
 from shardwise.models.gw.review.distributions import reference_redshift
 from shardwise.models.gw.review.inspection import Inspection, gather
 from shardwise.models.gw.review.rates import shapes
@@ -53,10 +53,9 @@ def review(
     seen = gather(analysis, likelihood.population, final, answers)
     inspected = {name: one[seen.draws] for name, one in draws.items()}
 
-    at_edges = hard_edges.find(facts, likelihood, final.posterior, draws)
     judged = Outcome(reasons=list(facts["reasons"]))
     judged.extend(effect.assess(facts, likelihood, final, draws))
-    judged.extend(error.assess(facts, final, seen, draws, at_edges))
+    judged.extend(error.assess(facts, likelihood, final, seen, draws))
     judged.extend(cuts.assess(likelihood.detections.cuts, facts, final, seen, inspected))
     judged.summary["monte_carlo"]["cuts"] = judged.summary.pop("cuts")
     if analysis.is_brief:
@@ -71,6 +70,8 @@ def review(
     outcome.groups["log_prior"] = log_prior_group(terms, final.chains)
     probes = edges.probes(final.posterior[seen.draws])
     at_probes = likelihood.density.prior.log_densities(probes.points)
+    detected = seen.probed["injection_sums"] / facts["generated"]
+    at_probes = at_probes + likelihood.log_further(probes.points, detected)
     gains = edges.gains(seen.probed, at_probes, facts, likelihood.detections.cuts.excess)
     # An event's likelihood is its mean weight over the detected fraction.
     pointwise = seen.log_events + seen.levels - np.log(selection[seen.draws, None])
@@ -79,6 +80,11 @@ def review(
         names, seen, inspected, pointwise, each["pareto_k"].copy(), probes, gains
     )
     outcome.sections.append(events.section(outcome.groups["events"]))
+    if seen.membership is not None:
+        parts = {"subpopulation": np.array(facts["subpopulations"], dtype=object)}
+        outcome.groups["events"] = outcome.groups["events"].assign_coords(parts)
+        outcome.groups["events"]["membership"] = ("event", "subpopulation"), seen.membership.T
+        outcome.sections.append(membership.section(outcome.groups["events"]))
     # Beyond an edge, the weights would be unbounded.
     each["pareto_k"][outcome.groups["events"]["holds_an_edge"].values] = np.inf
     outcome.extend(_leave_one_out(names, pointwise, each, seen.draws, final))
@@ -86,6 +92,10 @@ def review(
         scalar_columns(as_chains(likelihood.density.prior.reports(prior))) if len(prior) else {}
     )
     outcome.details["prior_intervals"] = {n: np.percentile(v, [5, 95]) for n, v in before.items()}
+    spread = final.posterior[np.linspace(0, len(final.chosen) - 1, 16).astype(int)]
+    outcome.details["site_priors"] = priors.descriptions(likelihood.population.prior, spread)
+    named = analysis.description.symbols
+    outcome.details["units"] = {name: one for name, one in symbols.UNITS.items() if name in named}
     return outcome
 
 

@@ -6,12 +6,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from shardwise.models.gw.likelihood.catalogue import CatalogueLikelihood
+from shardwise.models.gw.likelihood.catalogue import POINTS_AT_ONCE, CatalogueLikelihood
 from shardwise.program.chunks import in_chunks, padded_chunks
 from shardwise.program.staging.stages import Weigh, narrowed
 from shardwise.types import Arrays
 
-POINTS_AT_ONCE, _SAMPLES_AT_ONCE = 32, 2048
+_SAMPLES_AT_ONCE = 2048
 
 
 def factors(

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
+import jax
 import numpy as np
 from scipy import special
 
@@ -11,7 +12,7 @@ from shardwise.errors import InputError
 from shardwise.io.config import GravitationalWaves
 from shardwise.models.gw.columns import SPINS
 from shardwise.models.gw.reading import store
-from shardwise.models.gw.simulation import simulate
+from shardwise.models.gw.simulation import campaign, simulate
 from shardwise.models.gw.simulation.measurement import (
     LOGARITHMIC,
     Measurement,
@@ -48,8 +49,11 @@ def items(
         found = _among_injections(rng, settings, model, injections, generated)
     else:
         found = _by_loudness(rng, settings, model)
+    facts = {}
+    if settings.absolute_rate:  # watching until there are so many gives the same likelihood
+        facts["years"] = rng.gamma(settings.simulate.events) / found.per_year
     for index, samples in enumerate(found.samples):
-        yield store.event_item(f"sim{index:05d}", model.conversion.without_extra(samples))
+        yield store.event_item(f"sim{index:05d}", model.conversion.without_extra(samples), **facts)
 
 
 def _log_weights(model: Model, sources: Arrays, prior: np.ndarray) -> np.ndarray:
@@ -97,21 +101,27 @@ def _among_injections(
 
 
 def _by_loudness(rng: np.random.Generator, settings: GravitationalWaves, model: Model) -> _Detected:
-    """Sources are resampled from the detections of a broad population.
+    """Sources are resampled from the detections of a population like the injections'.
 
     Metropolis steps, each with fresh noise, then part the copies and remove what is left of that.
     """
     assert settings.simulate is not None
     measurement, count = Measurement.of(settings), settings.simulate.events
     broad, size = simulate.broad(settings, model), int(np.clip(_POOL_PER_EVENT * count, *_POOL))
-    errors = tuple(measurement.errors.items())
-    true, seen, drawn = _pool(model.farthest, settings.cosmology, errors, size)
     ranges = {name: measurement.ranges[name] for name in (*SPINS, *model.conversion.extra)}
-    others = {name: rng.uniform(*ends, size) for name, ends in ranges.items()}
-    true, seen = true | others, seen | measurement.take(rng, others)
-    volume = np.prod([high - low for low, high in ranges.values()])
-    log_weights = _log_weights(model, true, broad.density(true) / volume)
-    picked = rng.choice(size, count, p=special.softmax(log_weights))
+    if settings.simulate.injections_follow == "truth":
+        near = campaign.Campaign.following(settings, model)
+        each = [near.weighted(rng) for _ in range(size // campaign.DRAWN)]
+        true, seen, log_weights = jax.tree.map(lambda *parts: np.concatenate(parts), *each)
+        drawn = len(log_weights)
+    else:
+        errors = tuple(measurement.errors.items())
+        true, seen, drawn = _pool(model.farthest, settings.cosmology, errors, size)
+        others = {name: rng.uniform(*ends, size) for name, ends in ranges.items()}
+        true, seen = true | others, seen | measurement.take(rng, others)
+        volume = np.prod([high - low for low, high in ranges.values()])
+        log_weights = _log_weights(model, true, broad.density(true) / volume)
+    picked = rng.choice(len(log_weights), count, p=special.softmax(log_weights))
     true, seen = ({name: one[name][picked] for name in one} for one in (true, seen))
     heights = model.log_density(true)
     ranges["mass_ratio"] = measurement.ranges["mass_ratio"]

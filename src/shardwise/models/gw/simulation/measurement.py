@@ -59,7 +59,10 @@ def coordinates(sources: Arrays) -> Arrays:
 
 
 def is_loud(seen: Arrays) -> np.ndarray:
+    return horizon(np.exp(seen["mass_1"]), seen["mass_ratio"]) > np.exp(seen["redshift"])
+
+
+def horizon(mass_1: np.ndarray, ratio: np.ndarray) -> np.ndarray:
     """An inspiral's amplitude grows as the chirp mass to the power 5/6, and falls with distance."""
-    ratio = np.clip(seen["mass_ratio"], 0.05, 1)
-    chirp_mass = np.exp(seen["mass_1"]) * ratio**0.6 / (1 + ratio) ** 0.2
-    return (chirp_mass / 30) ** (5 / 6) > np.exp(seen["redshift"])
+    ratio = np.clip(ratio, 0.05, 1)
+    return np.asarray((mass_1 * ratio**0.6 / (1 + ratio) ** 0.2 / 30) ** (5 / 6))

@@ -33,9 +33,13 @@ class CatalogueMocks(Mocks):
             given = Simulation().model_copy(update={"events": len(sizes), "samples": samples})
             fields = type(self._settings).model_fields
             changed: Json = {key: fields[key].default for key in _OF_EVENT_FILES}
+            if self._settings.absolute_rate:  # each catalogue's time is drawn
+                changed["analysis_time"] = None
             if self._settings.event_table:  # which applies the threshold to the injections too
                 changed["far_threshold"] = self._settings.far_threshold or FAR
             self._settings = self._settings.model_copy(update=changed)
+        if not self._settings.injections and given.injections_follow == "auto":
+            given = given.model_copy(update={"injections_follow": "truth"})
         self._simulation, self._observe = given, jax.jit(self._observed)
         survey = "your injections" if self._settings.injections else "the simple survey"
         self.headline = (

@@ -52,11 +52,13 @@ class Model:
     identity: str
 
 
-class _Tabulated:
+class Tabulated:
     """A density that is constant within each cell of a grid, so draws and values match exactly."""
 
     def __init__(self, grid: np.ndarray, density: np.ndarray) -> None:
-        cells = (density[1:] + density[:-1]) / 2 * np.diff(grid)
+        """`density` is at the points of the grid, or within its cells."""
+        cells = density if len(density) < len(grid) else (density[1:] + density[:-1]) / 2
+        cells = cells * np.diff(grid)
         self.grid, self.cumulative = grid, np.append(0, np.cumsum(cells) / cells.sum())
 
     def draw(self, quantiles: np.ndarray) -> np.ndarray:
@@ -70,14 +72,14 @@ class _Tabulated:
         return (np.diff(self.cumulative) / np.diff(self.grid))[cell]
 
 
-class _Sources:
+class Sources:
     """Masses and redshifts, from densities on a grid of `masses` and on one of redshifts."""
 
     def __init__(
-        self, masses: np.ndarray, primary: np.ndarray, secondary: np.ndarray, redshift: _Tabulated
+        self, masses: np.ndarray, primary: np.ndarray, secondary: np.ndarray, redshift: Tabulated
     ) -> None:
-        self.primary = _Tabulated(masses, primary)
-        self.secondary = _Tabulated(masses, secondary)
+        self.primary = Tabulated(masses, primary)
+        self.secondary = Tabulated(masses, secondary)
         self.redshift = redshift
 
     def detected(
@@ -124,7 +126,8 @@ def true_values(settings: GravitationalWaves) -> dict[str, float]:
 
 def options(settings: GravitationalWaves, model: Model | None) -> Json:
     """All that the catalogue depends on."""
-    own = settings.model_dump(include={"simulate", "z_max", "cosmology", "min_mass", "columns"})
+    keys = {"simulate", "z_max", "cosmology", "min_mass", "columns", "absolute_rate"}
+    own = settings.model_dump(include=keys)
     return own | {"model": model and model.identity}
 
 
@@ -133,15 +136,18 @@ def events(settings: GravitationalWaves) -> Iterator[tuple[str, Arrays]]:
     count, truth = settings.simulate.events, true_values(settings)
     rng, measurement = np.random.default_rng([settings.simulate.seed, 0]), Measurement.of(settings)
     redshifts = _redshifts(settings.z_max, settings.cosmology, truth["lamb"])
-    seen = _Sources(_MASSES, *_true_masses(truth), redshifts).detected(rng, measurement, count)[1]
+    seen = Sources(_MASSES, *_true_masses(truth), redshifts).detected(rng, measurement, count)[1]
     seen |= measurement.take(rng, _true_spins(rng, truth, count))
     for index in range(count):
         yield f"sim{index:05d}", measurement.posterior(rng, seen, index, settings.simulate.samples)
 
 
-def injections(settings: GravitationalWaves, model: Model | None = None) -> Iterator[Piece]:
-    """From a broad population, over one year."""
+def injections(
+    settings: GravitationalWaves, model: Model | None = None, total: int = 0
+) -> Iterator[Piece]:
+    """From a broad population, over one year. By default they are `simulate.injections`."""
     assert settings.simulate is not None
+    total = total or settings.simulate.injections
     rng, measurement = np.random.default_rng([settings.simulate.seed, 1]), Measurement.of(settings)
     sources, extra = broad(settings, model), model.conversion.extra if model else {}
     stated = {name: one for name, one in extra.items() if one.selection != "ignored"}
@@ -150,8 +156,8 @@ def injections(settings: GravitationalWaves, model: Model | None = None) -> Iter
     extent = {"mass_1": (low, high), "mass_ratio": (low / high, RANGES["mass_ratio"][1])}
     extent |= {"redshift": (0.0, sources.redshift.grid[-1])} | ranges
     generated = 0
-    for start in range(0, settings.simulate.injections, ROWS_PER_PIECE):
-        count = min(ROWS_PER_PIECE, settings.simulate.injections - start)
+    for start in range(0, total, ROWS_PER_PIECE):
+        count = min(ROWS_PER_PIECE, total - start)
         found, _, drawn = sources.detected(rng, measurement, count)
         found["prior"] = sources.density(found) / np.prod([b - a for a, b in ranges.values()])
         found |= {name: rng.uniform(*ends, count) for name, ends in ranges.items()}
@@ -160,22 +166,22 @@ def injections(settings: GravitationalWaves, model: Model | None = None) -> Iter
         yield Piece(found, extent, generated, 1.0)
 
 
-def broad(settings: GravitationalWaves, model: Model | None) -> _Sources:
+def broad(settings: GravitationalWaves, model: Model | None) -> Sources:
     """Any other model than the default may reach further, so the injections get thin tails."""
     if model:
         return of_any_mass(model.farthest, settings.cosmology)
     redshifts = _redshifts(settings.z_max, settings.cosmology, 0.0)
-    return _Sources(_MASSES, _MASSES**-2.0, _MASSES, redshifts)
+    return Sources(_MASSES, _MASSES**-2.0, _MASSES, redshifts)
 
 
-def of_any_mass(farthest: float, cosmology: str) -> _Sources:
+def of_any_mass(farthest: float, cosmology: str) -> Sources:
     primary = (np.maximum(_ALL_MASSES, 2) * np.maximum(_ALL_MASSES / 100, 1)) ** -2.0
-    return _Sources(_ALL_MASSES, primary, _ALL_MASSES, _redshifts(farthest, cosmology, 0.0))
+    return Sources(_ALL_MASSES, primary, _ALL_MASSES, _redshifts(farthest, cosmology, 0.0))
 
 
-def _redshifts(farthest: float, cosmology: str, power: float) -> _Tabulated:
+def _redshifts(farthest: float, cosmology: str, power: float) -> Tabulated:
     grid, volume_over_z2 = volume_table(farthest, cosmology)
-    return _Tabulated(grid, volume_over_z2 * grid**2 * (1 + grid) ** (power - 1))
+    return Tabulated(grid, volume_over_z2 * grid**2 * (1 + grid) ** (power - 1))
 
 
 def _true_masses(t: dict[str, float]) -> tuple[np.ndarray, np.ndarray]:

@@ -15,7 +15,7 @@ from shardwise.program import compiled
 from shardwise.types import Arrays
 
 _DEFAULT_MODEL = ["power_law_peak", "default", "power_law"]
-_NOT_OF_DEFAULT = "injections", "min_mass", "columns"
+_NOT_OF_DEFAULT = "injections", "min_mass", "columns", "absolute_rate"
 _KEY = "`gw.simulate.truth`"
 _FARTHEST = 3  # times `z_max`: the stored redshift of a source there, if H0 is a third of ours
 
@@ -32,6 +32,8 @@ def choose(population: Population, points: np.ndarray) -> Choice:
         raise InputError(f"`gw.simulate.observed`: the population observes no site '{name}'.")
     is_own = settings.simulate.draw_from == "analysis"
     given = [key for key in _NOT_OF_DEFAULT if getattr(settings, key)]
+    if settings.simulate.injections_follow == "truth":
+        given.append("simulate.injections_follow")
     if given and settings.simulate.draw_from == "default":
         raise InputError(
             f"`gw.{given[0]}`: the default model is simulated without this. Set "
