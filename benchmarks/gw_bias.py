@@ -9,6 +9,7 @@ import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import h5py
 import numpy as np
@@ -31,7 +32,7 @@ def population(dataset):
 """
 
 
-def write(folder, rng, events, samples):
+def write(folder, rng, events, samples, written=None):
     """The config, the measurements, and their samples. The injections add no error of their own."""
     seen = rng.normal(MEAN, np.hypot(WIDTH, ERROR), events)
     logs = rng.normal(seen[:, None], ERROR, (events, samples))
@@ -39,12 +40,12 @@ def write(folder, rng, events, samples):
         table = np.zeros(
             samples, [(n, float) for n in ("mass_1", "mass_ratio", "redshift", "prior")]
         )
-        for index, masses in enumerate(np.exp(logs)):
+        for index, masses in enumerate(np.exp(logs[:written])):
             table["mass_1"], table["prior"] = masses, 1 / masses
             table["mass_ratio"], table["redshift"] = rng.uniform(0.2, 0.9, 2)
             file[f"e{index:06d}"] = table
     count, z = 2 ** int(np.log2(64 * events)), np.linspace(0, 1, 2001)
-    unit = stats.qmc.Sobol(3, rng=rng).random(count).T.clip(1e-9, 1 - 1e-9)
+    unit = rng.permutation(stats.qmc.Sobol(3, rng=rng).random(count)).T.clip(1e-9, 1 - 1e-9)
     volume = Planck15.differential_comoving_volume(z).value / (1 + z)
     drawn = stats.lognorm(0.35, scale=np.exp(MEAN))
     with h5py.File(folder / "injections.h5", "w") as file:
@@ -75,12 +76,27 @@ def references(seen, logs):
     return mean, sd, moments(fine, np.polynomial.Polynomial.fit(some, plain, 8)(fine))[0]
 
 
-def fitted_briefly(config):
-    """As a calibration does it: with the whole verdict, but nothing for each event."""
-    plan = replace(make_plan(read_config(config, "gw_bias")), is_brief=True)
-    for step in graph.steps(plan, queued=False, processes=1):
-        for job in step:
-            execute(plan, job)
+def fitted_briefly(config, logs):
+    """With the whole verdict, as in a calibration.
+
+    Reading so many events would be most of the cost, so the plan is made for the first few, and
+    the shards are given them all.
+    """
+    config["gw"]["correct_bias"] = True
+    config["priors"] = {"width": {"uniform": [0.18, 0.23]}}
+    plan = replace(make_plan(read_config(config | {"shards": 16}, "gw_bias")), is_brief=True)
+    events = [{"name": f"{at:06d}", "size": logs.shape[1]} for at in range(len(logs))]
+    plan.description.facts["events"] = events
+
+    def load_event(event, *_):
+        masses = np.exp(logs[int(event["name"])])
+        others = dict.fromkeys(["mass_ratio", "redshift"], np.full(len(masses), 0.5))
+        return {"mass_1": masses, **others, "prior": 1 / masses}
+
+    with mock.patch("shardwise.models.gw.likelihood.sharding.load_event", load_event):
+        for step in graph.steps(plan, queued=False, processes=1):
+            for job in step:
+                execute(plan, job)
     return json.loads(plan.result_files[1].read_text())
 
 
@@ -91,10 +107,9 @@ def main():
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         rng = np.random.default_rng(given.seed)
-        config, *data = write(Path(scratch), rng, given.events, given.samples)
+        config, *data = write(Path(scratch), rng, given.events, given.samples, 32)
         mean, sd, plain = references(*data)
-        del data
-        summary = fitted_briefly(config)
+        summary = fitted_briefly(config, data[1])
     errors = {key: summary["monte_carlo"][key]["width"] for key in ("error", "correction")}
     off = (summary["parameters"]["width"]["mean"] - mean) / sd
     print_header(

@@ -44,7 +44,8 @@ def distributions(result: Stored) -> Figure:
         for at, part in enumerate(parts.get(f"p_{name}", [])):
             share = part.values / np.maximum(whole[f"p_{name}"].values, 1e-37)
             label, colour = as_text(part["subpopulation"].item()), COLOURS[1 + at % 6]
-            _band(axes, grid, values * share, colour, f" {label}", "--", 0.14)
+            is_minor = parts["share"][at].median() < 0.5  # else its band would muddy the whole's
+            _band(axes, grid, values * share, colour, f" {label}", "--", 0.2 if is_minor else 0)
         _shade(axes.axvspan, grid, result.details["extent"].get(name))
         _frame(axes, name, [curves[name]], as_rates)
     _legend(figure)
@@ -121,12 +122,12 @@ def _legend(figure: Figure) -> None:
     """Above the panels. A label begins with a space if a user's `_` could hide it."""
     pairs = (zip(*axes.get_legend_handles_labels(), strict=True) for axes in figure.axes)
     lines = {label.strip(): line for own in pairs for line, label in own}
-    height = figure.get_figheight() + 0.3 * -(-len(lines) // 4)
+    height = figure.get_figheight() + 0.3 * -(-len(lines) // 5)
     shrink, place = figure.get_figheight() / height, figure.subplotpars
     figure.set_figheight(height)
     figure.subplots_adjust(bottom=place.bottom * shrink, top=place.top * shrink)
     labels = [f" {label}" for label in lines]
-    figure.legend(list(lines.values()), labels, loc="upper center", ncols=4, frameon=False)
+    figure.legend(list(lines.values()), labels, loc="upper center", ncols=5, frameon=False)
 
 
 def pairs(result: Stored) -> Figure:
