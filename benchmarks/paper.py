@@ -7,6 +7,7 @@ import argparse
 import json
 import resource
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -73,8 +74,8 @@ def small(folder):
     _calibration(folder, {"gw": gw, "priors": priors | {"beta": 1, "mmin": 5, "mmax": 60}}, 60)
 
 
-def default(folder):
-    _calibration(folder, {"gw": {"simulate": {"events": 70}}}, 100)
+def default(folder, fits=100):
+    _calibration(folder, {"gw": {"simulate": {"events": 70}}}, fits)
 
 
 def variants(folder):
@@ -110,8 +111,11 @@ def main():
     parts = {part.__name__: part for part in (small, default, variants, large)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
+    parser.add_argument("--fits", type=int, default=100, help="of `default`")
+    given = parser.parse_args()
+    parts["default"] = partial(default, fits=given.fits)
     with tempfile.TemporaryDirectory() as scratch:
-        for name in parser.parse_args().parts:
+        for name in given.parts:
             parts[name](Path(scratch, name))
 
 

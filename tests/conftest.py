@@ -19,7 +19,7 @@ settings.load_profile("seeded")
 harness.ENVIRONMENT["JAX_COMPILATION_CACHE_DIR"] = os.environ["JAX_COMPILATION_CACHE_DIR"]
 LONGEST_FIRST = (
     "slurm workflow htcondor structure tutorial models gw_models audit large flow_sampler "
-    "gw_products after_fit gw_populations gw staging accuracy"
+    "gw_products after_fit gw_populations gw staging accuracy calibration gw_variants gw_further"
 )
 
 
