@@ -14,6 +14,7 @@ _HELD_PER_BYTE = 2  # of a shard file, once it is loaded
 _MOST_CORES, _MOST_TASKS = 8, 64
 _SECONDS_PER_CORE, _SECONDS_PER_TASK = 30, 3600  # of work, before another is added
 _SECONDS_OF_FITS = 600
+_OF_A_FIT = 0.4  # what a variant costs
 _SLOWER = 10  # than projected, which the time asked for allows
 _GRADIENT = 3  # in values
 _SECONDS_PER_PARAMETER = 4.5e-6  # and effective draw: the chains' own steps, checks and files
@@ -99,7 +100,8 @@ def likelihood_seconds(plan: Plan, stage: str) -> float:
 
 def projected_seconds(plan: Plan) -> float:
     seconds = plan.shards * sum(likelihood_seconds(plan, stage) for stage in plan.shard_stages)
-    return seconds + plan.description.effort.serial_seconds + likelihood_seconds(plan, "refine")
+    rest = plan.description.effort.serial_seconds + likelihood_seconds(plan, "refine")
+    return seconds + rest * (_OF_A_FIT if plan.is_variant else 1)
 
 
 def projection(plan: Plan) -> str:
