@@ -1,8 +1,9 @@
 """The one front end to NumPyro: run a model with its sites at given unconstrained values."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any
 
 import jax
@@ -20,6 +21,10 @@ type Trace = dict[str, Site]
 type Shapes = dict[str, list[int]]
 type FreeValue = Callable[[Site, tuple[int, ...]], Any]
 """From a site and its unconstrained shape to a value of that shape, or None to leave it alone."""
+type Centring = Mapping[str, Any]
+"""By site, what the data alone say of its unconstrained elements: a precision, and a mean."""
+
+_LOCATION_SCALE = dist.Normal, dist.StudentT, dist.Cauchy, dist.Laplace, dist.Logistic
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,8 @@ class Run:
     standard: set[str]
     """The sites whose unconstrained value is exactly a standard normal."""
     result: Any
+    stretches: Parameters
+    """Of each site with a centring, the slope of NumPyro's unconstrained value in ours."""
 
     @property
     def values(self) -> Parameters:
@@ -48,32 +55,68 @@ class Run:
             return 0.0
         site = self.trace[name]
         transform = biject_to(site["fn"].support)
-        return jnp.sum(transform.log_abs_det_jacobian(self.free[name], site["value"]))
+        own = jnp.sum(transform.log_abs_det_jacobian(self.free[name], site["value"]))
+        return own + jnp.sum(jnp.log(self.stretches[name])) if name in self.stretches else own
 
 
-def run(model: Callable[[], Any], free_value: FreeValue, *, standardise: bool = False) -> Run:
+def run(
+    model: Callable[[], Any],
+    free_value: FreeValue,
+    *,
+    standardise: bool | Collection[str] = False,
+    centring: Centring = MappingProxyType({}),
+) -> Run:
     """Supports are read as the model runs, so they may depend on other parameters.
 
     With `standardise`, a uniform or normal prior, or a transform of one, is mapped from a standard
-    normal, so that hierarchies of those are non-centred. All else is mapped as NumPyro does it.
+    normal, so that hierarchies of those are non-centred. It may also name some sites. Those in
+    `centring` are mapped by `centred`. All else is mapped as NumPyro does it.
     """
     free: Parameters = {}
+    stretches: Parameters = {}
     standard: set[str] = set()
 
     def value_of(site: Site) -> Any:
         if not is_continuous_latent(site):
             return None
-        exact = _from_normal(site["fn"]) if standardise and site["scale"] is None else None
+        name = site["name"]
+        is_wanted = standardise if isinstance(standardise, bool) else name in standardise
+        exact = _from_normal(site["fn"]) if is_wanted and site["scale"] is None else None
         if (own := free_value(site, shape_of(site) if exact else free_shape(site))) is None:
             return None
-        free[site["name"]] = own
         if exact:
-            standard.add(site["name"])
+            standard.add(name)
+        elif name in centring and (form := centred(site, centring[name])):
+            own, stretches[name] = form[0] + form[1] * own, jnp.broadcast_to(form[1], own.shape)
+        free[name] = own
         return (exact or biject_to(site["fn"].support))(own)
 
     with handlers.trace() as trace, handlers.substitute(substitute_fn=value_of):
         result = model()
-    return Run(trace, free, standard, result)
+    return Run(trace, free, standard, result, stretches)
+
+
+def location_and_scale(site: Site) -> tuple[Any, Any] | None:
+    """Of each element of the site's unconstrained value, if its distribution has those."""
+    own = _bare(site["fn"])
+    if type(own) in (*_LOCATION_SCALE, dist.LogNormal):
+        return own.loc, own.scale
+    is_free_of_sum = type(own) is dist.ZeroSumNormal and not jnp.ndim(own.scale)
+    return (0.0, own.scale) if is_free_of_sum else None
+
+
+def centred(site: Site, data: Any) -> tuple[Any, Any] | None:
+    """The shift and stretch that make each element a standard normal, if prior and data are normal.
+
+    An element is non-centred while its prior is the narrower, and centred while its data are.
+    """
+    if not (prior := location_and_scale(site)):
+        return None
+    (location, scale), (precision, mean) = prior, map(np.asarray, data)
+    if not precision.any():
+        return prior
+    weight = 1 / (1 + precision * scale**2)
+    return weight * location + (1 - weight) * mean, scale * jnp.sqrt(weight)
 
 
 def drawn(site: Site, key: jax.Array) -> jax.Array:

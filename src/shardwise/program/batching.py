@@ -49,6 +49,12 @@ def _apply(eqn: Any, inputs: list[Value]) -> list[Value]:
         wider = numbers._replace(offset_dims=(*numbers.offset_dims, eqn.outvars[0].aval.ndim))
         sizes = (*settings["slice_sizes"], values[0].shape[-1])
         return [(bind(eqn, values, dimension_numbers=wider, slice_sizes=sizes)[0], True)]
+    if name in ("scatter", "scatter-add") and not batched[1]:
+        numbers, count = settings["dimension_numbers"], values[batched.index(True)].shape[-1]
+        window = (*numbers.update_window_dims, eqn.invars[2].aval.ndim)
+        operand, updates = (one if has else _repeated(one, count) for one, has in inputs[::2])
+        wider = numbers._replace(update_window_dims=window)
+        return [(bind(eqn, [operand, values[1], updates], dimension_numbers=wider)[0], True)]
     axes = [-1 if has else None for has in batched]
     return [(one, True) for one in jax.vmap(lambda *own: bind(eqn, own), axes, -1)(*values)]
 

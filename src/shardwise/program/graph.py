@@ -153,6 +153,17 @@ def depends_of(nodes: Iterable[Node]) -> int:
     return reduce(or_, (node.depends for node in nodes), CONSTANT)
 
 
+def evaluate(
+    outputs: Sequence[Node], known: dict[Node, Any], step: Callable[..., Any] = Node.compute
+) -> list[Any]:
+    """Their values, from those of some nodes. `step(node, *operands)` gives another's."""
+    values = dict(known)
+    for node in in_order(outputs, lambda node: node not in known):
+        if node not in values:
+            values[node] = step(node, *(values[one] for one in node.args))
+    return [values[node] for node in outputs]
+
+
 def in_order(outputs: Iterable[Node], enter: Callable[[Node], bool] = lambda _: True) -> list[Node]:
     """All that `outputs` need, each after its arguments. Those of some nodes may be left out."""
     order: dict[Node, None] = {}

@@ -6,15 +6,25 @@ import numpy as np
 from numpyro.distributions.transforms import biject_to
 
 from shardwise.errors import InputError, suggest
+from shardwise.io.config import Config
 from shardwise.models.sites import Site, shape_of
-from shardwise.models.table.program import run_with
-from shardwise.models.table.rows import RowDensity
+from shardwise.models.table.program import Program
 
 
-def unconstrained(density: RowDensity, key: str, given: dict[str, Any]) -> list[float | None]:
+def starts(config: Config, program: Program, arguments: dict[str, Any]) -> dict[str, Any]:
+    sections = ("sampling", config.sampling), ("refinement", config.refinement)
+    return {
+        key: _unconstrained(program, arguments, f"{key}.initial_values", section.initial_values)
+        for key, section in sections
+        if section.initial_values
+    }
+
+
+def _unconstrained(
+    program: Program, arguments: dict[str, Any], key: str, given: dict[str, Any]
+) -> list[float | None]:
     """None along the axes of the other sites. One number stands for all of a site's elements."""
-    program = density.program
-    for name in given.keys() - program.layout.free.keys():
+    for name in given.keys() - {*program.layout.free, *program.layout.local}:
         known = suggest(name, program.layout.free)
         raise InputError(f"`{key}`: the model has no parameter '{name}'. {known}")
     found: dict[str, np.ndarray] = {}
@@ -36,6 +46,5 @@ def unconstrained(density: RowDensity, key: str, given: dict[str, Any]) -> list[
             raise InputError(f"`{key}`: give '{name}' a value inside its support, {support}.")
         return found[name]
 
-    run_with(program.function, density.template_arguments, free_value)
-    free = [found.get(n, np.full(shape, None)) for n, shape in program.layout.free.items()]
-    return [value for one in free for value in one.ravel().tolist()]
+    free = zip(program.layout.free, program.free_of(free_value, arguments), strict=True)
+    return [x if name in found else None for name, one in free for x in np.ravel(one).tolist()]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -19,10 +19,14 @@ from shardwise.types import Parameters
 
 
 def run_with(
-    function: Callable[..., Any], arguments: dict[str, Any], free: sites.FreeValue, key: Any = 0
+    function: Callable[..., Any],
+    arguments: dict[str, Any],
+    free: sites.FreeValue,
+    key: Any = 0,
+    **maps: Any,
 ) -> Run:
-    """Discrete latent sites are drawn with `key`."""
-    return sites.run(lambda: handlers.seed(function, key)(**copied(arguments)), free)
+    """Discrete latent sites are drawn with `key`. `maps` are as `sites.run` takes them."""
+    return sites.run(lambda: handlers.seed(function, key)(**copied(arguments)), free, **maps)
 
 
 def copied(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -50,13 +54,23 @@ class Layout:
     """What each site of a model is."""
 
     free: dict[str, list[int]]
-    """The continuous latent sites, in order, with their unconstrained shapes."""
+    """The global continuous latent sites, in order, with their unconstrained shapes."""
     prior: list[str]
     """Those, and the observed sites and factors that no row enters."""
     derived: list[str]
     """Deterministic sites that no row enters."""
     discrete: list[str]
     plate_depth: int
+    local: dict[str, list[int]] = field(default_factory=dict)
+    """The continuous latent sites that stay on the shards, likewise."""
+    centring: dict[str, Any] = field(default_factory=dict)
+    """See `sites.Centring`."""
+
+    @property
+    def maps(self) -> dict[str, Any]:
+        """As `sites.run` takes them. Local sites are non-centred."""
+        centring = self.centring | dict.fromkeys(self.local, (0.0, 0.0))
+        return {"standardise": list(self.local), "centring": centring}
 
     @property
     def dimension(self) -> int:
@@ -72,9 +86,14 @@ class Program:
     function: Callable[..., Any]
     layout: Layout
 
-    def run(self, x: jax.Array, arguments: dict[str, Any]) -> Run:
-        free = sites.unpacked(self.layout.free, x)
-        return run_with(self.function, arguments, lambda site, _: free.get(site["name"]))
+    def run(self, x: jax.Array, arguments: dict[str, Any], local: Parameters | None = None) -> Run:
+        """`local` are the unconstrained values of the local sites, by default zero."""
+        layout = self.layout
+        free = {name: jnp.zeros(shape) for name, shape in layout.local.items()} | (local or {})
+        free |= sites.unpacked(layout.free, x)
+        return run_with(
+            self.function, arguments, lambda site, _: free.get(site["name"]), **layout.maps
+        )
 
     def trace(self, x: jax.Array, arguments: dict[str, Any]) -> Trace:
         return self.run(x, arguments).trace
@@ -139,12 +158,24 @@ class Program:
         own = dict(zip(self.layout.free, keys, strict=True))
 
         def free_value(site: Site, shape: tuple[int, ...]) -> Any:
-            if (name := site["name"]) not in own:
-                return None
             with suppress(NotImplementedError):
                 if not sites.is_improper(site["fn"]):
-                    return sites.drawn(site, own[name])
-            return jax.random.uniform(own[name], shape, minval=-2, maxval=2)
+                    return sites.drawn(site, own[site["name"]])
+            return jax.random.uniform(own[site["name"]], shape, minval=-2, maxval=2)
 
-        run = run_with(self.function, arguments, free_value, last)
-        return jnp.concatenate([run.free[name].ravel() for name in self.layout.free])
+        return jnp.concatenate([x.ravel() for x in self.free_of(free_value, arguments, last)])
+
+    def free_of(self, given: sites.FreeValue, arguments: dict[str, Any], key: Any = 0) -> list[Any]:
+        """Each global site's unconstrained value, from the one that NumPyro would have."""
+        layout, found = self.layout, {}
+
+        def free_value(site: Site, shape: tuple[int, ...]) -> Any:
+            if (name := site["name"]) not in layout.free:
+                return jnp.zeros(shape) if name in layout.local else None
+            found[name] = value = given(site, shape)
+            if name in layout.centring and (form := sites.centred(site, layout.centring[name])):
+                found[name] = (value - form[0]) / form[1]
+            return value
+
+        run_with(self.function, arguments, free_value, key)
+        return [found[name] for name in layout.free]
