@@ -138,6 +138,11 @@ def unpacked(shapes: Shapes, x: Any) -> Parameters:
     }
 
 
+def sampled(trace: Trace) -> list[str]:
+    """The sites that have a density."""
+    return [name for name, site in trace.items() if site["type"] == "sample"]
+
+
 def is_latent(site: Site) -> bool:
     return site["type"] == "sample" and not site["is_observed"]
 

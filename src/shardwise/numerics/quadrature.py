@@ -30,11 +30,11 @@ class Rule:
         return bent(self.steps, self.bend)[0]
 
     @property
-    def log_weights(self) -> np.ndarray:
-        """With respect to dz. They are scaled to be exact for the normal density."""
+    def log_cell(self) -> float:
+        """Of a node's weight with respect to dt. It is scaled to be exact for a normal density."""
         own = bent(self.steps, self.bend)[1].sum(axis=1)
         normal = np.log(np.exp(own - np.sum(self.nodes**2, axis=1) / 2).sum())
-        return own - normal + self.steps.shape[1] / 2 * np.log(2 * np.pi)
+        return float(self.steps.shape[1] / 2 * np.log(2 * np.pi) - normal)
 
     def resolves(self, distance: np.ndarray, width: np.ndarray) -> np.ndarray:
         """Whether it integrates a second peak, so far from zero and so wide."""

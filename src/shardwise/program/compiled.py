@@ -128,7 +128,7 @@ def jit(function: Callable[..., Any], *, briefly: bool = False) -> Callable[...,
 
     def call(*arguments: Any) -> Any:
         own = traced(*arguments)
-        return _call_briefly(own, *arguments) if briefly else own(*arguments)
+        return call_briefly(own, *arguments) if briefly else own(*arguments)
 
     return call
 
@@ -164,7 +164,7 @@ def _mapped(function: Function, points: Any, *others: Any) -> Any:
 
 _map = jax.jit(_mapped)
 _map_briefly = jax.jit(_mapped, compiler_options=UNOPTIMISED)
-_call_briefly = jax.jit(Function.__call__, compiler_options=UNOPTIMISED)
+call_briefly = jax.jit(Function.__call__, compiler_options=UNOPTIMISED)
 
 
 def _blank(node: Node) -> Node:

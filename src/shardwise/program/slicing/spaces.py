@@ -1,5 +1,6 @@
 """Follow the units of some inputs through a program, and find the spaces and their links."""
 
+import copy
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -65,6 +66,12 @@ class Spaces:
             for name, (node, axis) in sites.items()
         }
         self._inputs = set(self._places)
+
+    def copy(self) -> "Spaces":
+        """For following more, without changing these."""
+        other = copy.copy(self)
+        vars(other).update({n: dict(one) for n, one in vars(self).items() if isinstance(one, dict)})
+        return other
 
     def place(self, node: Node) -> tuple[int, str] | None:
         """The axis of its units and their space, if the followed inputs reach it."""

@@ -1,0 +1,1 @@
+"""What a shard does with the effects of its groups: integrate them out, or sample them."""

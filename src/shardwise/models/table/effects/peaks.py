@@ -1,0 +1,117 @@
+"""Each group's mode and curvature, for all groups at once. Given the rest, they are independent."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+START = 0.1
+"""Beside zero, where a function of an absolute value has no curvature to give."""
+_MOST_STEPS, _NEAR, _RADIUS = 60, 1e-3, 2.0
+
+type Heights = Callable[[jax.Array], jax.Array]
+
+
+class Peak(NamedTuple):
+    centre: jax.Array
+    height: jax.Array
+    root: jax.Array
+    """By (effect, effect, ...): the lower Cholesky factor of the precision."""
+    is_found: jax.Array
+
+    @property
+    def log_volume(self) -> jax.Array:
+        return -sum(jnp.log(self.root[at, at]) for at in range(len(self.root)))  # type: ignore[return-value]
+
+    def coloured(self, white: jax.Array) -> jax.Array:
+        """The offset from the centre that a standard normal stands for."""
+        return _solved_back(self.root, jnp.broadcast_to(white, self.centre.shape))
+
+
+def with_gradient(heights: Heights, effects: jax.Array) -> tuple[jax.Array, jax.Array]:
+    value, pull = jax.vjp(heights, effects)
+    return value, pull(jnp.ones_like(value))[0]
+
+
+def find(heights: Heights, start: jax.Array, *, is_gaussian: bool = False) -> Peak:
+    """By Newton's steps within a trust region. A group that has arrived moves no more."""
+    if is_gaussian:
+        height, step, root, rise, _ = _expansion(heights, start)
+        return Peak(start + step, height + rise / 2, root, jnp.isfinite(height))
+
+    def advance(state: Any) -> Any:
+        done, (at, height, step, root, is_found), radius = state
+        length = jnp.sqrt(jnp.sum(step**2, axis=0))
+        trial = at + step * jnp.minimum(radius / jnp.maximum(length, 1e-300), 1)
+        found, onward, curved, rise, is_concave = _expansion(heights, trial)
+        is_taken = (found >= height - 1e-9) & jnp.isfinite(rise) & ~is_found
+        new = trial, found, onward, curved, is_concave & (rise < _NEAR)
+        length = jnp.minimum(length, radius)
+        kept = [jnp.where(is_taken, *two) for two in zip(new, state[1], strict=True)]
+        return done + 1, kept, jnp.where(is_taken, jnp.maximum(radius, 2 * length), length / 4)
+
+    def goes_on(state: Any) -> jax.Array:
+        return (state[0] < _MOST_STEPS) & jnp.any(~state[1][4] & (state[2] > 1e-6))
+
+    blank = jnp.zeros(start.shape[1:])
+    unit = jnp.eye(len(start))[..., None, None] + blank
+    first = 0, [start, blank - jnp.inf, 0 * start, unit, blank > 0], blank + _RADIUS
+    at, height, step, root, is_found = lax.while_loop(goes_on, advance, first)[1]
+    return Peak(jnp.where(is_found, at + step, at), height, root, is_found)
+
+
+def _expansion(heights: Heights, at: jax.Array) -> tuple[jax.Array, ...]:
+    """The height, Newton's step, the root, twice the rise that it promises, and if it is a peak."""
+    (height, gradient), linear = jax.linearize(lambda z: with_gradient(heights, z), at)
+
+    def row(unit: jax.Array) -> jax.Array:
+        return -linear(jnp.broadcast_to(unit[:, None, None], at.shape))[1]
+
+    units = jnp.eye(len(at))
+    root, is_concave = cholesky(row(units[0])[None] if len(at) == 1 else lax.map(row, units))
+    white = _solved(root, gradient)
+    return height, _solved_back(root, white), root, jnp.sum(white**2, axis=0), is_concave
+
+
+def cholesky(matrix: jax.Array) -> tuple[jax.Array, Any]:
+    """Over the first two axes, and whether it is positive definite. If not, it is made so."""
+    columns, is_positive, size = [], True, len(matrix)
+    for at in range(size):
+        pivot = matrix[at, at]
+        is_positive &= (is_sound := pivot > 1e-8)
+        pivot = jnp.sqrt(jnp.where(is_sound, pivot, jnp.maximum(jnp.abs(pivot), 1)))
+        place = jnp.arange(size).reshape(-1, *[1] * pivot.ndim)
+        below = jnp.where(is_sound & (place > at), matrix[:, at] / pivot, 0)
+        columns.append(jnp.where(place == at, pivot, below))
+        matrix = matrix - below[:, None] * below[None]
+    return jnp.stack(columns, axis=1), is_positive
+
+
+def _solved(root: jax.Array, rest: jax.Array) -> jax.Array:
+    found = []
+    for at in range(len(root)):
+        found.append(rest[at] / root[at, at])
+        rest = rest - root[:, at] * found[-1]
+    return jnp.stack(found)
+
+
+def _solved_back(root: jax.Array, rest: jax.Array) -> jax.Array:
+    """With the transpose."""
+    return _solved(root.swapaxes(0, 1)[::-1, ::-1], rest[::-1])[::-1]
+
+
+def rivals(heights: Heights, starts: jax.Array) -> dict[str, jax.Array]:
+    """Climb from several starts, which take the place of the points. The first is the usual one.
+
+    For each other peak: its distance and least width in units of the first, and its share.
+    """
+    found = find(heights, starts)
+    root, log_mass = found.root[..., :1], found.height + found.log_volume
+    offset = jnp.sum(root * (found.centre - found.centre[..., :1])[:, None], axis=0)
+    distance = jnp.sqrt(jnp.sum(offset**2, axis=0))
+    ratios = jnp.stack([root[at, at] / found.root[at, at] for at in range(len(root))])
+    share = jax.nn.sigmoid(log_mass - log_mass[:, :1])
+    is_other = found.is_found & (distance > 1)
+    return {"distance": distance, "width": ratios.min(0), "share": jnp.where(is_other, share, 0)}
