@@ -94,6 +94,10 @@ class Term(ABC):
         """For gradients, whose errors bias nothing."""
         return self
 
+    def with_settings(self, settings: Values) -> Self:
+        """Numbers that change between requests, such as the level of a rule."""
+        return self
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -118,6 +122,17 @@ class Density:
 
     def in_single_precision(self) -> Self:
         return replace(self, terms={n: one.in_single_precision() for n, one in self.terms.items()})
+
+    @property
+    def has_single_precision(self) -> bool:
+        return self.is_sum and any(
+            one.in_single_precision() is not one for one in self.terms.values()
+        )
+
+    def with_settings(self, settings: Values) -> Self:
+        return replace(
+            self, terms={n: one.with_settings(settings) for n, one in self.terms.items()}
+        )
 
     def points_at_once(self, shard: Shard) -> int:
         return min(self.terms[name].points_at_once(own) for name, own in shard.items())

@@ -21,6 +21,8 @@ class Draws:
     chains: int = 1
     uncut_log_weights: np.ndarray | None = None
     """Without the cuts, if any point may lie beyond those."""
+    error: float = 0.0
+    """A bound on that of `log_target`, if a subsample or a rule of quadrature gave it."""
 
     @property
     def posterior(self) -> np.ndarray:

@@ -104,7 +104,11 @@ class Pool(ABC):
     def call(self, job: Job, given: Arrays) -> Any:
         """As `Caller.call`. Here the job runs in NumPy, and each sum is a request."""
         with np.errstate(all="ignore"):
-            return job(self, given)
+            return job(self.using(unpack("settings", given)), given)
+
+    def using(self, settings: Arrays) -> "Pool":
+        """The same shards, with those settings of the density's terms."""
+        return _Set(self, pack("settings", settings)) if settings else self
 
     def totals(self, points: np.ndarray) -> tuple[np.ndarray, Arrays]:
         total, _ = self._summed({"points": points, "gradients": np.array(0)})
@@ -143,6 +147,18 @@ class Pool(ABC):
             total = merge(total, arrays)
             nans += [meta["nan"]] if meta["nan"] else []
         return total, nans
+
+
+class _Set(Pool):
+    def __init__(self, pool: Pool, settings: Arrays) -> None:
+        super().__init__(pool.density)
+        self._pool, self._settings = pool, settings
+
+    def map(self, request: Request) -> Iterator[Answer]:
+        return self._pool.map(Request(request.kind, request.arrays | self._settings))
+
+    def call(self, job: Job, given: Arrays) -> Any:
+        return self._pool.call(job, given | self._settings)
 
 
 def unit_slopes(density: Density, points: Any) -> Values:

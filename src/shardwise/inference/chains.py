@@ -22,6 +22,7 @@ from shardwise.inference.diagnostics import Chains, Diagnosis, diagnose
 from shardwise.inference.hmc import sampler
 from shardwise.inference.hmc.block import penalty
 from shardwise.inference.hmc.exploration import most_apart
+from shardwise.inference.hmc.gibbs import WithEffects
 from shardwise.inference.hmc.metric import Metric
 from shardwise.inference.hmc.state import Settings, State
 from shardwise.inference.hmc.target import BLOCK, SOFTEST, Target
@@ -56,6 +57,8 @@ class ChainRefiner(Refiner):
         nullcontext(Progress()),
     )
     """Gives a round the file that saves its steps, and their display."""
+    has_effects: bool = False
+    """Whether the shards hold some of the chains' parameters."""
 
     def ask(self, rng: np.random.Generator, history: History, pool: Pool) -> Query:
         earlier = [one.query.chains for one in history if one.query.chains]
@@ -71,11 +74,17 @@ class ChainRefiner(Refiner):
             bounds.box(self.budget.dimension),
             # Jumps are weighted for the evidence, so they need the boundary as it is.
             stiffness=SOFTEST if has_boundary and not settings.jumps else None,
-            is_single=False if pool.density.is_sum and self.budget.is_costly else None,
+            is_single=False
+            if pool.density.has_single_precision and self.budget.is_costly
+            else None,
         )
+        steps = self._steps(earlier, target.chains, settings)
+        thin = self._thin(earlier, target.chains, steps)
+        if self.has_effects:
+            target = WithEffects(**vars(target), warm_blocks=settings.blocks, thin=thin)
+            if not earlier:
+                target.begin(rng, self.merged.consensus)
         state = earlier[-1].state if earlier else self._start(rng, target, history)
-        steps = self._steps(earlier, len(state.step_size), settings)
-        thin = self._thin(earlier, len(state.step_size), steps)
         checkpoint, display = self.watch(len(history))
         with display as progress:
             state, kept = sampler.run(target, settings, state, steps, checkpoint, progress, thin)
@@ -103,6 +112,10 @@ class ChainRefiner(Refiner):
             counts_from=len(history),
             chains=chains,
         )
+
+    def resume(self, query: Query, pool: Pool) -> None:
+        if self.has_effects and query.chains:
+            WithEffects(pool, len(query.chains.state.step_size)).resume(query.chains.state.block)
 
     def judge(self, history: History) -> verdict.Verdict:
         rounds = [one.query.chains for one in history if one.query.chains]

@@ -20,6 +20,9 @@ from shardwise.numerics import weights
 class Journal(Protocol):
     """Keeps each step's result, so that a run which starts again repeats none."""
 
+    attempt: str
+    """Names the likelihood that the rounds are run against, where there are several."""
+
     def keep[T](self, number: int, kind: type[T], compute: Callable[[], T], check: str = "") -> T:
         """`check` names a step that belongs to a check of the round, not to the round itself."""
 
@@ -53,6 +56,7 @@ def refine(
     while True:
         number = len(history)
         query = journal.keep(number, Query, ask)
+        refiner.resume(query, pool)
         found = journal.keep(number, Evaluated, evaluate)
         one = Round(
             query,

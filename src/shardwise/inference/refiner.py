@@ -18,6 +18,10 @@ class Refiner(ABC):
     @abstractmethod
     def ask(self, rng: np.random.Generator, history: History, pool: Pool) -> Query: ...
 
+    def resume(self, query: Query, pool: Pool) -> None:
+        """Bring any state that the shards hold to where it was when `query` was asked."""
+        return
+
     @abstractmethod
     def judge(self, history: History) -> Verdict: ...
 

@@ -96,9 +96,10 @@ def save(path: Path, arrays: Mapping[str, np.ndarray | Spilled], meta: Json) -> 
         _write(scratch, arrays, meta)
 
 
-def load(path: Path) -> tuple[Arrays, Json]:
+def load(path: Path, prefix: str = "") -> tuple[Arrays, Json]:
+    """The arrays whose names begin so."""
     with _reading(path):
-        return _read(path, path)
+        return _read(path, path, prefix)
 
 
 def to_bytes(arrays: Arrays, meta: Json) -> bytes:
@@ -160,12 +161,12 @@ def _write(file: Path | IO[bytes], arrays: Mapping[str, np.ndarray | Spilled], m
                     np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
 
 
-def _read(file: Path | IO[bytes], path: Path) -> tuple[Arrays, Json]:
+def _read(file: Path | IO[bytes], path: Path, prefix: str = "") -> tuple[Arrays, Json]:
     with zipfile.ZipFile(file) as archive:
         meta = _decode(path, archive.read(_META))
         arrays = {}
         for name in archive.namelist():
-            if name != _META:
+            if name != _META and name.startswith(prefix):
                 with archive.open(name) as member:
                     arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member)
         return arrays, meta

@@ -80,6 +80,19 @@ class Analysis:
     def shard_file(self, shard: int) -> Path:
         return self.folder("shards") / f"shard-{shard}.npz"
 
+    @property
+    def table_file(self) -> Path:
+        """What all shards share, if the model was traced on the whole table."""
+        return self.folder("shards") / "table.npz"
+
+    @property
+    def common_files(self) -> list[Path]:
+        return [self.table_file] if self.description.kind == "whole" else []
+
+    def effects_file(self, shard: int, step: int) -> Path:
+        """The state of the effects that chains keep on a shard."""
+        return self.folder("rounds") / "effects" / f"shard-{shard}-step-{step}.npz"
+
     def fits_file(self, shard: int) -> Path:
         return self.folder("fits") / f"fits-{shard}.npz"
 

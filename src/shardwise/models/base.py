@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -22,11 +23,38 @@ type Inspector = Callable[[int, Any, Arrays], tuple[Arrays, Json]]
 """From a shard's index, the shard as `Likelihood.shard` gives it, and the question."""
 
 
+@dataclass(frozen=True)
+class Unresolved:
+    """What the groups with several peaks ask of the rule."""
+
+    level: int = 0
+    reason: str = ""
+    """For distrust, if no rule would do."""
+
+
+class Quadrature(Protocol):
+    """A ladder of rules for the group effects. The density takes one as its setting `level`."""
+
+    nodes: list[int]
+    first: int
+
+    def question(self, draws: Draws) -> Arrays:
+        """Asks every shard for the peaks of its groups."""
+
+    def unresolved(self, answers: list[tuple[Arrays, Json]]) -> Unresolved: ...
+
+    def too_coarse(self, error: float) -> str:
+        """The reason for distrust, if even the finest rule has this error."""
+
+
 class Likelihood(ABC):
     """A model's density, and how the contents of a shard's file become its shard."""
 
     has_alike_shards = True
     """Whether all have the same shapes, so that one compiled program serves them."""
+
+    quadrature: Quadrature | None = None
+    """If a rule that is not exact integrates effects out."""
 
     @property
     @abstractmethod
@@ -39,8 +67,10 @@ class Likelihood(ABC):
         """For the shard's own sampler. That only starts the refinement, so this may be inexact."""
         return self.shard(arrays, meta)
 
-    def subsample(self, arrays: Arrays, rng: np.random.Generator) -> "tuple[Shard, float] | None":
-        """Part of a large shard, for chains to find their way on, and its share."""
+    def subsample(
+        self, arrays: Arrays, meta: Json, rng: np.random.Generator, size: int = 1
+    ) -> "tuple[Shard, float] | None":
+        """Part of a shard, and its share. `size` is in units of the least that shows the modes."""
         return None
 
     def blame(self, parameters: Parameters, arrays: Arrays, meta: Json) -> str:
@@ -49,6 +79,11 @@ class Likelihood(ABC):
 
 
 class Model(ABC):
+    changed = (
+        "a file or constant that the model reads changed during the run. Run the same command "
+        "again. If the model's code draws random numbers, give it a seed."
+    )
+
     def __init__(self, analysis: Analysis) -> None:
         self.analysis = analysis
 
@@ -100,6 +135,10 @@ class Model(ABC):
         `columns` hold the parameters at `draws.chosen`, and `answers` come from the inspection.
         """
         return Outcome()
+
+    def conclude(self, outcome: Outcome) -> None:
+        """Add what follows from the whole of the group `posterior`."""
+        return
 
     @classmethod
     def other_data(cls, one: Json, other: Json) -> str:

@@ -30,7 +30,7 @@ class Cost:
     points: int = 32
     """How many are evaluated at once on a CPU, and so the number of chains that wastes nothing."""
     is_subsampled: bool = False
-    """Whether its chains warm up on some of its rows."""
+    """Whether it is so large that some of its rows find the modes, and may stand for the rest."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Description:
     space: Space
     parameters: dict[str, list[int]]
     cost: Cost
-    sampler: Literal["hmc", "nuts", "smc"]
+    sampler: Literal["hmc", "nuts", "smc", "laplace"]
     """What `sampler: auto` means."""
     sampling: Json
     """The defaults of the config's `sampling`."""
@@ -90,6 +90,10 @@ class Description:
     """The kind's own, as JSON. The engine does not read them."""
     derived: list[str] = field(default_factory=list)
     """Other values that are stored with the draws."""
+    kind: str = ""
+    """The kind of model that runs it, if that is not the one which described it."""
+    sampled_effects: list[str] = field(default_factory=list)
+    """The sites that chains keep on the shards. Each shard must then stay in one process."""
     improper: list[str] = field(default_factory=list)
     fits: Fits | None = None
     effort: Effort = Effort()

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 _CLASSES = {
     "table": "shardwise.models.table.model:TableModel",
+    "whole": "shardwise.models.table.whole.model:WholeModel",
     "population": "shardwise.models.table.population.model:PopulationModel",
     "gw": "shardwise.models.gw.model:GWModel",
 }
@@ -42,7 +43,7 @@ def model_class(kind: str) -> "type[Model]":
 
 
 def model_of(analysis: Analysis) -> "Model":
-    return model_class(analysis.kind)(analysis)
+    return model_class(analysis.description.kind or analysis.kind)(analysis)
 
 
 def mocks_of(analysis: Analysis) -> "Mocks":

@@ -52,9 +52,10 @@ class Outcome:
 
 
 def describe(draws: np.ndarray) -> Json:
-    draws = draws.astype(float)
-    low, median, high = np.percentile(draws, [5, 50, 95])
-    return {"mean": draws.mean(), "sd": draws.std(), "q05": low, "median": median, "q95": high}
+    """Along the first axis."""
+    own = np.ascontiguousarray(draws.T, float)
+    low, median, high = np.percentile(own, [5, 50, 95], axis=-1)
+    return {"mean": own.mean(-1), "sd": own.std(-1), "q05": low, "median": median, "q95": high}
 
 
 def dataset(values: Arrays, leading: tuple[str, ...], **coords: Any) -> "xr.Dataset":
@@ -78,6 +79,15 @@ def as_chains(values: Arrays, chains: int = 1) -> "xr.Dataset":
     """From draws that lie one chain after another."""
     shaped = {n: v.reshape(chains, len(v) // chains, *v.shape[1:]) for n, v in values.items()}
     return dataset(shaped, ("chain", "draw"))
+
+
+def effects_group(mean: Arrays, sd: Arrays) -> "xr.Dataset":
+    """`NAME_mean` and `NAME_sd`, along the dimensions that each site has in `posterior`."""
+    first, second = (
+        dataset(own, ()).rename({stored_name(n): f"{stored_name(n)}_{suffix}" for n in own})
+        for suffix, own in (("mean", mean), ("sd", sd))
+    )
+    return first.assign(second)
 
 
 def log_prior_group(terms: Arrays, chains: int) -> "xr.Dataset":

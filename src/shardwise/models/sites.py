@@ -54,6 +54,8 @@ class Run:
         if name not in self.free:
             return 0.0
         site = self.trace[name]
+        if name in self.standard:
+            return self.log_density(name) - jnp.sum(site_log_prob(site))
         transform = biject_to(site["fn"].support)
         own = jnp.sum(transform.log_abs_det_jacobian(self.free[name], site["value"]))
         return own + jnp.sum(jnp.log(self.stretches[name])) if name in self.stretches else own

@@ -5,7 +5,7 @@ found, and add that up in the shards' order, before they take the next.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
@@ -17,7 +17,7 @@ from jax.flatten_util import ravel_pytree
 
 from shardwise.core.density import Density, Shard, statistics, weighted_sum
 from shardwise.core.pool import Job, unit_slopes
-from shardwise.numerics.statistics import is_minimum
+from shardwise.numerics.statistics import is_minimum, unpack
 from shardwise.program.chunks import bytes_needed, on_cpu, points_per_call
 from shardwise.program.devices import CHAINS, DATA, SHARED, SPLIT, Devices, agreed
 from shardwise.types import Arrays, Values
@@ -73,7 +73,9 @@ class OnDevices:
 @cache
 def _compiled(job: Job, devices: Devices, points: int) -> Any:
     def on_device(arguments: Any, given: Values) -> Any:
-        return job(_sums(arguments, points), given)
+        sums = _sums(arguments, points)
+        density = sums.density.with_settings(unpack("settings", given))
+        return job(replace(sums, density=density), given)
 
     # Each device takes the same steps for itself, so their sums must agree to the last digit.
     options = None if on_cpu() else {"xla_gpu_deterministic_ops": True}

@@ -21,6 +21,9 @@ class Evaluation:
         self.density = jax.device_put(density)
         self._sizes: dict[Any, int] = {}
 
+    def with_settings(self, settings: Arrays) -> "Evaluation":
+        return Evaluation(self.density.with_settings(settings)) if settings else self
+
     def statistics(
         self, points: np.ndarray, shards: Sequence[Shard]
     ) -> tuple[dict[str, Any], list[Arrays]]:

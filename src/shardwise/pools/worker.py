@@ -71,15 +71,17 @@ class Worker:
     def _differentiate(self, asked: Arrays, loaded: dict[int, Shard]) -> Iterator[Answer]:
         given = asked["points"], unpack("slopes", asked), list(loaded.values())
         single = bool(asked.get("single"))
-        for found in self._evaluation.gradients(*given, with_first=0 in loaded, single=single):
+        evaluation = self._evaluation.with_settings(unpack("settings", asked))
+        for found in evaluation.gradients(*given, with_first=0 in loaded, single=single):
             yield {"gradients": found}, {}
 
     def _evaluate(self, asked: Arrays, loaded: dict[int, Shard]) -> Iterator[Answer]:
         points, count = asked["points"], int(asked["gradients"])
-        shared, found = self._evaluation.statistics(points, list(loaded.values()))
+        evaluation = self._evaluation.with_settings(unpack("settings", asked))
+        shared, found = evaluation.statistics(points, list(loaded.values()))
         shared |= pack("statistics", shared.pop("unsharded"))
         slopes = pack("slopes", unit_slopes(self.density, points[:count]))
-        gradients = self._differentiate({"points": points[:count]} | slopes, loaded)
+        gradients = self._differentiate(asked | {"points": points[:count]} | slopes, loaded)
         for shard, statistics in zip(loaded, found, strict=True):
             # What does not depend on the data is counted once, with the first shard.
             arrays = pack("statistics", statistics) | (shared if shard == 0 else {})

@@ -19,16 +19,18 @@ _MOST_ROWS, _OF_LONG_SITE = 300, 10
 def render(result: Stored, corners: dict[str, Figure], drawn: dict[str, Figure]) -> str:
     summary, groups, images, listed = result.summary, result.groups, {}, []
     if summary.get("parameters"):
-        refined, merged = (
-            dict(zip(summary["parameters"], scalar_columns(groups[name]).values(), strict=True))
-            for name in ("posterior", "consensus")
-        )
+        columns = scalar_columns(groups["posterior"])
+        labels = dict(zip(columns, summary["parameters"], strict=True))
+        refined = {labels[name]: one for name, one in columns.items()}
+        merged = {labels[name]: one for name, one in scalar_columns(groups["consensus"]).items()}
         if len(refined) > _MOST_ROWS:
             by_site = groupby(refined, lambda name: name.partition("[")[0])
             sites = sorted((list(names)[:_OF_LONG_SITE] for _, names in by_site), key=len)
             refined = {name: refined[name] for names in sites for name in names}
         listed = [(name, summary["parameters"][name]) for name in refined]
-        images["consensus"] = figures.consensus(refined, merged)
+        images["consensus"] = figures.consensus(
+            {name: one for name, one in refined.items() if name in merged}, merged
+        )
     if history := summary.get("round_history"):
         images["rounds"] = figures.ess_by_round(history, summary["config"]["target_ess"])
     fits = []

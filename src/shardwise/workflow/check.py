@@ -106,6 +106,13 @@ def _require_size(config: Config, found: Description) -> None:
         [found.space, found.fits.space if found.fits else found.space],
         key=lambda one: one.dimension,
     )
+    for setting in (
+        name for name, is_set in needing_few.items() if is_set and found.sampled_effects
+    ):
+        raise InputError(
+            f"Chains sample the effects in '{found.sampled_effects[0]}' on their shards, which "
+            f"{setting} does not allow. Remove that setting."
+        )
     for setting in (name for name, is_set in needing_few.items() if is_set and space.is_large):
         raise InputError(
             f"The model has {space.dimension:,} parameters, and {setting} takes at most "
@@ -173,7 +180,7 @@ def _keys(config: Config, found: Description, hashes: dict[str, str]) -> dict[st
     settings = {
         "shards": [_versions()["shardwise"], config.seed, found.shards],
         "fits": sampling if each else [],
-        "samples": [config.shard_prior] + ([] if each else sampling),
+        "samples": [config.shard_prior, config.subsample] + ([] if each else sampling),
         "rounds": [config.combiner, config.draws_per_round, config.refinement.model_dump()],
         "results": [config.target_ess, config.max_rounds],
     }

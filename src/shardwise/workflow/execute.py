@@ -15,12 +15,6 @@ from shardwise.workflow.plan import Plan
 from shardwise.workflow.stages import manifests, products, shard
 from shardwise.workflow.stages.reuse import reused
 
-_CHANGED = (
-    "a file or constant that the model reads changed during the run. Run the same command again. "
-    "If the model's code draws random numbers, give it a seed."
-)
-
-
 OF_BATCH: dict[str, Callable[[Batch], None]] = {
     "compare": Batch.compare,
     "products": lambda batch: products.write(batch.missing_products),
@@ -52,13 +46,13 @@ def model_unchanged(plan: Plan, job: Job) -> Iterator[Model]:
             own = {"fit": "fits", "sample": "samples"}.get(job.stage, "rounds")
             for stage in (own, "results"):
                 shutil.rmtree(plan.folder(stage), ignore_errors=True)
-            raise ShardwiseError(_CHANGED)
+            raise ShardwiseError(model.changed)
 
 
 def _as_checked(plan: Plan) -> Model:
     model = model_of(plan)
     if not model.is_as_checked():
-        raise ShardwiseError(_CHANGED)
+        raise ShardwiseError(model.changed)
     return model
 
 

@@ -45,7 +45,7 @@ class Job:
     def outputs(self, plan: Plan) -> list[Path]:
         match self.stage:
             case "shard":
-                return [plan.shard_file(shard) for shard in range(plan.shards)]
+                return [*map(plan.shard_file, range(plan.shards)), *plan.common_files]
             case "fit":
                 return [plan.fits_file(shard) for shard in self.shards]
             case "sample":

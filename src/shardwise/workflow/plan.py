@@ -111,8 +111,9 @@ class Plan(Analysis):
     def calibration_file(self, fit: int) -> Path:
         return self.folder("results") / f"fit-{fit}.npz"
 
-    def round_folder(self, number: int) -> Path:
-        return self.folder("rounds") / f"round-{number}"
+    def round_folder(self, number: int, attempt: str = "") -> Path:
+        """Round −1 is the merge."""
+        return self.folder("rounds") / attempt / (f"round-{number}" if number >= 0 else "")
 
     @property
     def chains_checkpoint(self) -> Path:

@@ -68,6 +68,8 @@ def fits_per_job(plan: Plan) -> int:
 
 def shards_kept(plan: Plan, own_bytes: int | None = None) -> int:
     """How many a process on this machine holds between rounds."""
+    if plan.description.sampled_effects:
+        return plan.shards
     machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
     return _room(plan, own_bytes / 2**20 if own_bytes else min(_NODE_MB, machine / 2**21))
 
@@ -76,6 +78,8 @@ def likelihood_seconds(plan: Plan, stage: str) -> float:
     """A projection for one job, on one core."""
     config, seconds = plan.config, plan.description.cost.seconds
     points = config.draws_per_round or 0
+    if stage == "sample" and plan.sampler == "laplace":
+        return (100 if plan.description.cost.is_subsampled else 2000) * seconds
     if stage == "sample" and plan.sampler == "smc":
         return 5000 * seconds
     if stage == "sample" and plan.sampler == "hmc":

@@ -49,6 +49,7 @@ def run(
     so_far, total = Run(state), settings.warmup + draws
     if saved := checkpoint.load(Run):
         so_far = saved
+        target.resume(saved.state.block)
         progress.say(f"resuming at iteration {min(_done(settings, saved.state), total)}")
     divergences = np.zeros(len(state.step_size), dtype=int)
     divergences += sum(one.diverging.sum(axis=1) for one in so_far.kept)
@@ -62,14 +63,16 @@ def run(
             divergences = divergences + made.diverging.sum(axis=1)
         so_far = Run(state, so_far.kept)
         if checkpoint.is_due():
+            target.save(state.block, is_last=False)
             checkpoint.save(so_far)
+    target.save(so_far.state.block, is_last=True)
     progress.update(np.full(len(divergences), total), divergences, settings.warmup, total)
     return so_far.state, Chains.joined(so_far.kept)
 
 
 def advance(target: Target, settings: Settings, state: State) -> tuple[State, Chains]:
     """One block. Once there are jumps, every other block is of those."""
-    target = target.adapted(state.stiffness, state.is_single)
+    target = target.adapted(state.block, state.stiffness, state.is_single)
     rng, log_weights = np.random.default_rng([settings.seed, state.block]), np.zeros(0)
     if state.jumps and state.block % 2:
         path, log_weights, taken, by_flow = jump(rng, target, state.here, state.jumps, BLOCK)

@@ -70,6 +70,14 @@ class Target:
     is_single: bool | None = None
     """Whether gradients are in single precision, if they may be. An error in a gradient lowers the
     acceptance, and biases nothing."""
+    block: int = 0
+    """The number of the next."""
+
+    def save(self, block: int, *, is_last: bool) -> None:
+        """Have the shards keep any state of their own, as it is before that block."""
+
+    def resume(self, block: int) -> None:
+        """And go back to it."""
 
     def values(self, points: np.ndarray) -> Arrays:
         return unpack("offered", self._visited(points, with_gradients=False))
@@ -82,28 +90,30 @@ class Target:
         found = self._visited(points, with_gradients=True)
         return Points(points, unpack("offered", found), found["gradient"])
 
-    def adapted(self, stiffness: float, is_single: bool) -> "Target":
-        """With each of the two, if it has such a setting."""
+    def adapted(self, block: int, stiffness: float, is_single: bool) -> "Target":
+        """With each of the last two, if it has such a setting."""
         return replace(
             self,
+            block=block,
             stiffness=None if self.stiffness is None else stiffness,
             is_single=None if self.is_single is None else is_single,
         )
 
     def steps(
-        self, rng: np.random.Generator, position: np.ndarray, tuning: Tuning
+        self, rng: np.random.Generator, position: np.ndarray, tuning: Tuning, count: int = BLOCK
     ) -> tuple[Points, Arrays]:
         """The chains' path, and all else that `block.steps` records. Both are by (chain, step)."""
-        noise = rng.standard_normal((_TURNS, *position.shape))
+        turns = count + 1
+        noise = rng.standard_normal((turns, *position.shape))
         noise[0] = position
         random = {
             # Varied sizes avoid resonances, and now and then fit a narrow place.
-            "sizes": np.exp(0.1 - rng.random((_TURNS, self.chains)) ** 4),
-            "uniform": rng.random((_TURNS, self.chains)),
-            "jitter": rng.uniform(1 - _JITTER, 1 + _JITTER, _TURNS),
+            "sizes": np.exp(0.1 - rng.random((turns, self.chains)) ** 4),
+            "uniform": rng.random((turns, self.chains)),
+            "jitter": rng.uniform(1 - _JITTER, 1 + _JITTER, turns),
         }
-        found = self._run(noise, tuning, random, turns=_TURNS, visits=1, visit_gradients=1)
-        last_taken = np.maximum.accumulate((found["taken"] > 0) * np.arange(_TURNS)[:, None])
+        found = self._run(noise, tuning, random, turns=turns, visits=1, visit_gradients=1)
+        last_taken = np.maximum.accumulate((found["taken"] > 0) * np.arange(turns)[:, None])
         values = {
             name: one[last_taken, np.arange(self.chains)]
             for name, one in unpack("offered", found).items()

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from shardwise import limits
 from shardwise.io.config.base import AUTO, Count, Names, Section
 from shardwise.io.config.gw import GravitationalWaves, Prior
-from shardwise.io.config.tables import Argument
+from shardwise.io.config.tables import Argument, Effects
 
 
 def _as_prior(value: Any) -> Any:
@@ -123,8 +123,12 @@ class Config(Section):
     """A batch of analyses to compare: each name with the keys that it changes."""
     reweight: bool = True
     """Whether a GW analysis that differs from an earlier one of its batch only in priors, a cut or a few events starts from that one's draws."""  # noqa: E501
-    loo: bool | None = None
-    """Whether to cross-validate a table's rows, leaving out one at a time. By default up to 100,000 rows."""  # noqa: E501
+    effects: Effects = Effects()
+    """How a NumPyro model's group effects are fitted and stored."""
+    subsample: bool = True
+    """Whether a corrected subsample may stand for a large table, where its error on all rows is measured to be negligible."""  # noqa: E501
+    loo: bool | Literal["groups"] | None = None
+    """Whether to cross-validate a table's rows, leaving out one at a time. By default up to 100,000 rows. `groups` leaves out a group at a time."""  # noqa: E501
     products: bool = True
     """Whether to write the report, figures and tables after the posterior. `shardwise report` can write them later."""  # noqa: E501
     named_dims: bool = True

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from shardwise.io.config.base import Finite, Section
+from shardwise.io.config.base import Count, Finite, Section
 
 SECONDS = {
     "milliseconds": 1e-3,
@@ -23,6 +23,13 @@ _CONVERTING = ("unit", "since", "format", "replace", "missing", "decimal")
 
 def _date_as_text(value: Any) -> Any:
     return value.isoformat() if isinstance(value, date) else value
+
+
+class Effects(Section):
+    method: Literal["auto", "quadrature", "sample", "global"] = "auto"
+    """What becomes of sites that have an element for each group: integrated out, sampled on their shards, or kept with the other parameters as they are written. `auto` integrates where that is cheap."""  # noqa: E501
+    max_values: Count = Field(50_000_000, ge=0, le=2**33)
+    """Draws times effects, up to which `posterior` holds them. Beyond it only their means and standard deviations are stored."""  # noqa: E501
 
 
 class Argument(Section):

@@ -58,6 +58,12 @@ def by_analysis(
             "refinement is by importance sampling, unless that stalls and chains take over",
         ),
         (bool(config.gw), "loo", "events are always cross-validated"),
+        (each or bool(config.gw), "effects subsample", "it is for a joint fit of a NumPyro model"),
+        (
+            config.sampler == "auto" and sampler == "laplace",
+            "sampling.warmup sampling.max_tree_depth sampling.target_acceptance",
+            "each shard only climbs to its modes. Set `sampler` to use chains",
+        ),
         (each, "loo", "only a joint fit is cross-validated"),
         (is_large, "combiner", "so many parameters are merged one by one"),
         (config.cluster.rounds == "queued", "cluster.tasks", "each shard has its own jobs"),

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from shardwise.errors import ShardwiseError
 from shardwise.io.tables.binding import Binding
 from shardwise.io.tables.table import Field, Table
 from shardwise.numerics.balance import balance
@@ -22,6 +23,18 @@ def pieces(table: Table, binding: Binding) -> Iterator[tuple[int, np.ndarray]]:
         for name, labels in binding.levels.items()
     }
     return table.pieces([Field(*field) for field in binding.fields], codes)
+
+
+def all_rows(table: Table, binding: Binding, count: int) -> np.ndarray:
+    rows, end = np.empty((count, len(binding.fields))), 0
+    for _, piece in pieces(table, binding):
+        if (end := end + len(piece)) <= count:
+            rows[end - len(piece) : end] = piece
+    if end != count:
+        raise ShardwiseError(
+            f"{table.files[0]} changed during the run. Run the same command again."
+        )
+    return rows
 
 
 def evenly(rng: np.random.Generator, shards: int, column: int | None, strata: int) -> Dealer:

@@ -62,13 +62,16 @@ class BoundModel:
     def with_binding(self, **changes: Any) -> Self:
         return replace(self, binding=replace(self.binding, **changes))
 
-    def trace_at_size(self, rows: np.ndarray, size: int) -> Traced:
-        """As on `size` rows like these. Not for a concrete model."""
-        columns = {
+    def columns_like(self, size: int) -> dict[str, Any]:
+        """The shapes and types that they have on so many rows."""
+        return {
             name: jax.ShapeDtypeStruct((size, *column.shape[1:]), column.dtype)
-            for name, column in self.binding.data(rows).items()
+            for name, column in self.binding.data(np.zeros((0, len(self.binding.fields)))).items()
         }
-        return structure.discover(self.function, self.binding.arguments, columns)
+
+    def trace_at_size(self, size: int) -> Traced:
+        """Not for a concrete model."""
+        return structure.discover(self.function, self.binding.arguments, self.columns_like(size))
 
     def traces_in_blocks(
         self, pieces: Iterable[np.ndarray], size: int, anchors: np.ndarray

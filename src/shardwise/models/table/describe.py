@@ -2,39 +2,32 @@
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from shardwise import limits
-from shardwise.errors import InputError
-from shardwise.io import storage
+from shardwise.errors import InputError, ShardwiseError
 from shardwise.io.config import Config
 from shardwise.io.tables import deal
 from shardwise.io.tables.binding import Binding, bind, expected_names
 from shardwise.io.tables.cells import MissingCellError
-from shardwise.io.tables.describe import describe as describe_arguments
 from shardwise.io.tables.label_arrays import ReadAgainError
-from shardwise.io.tables.new_rows import typical
 from shardwise.io.tables.scan import Scan, scan
 from shardwise.io.tables.table import Table
 from shardwise.models import loading
 from shardwise.models.analysis import Functions
-from shardwise.models.description import Cost, Dependence, Description, Fits, resolve_shards
-from shardwise.models.table import dimensions
+from shardwise.models.description import Cost, Description, Fits, resolve_shards
+from shardwise.models.table import dimensions, structure
 from shardwise.models.table.checks import missing
-from shardwise.models.table.checks.additivity import Examined, examine
-from shardwise.models.table.facts import Facts
-from shardwise.models.table.initial import unconstrained
-from shardwise.models.table.predictions import fitted
-from shardwise.models.table.rows import RowDensity, points_at_once
-from shardwise.program import compiled
-from shardwise.types import Json
-
-_ROWS_NAMED = 200
+from shardwise.models.table.checks.additivity import Examined, NotASumError, examine
+from shardwise.models.table.described import Checked, centring_of, description
+from shardwise.models.table.program import Layout
+from shardwise.models.table.rows import points_at_once
+from shardwise.models.table.survey import Survey
+from shardwise.models.table.whole import describe as whole
 
 
 def describe(config: Config, functions: Functions) -> Description:
@@ -77,22 +70,6 @@ def _with_missing_cells(
         raise InputError(f"{error} {hint} {other}") from None
 
 
-def _require_masked(examined: Examined, found: Scan, places: list[int]) -> None:
-    density, points = examined.density, examined.points[:2]
-    for at in places:
-        if not missing.are_masked(density, found.sample, points, at):
-            name = density.binding.fields[at][0]
-            raise InputError(
-                f"it takes NaN in '{name}' for a number. If that is meant, set `missing: true` "
-                "beside the column under `arguments`."
-            )
-    if np.isnan(found.sample).any() and not missing.has_gradients(density, found.sample, points[0]):
-        raise InputError(
-            "Missing cells make the model's gradient NaN. Replace them before any arithmetic, as "
-            "`jnp.nan_to_num(x)` does, and mask those rows."
-        )
-
-
 def _describe(
     config: Config,
     function: Callable[..., Any],
@@ -101,144 +78,116 @@ def _describe(
     found: Scan,
     to_mask: list[int],
 ) -> Description:
-    expected, files = expected_names(function, config), [str(path) for path in table.files]
-    binding = found.complete(binding)
+    """By rows if the model is a sum over those and has no local sites, and else as a whole."""
+    with loading.users_code(loading.file_of(function)):
+        survey = Survey(config, function, table, found.complete(binding), found)
+        if config.mode == "each":
+            return _by_rows(survey, _examined(survey), to_mask)
+        if survey.seems_to_have_local and survey.local:
+            return whole.describe(survey, None, to_mask)
+        try:
+            examined = _examined(survey)
+        except NotASumError as why:
+            return whole.describe(survey, why, to_mask)
+        survey.require_as_asked()
+        return _by_rows(survey, examined, to_mask)
 
-    each = config.mode == "each"
-    rows = int(found.file_rows.sum())
-    unit_rows = found.file_rows if each and not config.group_by else found.group_rows
+
+def _examined(survey: Survey) -> Examined:
+    config, binding = survey.config, survey.model.binding
+    advice = "An array with one value per row belongs in the table, as a column."
+    lead = f"{survey.model.file}: it does not run on a part of the table"
+    if not survey.runs_on_part:
+        raise NotASumError(f"{lead}. {advice}")
+
+    def centring(layout: Layout) -> Any:
+        search, rows = survey.search_on_trial, survey.scan.sample
+        if config.mode == "each" or not search:
+            return {}
+        rows = np.concatenate([rows, survey.scan.anchors]) if len(rows) < survey.count else rows
+        return centring_of(survey, search.whole, layout, rows)
+
+    try:
+        return examine(
+            survey.model,
+            survey.traced,
+            survey.scan,
+            (rows for _, rows in deal.pieces(survey.table, binding)),
+            centring,
+            group=binding.dealt_by if config.group_by else None,
+            datasets=_unit_rows(survey) if config.mode == "each" else None,
+        )
+    except (ShardwiseError, MemoryError):
+        raise
+    except Exception as error:
+        if config.mode == "each":
+            raise
+        raise NotASumError(f"{lead} ({type(error).__name__}). {advice}") from error
+
+
+def _unit_rows(survey: Survey) -> np.ndarray:
+    is_by_file = survey.config.mode == "each" and not survey.config.group_by
+    return survey.scan.file_rows if is_by_file else survey.scan.group_rows
+
+
+def _by_rows(survey: Survey, examined: Examined, to_mask: list[int]) -> Description:
+    config, density, rows, unit_rows = (
+        survey.config,
+        examined.density,
+        survey.count,
+        _unit_rows(survey),
+    )
+    binding, layout, each = density.binding, density.program.layout, config.mode == "each"
+    gaps = missing.on_rows(density, survey.scan.sample, examined.points)
+    missing.require_masked(gaps, density.model, to_mask)
+
+    units, word = rows, "rows"
     if each or config.group_by:
         units, word = len(unit_rows), "datasets" if each else f"groups in '{config.group_by}'"
-    else:
-        units, word = rows, "rows"
-    shards = resolve_shards(config, units, word, files[0], 8 * rows * len(binding.fields))
+    size = 8 * rows * len(binding.fields)
+    shards = resolve_shards(config, units, word, str(survey.table.files[0]), size)
     largest = max(-(-rows // shards), unit_rows.max() if word != "rows" else 0)
-    datasets = _dataset_names(config, table.files, binding) if each else []
-
-    with loading.users_code(loading.file_of(function)):
-        group = binding.dealt_by if config.group_by else None
-        pieces = (rows for _, rows in deal.pieces(table, binding))
-        examined = examine(
-            function, binding, found, pieces, group=group, datasets=unit_rows if each else None
-        )
-        _require_masked(examined, found, to_mask)
-        layout, shapes = examined.density.program.layout, examined.structure.shapes
-        stored = {name: shapes[name] for name in [*layout.free, *layout.derived]}
-        named = dimensions.resolve(config, examined.density, stored, found.sample)
-        observed = None if each else _observed(examined.density, table)
-        starts = {
-            key: unconstrained(examined.density, f"{key}.initial_values", section.initial_values)
-            for key, section in (("sampling", config.sampling), ("refinement", config.refinement))
-            if section.initial_values
-        }
-    density, space, binding = examined.density, examined.space, examined.density.binding
-
-    sources = loading.source_files(config, "model")
-    dealing = [config.mode, config.group_by, config.stratify_by]
-    facts: Facts = {
-        "binding": binding.to_json(),
-        "expected": expected,
-        "rows": rows,
+    values, shapes = largest * len(binding.fields), examined.structure.shapes
+    stored = {name: shapes[name] for name in [*layout.free, *layout.derived]}
+    cost = Cost(
+        values,
+        8 * values,
+        examined.seconds_per_row * largest,
+        points_at_once(largest),
+        density.is_subsampled(largest) and not each,
+    )
+    checked = Checked(
+        density.model,
+        layout,
+        examined.structure,
+        examined.space,
+        examined.key,
+        examined.fingerprints,
+        dimensions.of_rows(config, density, stored, survey.scan.sample),
+        examined.notes + structure.notes(layout, [name for name in shapes if name not in stored]),
+        examined.warnings,
+        shards,
+        cost,
+        density.style,
+        density.template,
+    )
+    found = description(survey, checked, None if each else survey.search_on_trial)
+    facts = found.facts | {
         "rows_at_once": examined.rows_at_once,
         "unit_rows": unit_rows.tolist(),
-        "layout": asdict(layout),
         "template": density.template.tolist(),
-        "style": density.style,
-        "fingerprints": examined.fingerprints,
-        "anchors": found.anchors.tolist() if density.is_concrete else [],
+        "anchors": survey.scan.anchors.tolist() if density.is_concrete else [],
     }
-    values, code = largest * len(binding.fields), loading.source_text(function)
-    model = [getattr(function, "__name__", ""), code, examined.key, binding.to_json()]
-    sites = dict.fromkeys(layout.derived) | layout.free
-    arguments = describe_arguments(binding, found, is_concrete=density.is_concrete)
-    levels = {
-        name: binding.levels[binding.fields[at][0]]
-        for name, at in binding.columns.items()
-        if isinstance(at, int) and binding.fields[at][1]
-    }
-    summary: Json = {"levels": levels, "arguments": arguments}
+    headline = found.headline + (f" in {units:,} {word}" if word != "rows" else "")
+    found = replace(found, facts=facts, headline=headline)
     if not each:
-        summary["data_identity"] = {"rows": rows, "observed": observed}
-        middling = typical(density.template, every_level=density.style == "anchored")
-        summary["prediction"] = {
-            **{key: dict(facts)[key] for key in ("binding", "expected", "style")},
-            "parameters": list(layout.free),
-            "typical": middling,
-            "code": sources,
-            "source": storage.digest(code),
-            "fingerprint": fitted.fingerprint(density.model, middling),
-        }
-    return Description(
-        headline=f"{rows:,} rows" + (f" in {units:,} {word}" if word != "rows" else ""),
-        shards=shards,
-        space=space,
-        parameters={name: examined.structure.shapes[name] for name in layout.free},
-        cost=Cost(
-            values,
-            8 * values,
-            examined.seconds_per_row * largest,
-            points_at_once(largest),
-            density.subsample_rows(largest) > 0,
-        ),
-        sampler="hmc",
-        sampling=_sampling(config, shards),
-        files=dict.fromkeys([*files, *sources]),
-        depends={
-            "shards": Dependence(files, [binding.fields, dealing]),
-            "fits" if each else "samples": Dependence(sources, model),
-            "results": Dependence(values=[datasets, config.loo, asdict(named)]),
-        },
-        facts=facts,
-        derived=layout.derived,
-        improper=examined.structure.improper,
-        fits=Fits(datasets, facts["unit_rows"], space, sites, unpadded=examined.unpadded)
-        if each
-        else None,
-        has_gradients=True,
-        starts=starts,
-        arguments=arguments,
-        notes=_notes(examined),
-        warnings=examined.warnings,
-        summary=summary,
-        dimensions=named,
-    )
-
-
-def _observed(density: RowDensity, table: Table) -> str | None:
-    """Names what the model observes in the first rows. Evidence of y is not that of log y."""
-    binding, program = density.binding, density.program
-    rows = next(deal.pieces(table, binding))[1][:_ROWS_NAMED]
-    every = np.concatenate([rows, density.template]) if density.style == "anchored" else rows
-
-    def values(x: Any) -> list[Any]:
-        sites = program.trace(x, binding.arguments(binding.data(every))).items()
-        return [
-            site["value"]
-            for name, site in sites
-            if site.get("is_observed") and name not in program.layout.prior
-        ]
-
-    with suppress(Exception):  # rows that are linked may not run apart from the others
-        found = map(
-            np.atleast_1d, compiled.jit(values, briefly=True)(np.zeros(program.layout.dimension))
-        )
-        flat = np.concatenate(
-            [(one[: len(rows)] if len(one) == len(every) else one).ravel() for one in found]
-        )
-        return (
-            storage.digest([f"{one:.9g}" for one in np.sort(flat.astype(float))])
-            if len(flat)
-            else None
-        )
-    return None
-
-
-def _sampling(config: Config, shards: int) -> Json:
-    """Enough chains in all to find a handful of modes, each of them more than once."""
-    if config.sampler == "nuts":
-        chains = int(np.clip(-(-32 // shards), 4, 8))
-        return {"chains": chains, "warmup": 300, "draws": 200, "max_tree_depth": 7}
-    return {"chains": 16, "warmup": 150, "draws": 100, "max_tree_depth": 5}
+        return found
+    datasets, depends = _dataset_names(config, survey.table.files, binding), dict(found.depends)
+    depends["fits"] = depends.pop("samples")
+    depends["results"] = replace(depends["results"], values=[datasets, depends["results"].values])
+    sites = dict.fromkeys(layout.derived) | layout.free
+    fits = Fits(datasets, facts["unit_rows"], examined.space, sites, unpadded=examined.unpadded)
+    return replace(found, depends=depends, fits=fits)
 
 
 def _dataset_names(config: Config, paths: list[Path], binding: Binding) -> list[str]:
@@ -251,16 +200,3 @@ def _dataset_names(config: Config, paths: list[Path], binding: Binding) -> list[
         return stems
     common = os.path.commonpath(paths)
     return [str(path.relative_to(common)) for path in paths]
-
-
-def _notes(examined: Examined) -> list[str]:
-    layout = examined.density.program.layout
-    left_out = [n for n in examined.structure.shapes if n not in [*layout.free, *layout.derived]]
-    notes = list(examined.notes)
-    if left_out:
-        notes.append(
-            f"Deterministic sites that depend on rows are not stored: {', '.join(left_out)}."
-        )
-    if layout.discrete:
-        notes.append(f"Discrete sites are summed out and not stored: {', '.join(layout.discrete)}.")
-    return notes

@@ -1,6 +1,7 @@
 """Find names for the axes of a model's sites: the config's, its plates', and its categories'."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -14,6 +15,7 @@ from shardwise.models.dimensions import Dimensions
 from shardwise.models.names import stored_name, unfit
 from shardwise.models.table.program import Program
 from shardwise.models.table.rows import RowDensity
+from shardwise.models.table.survey import Survey
 from shardwise.program import compiled
 
 _RESERVED = ("chain", "draw", "sample", "dataset", "row")
@@ -22,15 +24,60 @@ _ROWS_TRIED = 16
 type Axis = tuple[str, int]
 
 
-def resolve(
+def of_rows(
     config: Config, density: RowDensity, shapes: dict[str, list[int]], rows: np.ndarray
 ) -> Dimensions:
     """`shapes` are those of the stored sites, and `rows` a sample of the table."""
-    levels, names, coords = density.binding.levels, dict[Axis, str](), dict[str, list[str]]()
+
+    def found() -> tuple[dict[Axis, str], dict[Axis, str]]:
+        plates = _plates(density.program, density.template_arguments, shapes)
+        return plates, _indexed(density, shapes, rows)
+
+    return _resolved(config, density.binding.levels, shapes, found)
+
+
+def of_whole(survey: Survey, program: Program, shapes: dict[str, list[int]]) -> Dimensions:
+    model, search, binding = survey.model, survey.search, survey.model.binding
+
+    def found() -> tuple[dict[Axis, str], dict[Axis, str]]:
+        indexed = {
+            (site, axis): binding.fields[binding.single[argument]][0]
+            for site, (axis, argument) in search.indexed.items()
+            if argument in binding.coded
+        }
+        indexed = {n: c for n, c in indexed.items() if shapes[n[0]][n[1]] == len(binding.levels[c])}
+        if survey.local:  # a deterministic site has the labels of the effects that it is made of
+            places = survey.local.division.reported
+            columns = {places[site][1]: one for (site, _), one in indexed.items() if site in places}
+            indexed |= {(n, at): columns[own] for n, (at, own) in places.items() if own in columns}
+        others = {
+            n: one
+            for n, one in shapes.items()
+            if n in program.layout.free and n not in search.indexed
+        }
+        style = "anchored" if model.concrete else "padded"
+        by_rows = Program(model.function, survey.traced.structure.layout)
+        indexed |= _indexed(
+            RowDensity(by_rows, binding, survey.trial, style), others, survey.scan.sample
+        )
+        return _plates(program, model.arguments(survey.rows), shapes), indexed
+
+    return _resolved(survey.config, binding.levels, shapes, found)
+
+
+def _resolved(
+    config: Config,
+    levels: dict[str, list[str]],
+    shapes: dict[str, list[int]],
+    axes: Callable[[], tuple[dict[Axis, str], dict[Axis, str]]],
+) -> Dimensions:
+    """`axes` gives the plates that they lie in, and the columns that index them."""
+    names, coords = dict[Axis, str](), dict[str, list[str]]()
     taken = {*_RESERVED, *map(stored_name, shapes)}
     if config.named_dims and any(shapes.values()):
-        names = {axis: one for axis, one in _plates(density, shapes).items() if one not in taken}
-        for axis, column in _indexed(density, shapes, rows).items():
+        plates, indexed = axes()
+        names = {axis: one for axis, one in plates.items() if one not in taken}
+        for axis, column in indexed.items():
             own = stored_name(column)
             own = f"{own}_level" if own in taken else "level" if unfit(own) else own
             if coords.setdefault(names.setdefault(axis, own), levels[column]) != levels[column]:
@@ -90,11 +137,11 @@ def _require_sizes(found: Dimensions, shapes: dict[str, list[int]]) -> None:
                 )
 
 
-def _plates(density: RowDensity, shapes: dict[str, list[int]]) -> dict[Axis, str]:
+def _plates(program: Program, arguments: Any, shapes: dict[str, list[int]]) -> dict[Axis, str]:
     found: dict[Axis, str] = {}
 
     def read(x: jax.Array) -> None:
-        trace = density.program.trace(x, density.template_arguments)
+        trace = program.trace(x, arguments)
         for name, shape in shapes.items():
             site = trace[name]
             batch = len(shape) - (site["fn"].event_dim if site["type"] == "sample" else 0)
@@ -103,7 +150,7 @@ def _plates(density: RowDensity, shapes: dict[str, list[int]]) -> dict[Axis, str
                 if axis >= 0 and shape[axis] == frame.size and not unfit(own):
                     found[name, axis] = own
 
-    jax.eval_shape(read, np.zeros(density.program.layout.dimension))
+    jax.eval_shape(read, np.zeros(program.layout.dimension))
     return found
 
 

@@ -1,8 +1,20 @@
 """What the check of a NumPyro model hands on to its later stages."""
 
-from typing import NotRequired, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from shardwise.types import Json
+
+
+class WholeFacts(TypedDict):
+    """Of a model that is traced on its whole table."""
+
+    shapes: dict[str, list[int]]
+    axes: dict[str, int]
+    """Along which each local site has its units."""
+    method: Literal["quadrature", "sample", "plain", "one shard"]
+    effects: int
+    """The most that a group has."""
+    largest_array: int
 
 
 class Facts(TypedDict):
@@ -19,6 +31,8 @@ class Facts(TypedDict):
     fingerprints: Json
     """Of the model on the `template`, of any `population`, and on the `table` if it calls NumPy."""
     anchors: list[list[float]]
+    whole: NotRequired[WholeFacts]
+    """Such a model has no `rows_at_once`, `unit_rows`, `template` or `anchors`."""
     population: NotRequired[Json]
     """The layout of a population model."""
     linked: NotRequired[Json]

@@ -16,12 +16,14 @@ from shardwise.models.analysis import Functions
 from shardwise.models.base import Inspector, Likelihood, Model
 from shardwise.models.description import Description
 from shardwise.models.loading import load_function
-from shardwise.models.outcome import Outcome, log_prior_group
+from shardwise.models.names import stored_name
+from shardwise.models.outcome import Outcome, effects_group, log_prior_group
 from shardwise.models.table.facts import Facts
 from shardwise.numerics.balance import balance
 from shardwise.types import Arrays, Json
 
 if TYPE_CHECKING:
+    from shardwise.io.tables.table import Table
     from shardwise.models.table.rows import RowDensity
 
 # Imports inside methods keep JAX and pandas out of the jobs that do not need them.
@@ -90,7 +92,9 @@ class TableModel(Model):
         if not len(draws.chosen):
             return Outcome()
         outcome, density = pointwise.review(self.analysis, draws, answers), self.rows
-        predictive_check.add_replicates(outcome, self.analysis, density, draws)
+        is_whole = "log_likelihood" in outcome.groups
+        source = predictive_check.of_shards(self.analysis, density, is_whole=is_whole)
+        predictive_check.add_replicates(outcome, self.analysis, source, draws)
         terms = log_prior.of_sites(
             lambda x: density.program.trace(x, density.template_arguments),
             density.program.layout.prior,
@@ -98,6 +102,17 @@ class TableModel(Model):
         )
         outcome.groups["log_prior"] = log_prior_group(terms, draws.chains)
         return outcome
+
+    def conclude(self, outcome: Outcome) -> None:
+        """Every site of effects has its moments, whether or not it stayed on the shards."""
+        described, posterior = self.analysis.description, outcome.groups["posterior"]
+        recipe, layout = described.summary.get("prediction", {}), self.facts["layout"]
+        sites = [*layout["local"], *layout["derived_local"], *recipe.get("effects", {})]
+        drawn = {n: posterior[stored_name(n)].values for n in sites if stored_name(n) in posterior}
+        mean, sd = ({n: how(x, axis=(0, 1)) for n, x in drawn.items()} for how in (np.mean, np.std))
+        if drawn:
+            own = effects_group(mean, sd)
+            outcome.groups["effects"] = own.assign(outcome.groups.get("effects", {}))
 
     @classmethod
     def other_data(cls, one: Json, other: Json) -> str:
@@ -130,10 +145,13 @@ class TableModel(Model):
     def _pieces(self) -> Iterator[tuple[int, np.ndarray]]:
         from shardwise.io.tables import deal
         from shardwise.io.tables.binding import Binding
+
+        return deal.pieces(self._table(), Binding(**self.facts["binding"]))
+
+    def _table(self) -> "Table":
         from shardwise.io.tables.table import Table
 
-        table = Table(self.analysis.description.files_of("shards"), self.facts["expected"])
-        return deal.pieces(table, Binding(**self.facts["binding"]))
+        return Table(self.analysis.description.files_of("shards"), self.facts["expected"])
 
     def _dealt(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Pieces of the table, with each row's shard."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -79,6 +79,10 @@ class Layout:
         return sum(map(math.prod, self.free.values()))
 
     @property
+    def local_size(self) -> int:
+        return sum(map(math.prod, self.local.values()))
+
+    @property
     def axes(self) -> list[str]:
         return sites.axes_of(self.free)
 
@@ -88,11 +92,14 @@ class Program:
     function: Callable[..., Any]
     layout: Layout
 
-    def run(self, x: jax.Array, arguments: dict[str, Any], local: Parameters | None = None) -> Run:
-        """`local` are the unconstrained values of the local sites, by default zero."""
+    def run(self, x: jax.Array, arguments: dict[str, Any]) -> Run:
+        """The local sites may follow the global ones in `x`. Otherwise they vary about zero."""
         layout = self.layout
-        free = {name: jnp.zeros(shape) for name, shape in layout.local.items()} | (local or {})
-        free |= sites.unpacked(layout.free, x)
+        local = x[layout.dimension :] if len(x) > layout.dimension else None
+        free = sites.unpacked(layout.free, x)
+        if layout.local:
+            local = 0.1 * jnp.cos(jnp.arange(layout.local_size)) if local is None else local
+            free |= sites.unpacked(layout.local, local)
         return run_with(
             self.function, arguments, lambda site, _: free.get(site["name"]), **layout.maps
         )
@@ -112,9 +119,18 @@ class Program:
         """The parameters, and each site's term of the prior and of the likelihood."""
         values, _, prior = self._prior(run := self.run(x, arguments))
         if self.layout.discrete:
-            return values, prior, self.site_log_likelihoods(values, arguments)
+            return values, prior, self.enumerated_terms(run, values, arguments)
         rest = [n for n, site in run.trace.items() if site["type"] == "sample" and n not in prior]
         return values, prior, {name: run.log_density(name) for name in rest}
+
+    def enumerated_terms(
+        self, run: Run, values: Parameters, arguments: dict[str, Any]
+    ) -> Parameters:
+        """The likelihood of a model with discrete sites, and the densities of any local ones."""
+        layout = self.layout
+        rest = Program(self.function, replace(layout, prior=[*layout.prior, *layout.local]))
+        local = {name: run.log_density(name) for name in layout.local}
+        return local | rest.site_log_likelihoods(values | run.values, arguments)
 
     def _prior(self, run: Run) -> tuple[Parameters, Parameters, Parameters]:
         values, derived = (

@@ -138,17 +138,19 @@ class RowDensity(Likelihood):
         data = self.binding.data(np.concatenate([rows, self.template]))
         return _Concrete({"data": data, "extra": self.binding.data(self.template), "copies": 1.0})
 
-    def subsample(self, arrays: Arrays, rng: np.random.Generator) -> tuple[Shard, float] | None:
-        rows = arrays["rows"]
-        if not (size := self.subsample_rows(len(rows))):
+    def subsample(
+        self, arrays: Arrays, meta: Json, rng: np.random.Generator, size: int = 1
+    ) -> tuple[Shard, float] | None:
+        rows, size = arrays["rows"], size * subsample_rows(self.program.layout.dimension)
+        if size > len(rows):
             return None
         some = rows[rng.choice(len(rows), size, replace=False)]
         return self.shard({"rows": some}, {"most_rows": size}), size / len(rows)
 
-    def subsample_rows(self, rows: int) -> int:
-        """Of a shard of so many, or 0 if it is too small to gain by one."""
-        size = max(_SUBSAMPLE_ROWS, _SUBSAMPLE_PER_AXIS * self.program.layout.dimension)
-        return size if self.style in ("padded", "anchored") and rows >= 4 * size else 0
+    def is_subsampled(self, rows: int) -> bool:
+        """Whether a shard of so many gains by that."""
+        is_large = rows >= 4 * subsample_rows(self.program.layout.dimension)
+        return is_large and self.style in ("padded", "anchored")
 
     def log_likelihood(self, parameters: Parameters, shard: Any) -> jax.Array:
         return jnp.asarray(sum(self.site_log_likelihoods(parameters, shard).values()), float)
@@ -197,6 +199,10 @@ class RowDensity(Likelihood):
         size = max(_TILE_ROWS, self.program.layout.dimension)
         count = -(-rows // size) if jax.default_backend() == "cpu" else 1
         return count, -(-rows // count)
+
+
+def subsample_rows(dimension: int) -> int:
+    return max(_SUBSAMPLE_ROWS, _SUBSAMPLE_PER_AXIS * dimension)
 
 
 def points_at_once(rows: int) -> int:

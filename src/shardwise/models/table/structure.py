@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -44,6 +44,8 @@ class Structure:
     improper: list[str]
     ordinal: list[str]
     """Observed sites whose outcomes have an order."""
+    may_have_effects: bool = False
+    """Whether some site has several elements, and a scale that is no plain number or an index."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,20 @@ def discover(
         return list(outputs.values())
 
     jaxpr = jax.make_jaxpr(run)(np.float64(0), jax.eval_shape(jax.random.key, 0), columns)
-    return Traced(found[0], jaxpr, sorted(columns), list(outputs))
+    rows = {np.shape(column)[0] for column in columns.values() if np.shape(column)}
+    sizes = {size for shape in found[0].layout.free.values() for size in shape if size > 2}
+    indexes = any(eqn.primitive.name in ("gather", "scatter") for eqn in digests.equations(jaxpr))
+    may = found[0].may_have_effects or bool(sizes and (indexes or not rows or rows & sizes))
+    return Traced(replace(found[0], may_have_effects=may), jaxpr, sorted(columns), list(outputs))
+
+
+def notes(layout: Layout, left_out: list[str]) -> list[str]:
+    """On the sites that are not stored."""
+    kinds = {
+        "Deterministic sites that depend on rows are not stored": left_out,
+        "Discrete sites are summed out and not stored": layout.discrete,
+    }
+    return [f"{text}: {', '.join(names)}." for text, names in kinds.items() if names]
 
 
 def check_size(file: str, layout: Layout) -> None:
@@ -118,9 +133,9 @@ def check_size(file: str, layout: Layout) -> None:
         largest = max(layout.free, key=lambda name: math.prod(layout.free[name]))
         raise InputError(
             f"{file}: the model has {layout.dimension:,} parameters, most of them in site "
-            f"'{largest}', and the limit is {limits.MAX_PARAMETERS:,}. If they are per-group "
-            "effects, fit each group on its own (`mode: each` with `group_by`) and infer their "
-            "distribution with a `population` model."
+            f"'{largest}', and the limit is {limits.MAX_PARAMETERS:,}. Effects do not count "
+            "if each meets the rows of one group alone, as in `effect[group]`, and no other "
+            "factor is larger."
         )
 
 
@@ -139,9 +154,8 @@ def space_of(draws: np.ndarray, layout: Layout, improper: Collection[str]) -> Sp
     flat = np.isin(layout.axes, list(improper))
     precision = np.where(flat, 0.0, 1 / np.maximum((high - low) / 2, 1e-30) ** 2)
     centre = np.where(flat, 0.0, middle)
-    return Space(
-        layout.axes, centre.tolist(), precision.tolist(), storage.digest(layout.axes, None)
-    )
+    identity = storage.digest(layout.axes, layout.centring or None)
+    return Space(layout.axes, centre.tolist(), precision.tolist(), identity)
 
 
 def _read(file: str, trace: sites.Trace) -> Structure:
@@ -173,7 +187,9 @@ def _read(file: str, trace: sites.Trace) -> Structure:
         _check_plates(file, trace)
     ordinal = [name for name in observed if _is_a(trace[name]["fn"], dist.OrderedLogistic)]
     layout = Layout(free, list(free), [], discrete, depth)
-    return Structure(layout, shapes, observed, improper, ordinal)
+    forms = [sites.location_and_scale(trace[n]) for n in free if math.prod(free[n]) > 2]
+    is_scaled = any(isinstance(form[1], jax.core.Tracer) for form in forms if form)
+    return Structure(layout, shapes, observed, improper, ordinal, is_scaled)
 
 
 def _is_a(distribution: Any, kinds: Any) -> bool:
@@ -187,6 +203,7 @@ def _check_plates(file: str, trace: sites.Trace) -> None:
         if site["type"] == "sample":
             plated = {frame.dim for frame in site["cond_indep_stack"]}
             shape = jnp.shape(sites.site_log_prob(site))
+            shape = shape[1:] if "_scan_current_index" in site["infer"] else shape
             if any(shape[axis] > 1 and axis not in plated for axis in range(-len(shape), 0)):
                 raise InputError(
                     f"{file}: the model has a discrete latent, so site '{name}' must be inside a "

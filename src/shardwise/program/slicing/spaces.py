@@ -84,7 +84,9 @@ class Spaces:
 
     @property
     def lengths(self) -> dict[str, int]:
-        return {name: size for name, size in sorted(self._lengths.items()) if name not in self._same}
+        return {
+            name: size for name, size in sorted(self._lengths.items()) if name not in self._same
+        }
 
     def of_length(self, length: int) -> str:
         """Units that nothing links may go with any others of their number."""

@@ -7,17 +7,18 @@ from shardwise.core.density import Density
 from shardwise.core.draws import Draws
 from shardwise.inference.state import Merged
 from shardwise.io import storage
+from shardwise.models.names import stored_name
 from shardwise.models.outcome import (
     RESTART_GROUP,
     Outcome,
     as_chains,
     dataset,
     describe,
+    element_names,
     listing,
-    scalar_columns,
 )
 from shardwise.numerics import weights
-from shardwise.types import Arrays
+from shardwise.types import Arrays, Json
 from shardwise.workflow.plan import Plan
 
 _RESTART_DRAWS, _RESTART_DRAWS_OF_MANY = 20_000, 128
@@ -29,13 +30,16 @@ def posterior_outcome(plan: Plan, density: Density, final: Draws, merged: Merged
 
     def constrained(points: np.ndarray) -> Arrays:
         found = density.prior.reports(points)
-        return {name: found[name] for name in [*plan.description.parameters, *found]}
+        names = [*plan.description.parameters, *found]
+        return {name: found[name] for name in names if name in found}
 
     def picked(values: Arrays) -> xr.Dataset:
         return as_chains({name: final.pick(one) for name, one in values.items()}, final.chains)
 
     draws, live = constrained(final.points), final.weights > 0
     kept = {name: array for name, array in final.values.items() if array.ndim == 1}
+    if plan.description.sampled_effects:  # these say nothing without the effects
+        kept = {name: kept[name] for name in ("diverging", "energy")}
     outcome = Outcome(warnings=_shard_warnings(plan, merged.conflicting))
     outcome.groups = {
         "posterior": picked(draws),
@@ -51,10 +55,25 @@ def posterior_outcome(plan: Plan, density: Density, final: Draws, merged: Merged
                 {n: one[live] for n, one in values.items()}, ("sample",)
             )
     if len(final.chosen):
-        columns = scalar_columns(outcome.groups["posterior"])
-        outcome.summary["parameters"] = {name: describe(one) for name, one in columns.items()}
         outcome.groups[RESTART_GROUP] = _restart(plan, final)
     return outcome
+
+
+def completed(plan: Plan, posterior: xr.Dataset, more: xr.Dataset) -> xr.Dataset:
+    """With any variables that the model's review has added, in the model's own order."""
+    every = posterior.assign(more)
+    named = [name for name in map(stored_name, plan.description.parameters) if name in every]
+    return every[list(dict.fromkeys([*named, *map(str, every)]))]
+
+
+def figures_of(posterior: xr.Dataset) -> Json:
+    found = {}
+    for name, variable in posterior.items():
+        labels = element_names(str(name), variable.shape[2:])
+        figures = describe(variable.values.reshape(-1, len(labels)))
+        for label, *own in zip(labels, *(one.tolist() for one in figures.values()), strict=True):
+            found[label] = dict(zip(figures, own, strict=True))
+    return found
 
 
 def _restart(plan: Plan, final: Draws) -> xr.Dataset:

@@ -39,7 +39,10 @@ def refined_outcome(
             if not one.query.chains
         ]
     notes = [one.query.note for one in history if one.query.note] + notes
-    if plan.description.space.is_large:
+    if plan.description.sampled_effects:
+        summary |= dict.fromkeys(["log_evidence", "log_evidence_error", "pareto_k"])
+        notes += ["There is no evidence, because the effects are sampled and not integrated out."]
+    elif plan.description.space.is_large:
         notes += [
             f"With over {limits.MAX_DENSE_PARAMETERS} parameters, refinement is by chains, and "
             "there is no evidence: no proposal fits well enough to weight."

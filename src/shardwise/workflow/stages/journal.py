@@ -15,7 +15,7 @@ from shardwise.io import records, storage
 from shardwise.types import Json
 from shardwise.workflow.plan import Plan
 
-_STEPS = {Merged: "combine", Query: "propose", Asked: "propose", Evaluated: "evaluate"}
+_STEPS = {Merged: "combine", Query: "propose", Asked: "propose"}
 
 
 class FileJournal:
@@ -25,6 +25,13 @@ class FileJournal:
         self.pooled_ess: list[float] = []
         self.checked = 0
         """The points at which the rounds' checks needed the likelihood."""
+        self.attempt = ""
+
+    def start(self, attempt: str) -> None:
+        """The rounds begin anew, with another likelihood. Each such has a folder of its own."""
+        for number in range(len(self.pooled_ess)):
+            self.plan.round_note(number).unlink(missing_ok=True)
+        self.attempt, self.pooled_ess = attempt, []
 
     def keep[T](self, number: int, kind: type[T], compute: Callable[[], T], check: str = "") -> T:
         """Round −1 is the merge."""
@@ -39,9 +46,8 @@ class FileJournal:
             record, meta = records.load(path, kind)
         if isinstance(record, Asked) and number >= 0:
             self.checked += len(record.points)
-        self.used.append(
-            ("mcmc" if getattr(record, "chains", None) else _STEPS[kind], meta["used"])
-        )
+        step = "mcmc" if getattr(record, "chains", None) else _STEPS.get(kind, "evaluate")
+        self.used.append((step, meta["used"]))
         return record
 
     def note(self, history: History, found: verdict.Verdict) -> None:
@@ -62,16 +68,18 @@ class FileJournal:
         return runtime.added([runtime.lap(), others])
 
     def _file(self, number: int, kind: type, check: str = "") -> Path:
-        folder = self.plan.round_folder(number) if number >= 0 else self.plan.folder("rounds")
-        name = kind.__name__.lower()
+        folder, name = self._folder(number), kind.__name__.lower()
         return folder / (f"check-{check}-{name}.npz" if check else f"{name}.npz")
+
+    def _folder(self, number: int) -> Path:
+        return self.plan.round_folder(number, self.attempt)
 
     def _forget_after(self, number: int, kind: type) -> None:
         if kind is Query:
             self._file(number, Evaluated).unlink(missing_ok=True)
-            for path in self.plan.round_folder(number).glob("check-*.npz"):
+            for path in self._folder(number).glob("check-*.npz"):
                 path.unlink()
-        for later in map(self.plan.round_folder, count(number + 1)):
+        for later in map(self._folder, count(number + 1)):
             if not later.exists():
                 break
             shutil.rmtree(later)

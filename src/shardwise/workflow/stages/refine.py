@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -29,6 +30,7 @@ from shardwise.workflow.plan import Plan
 from shardwise.workflow.progress import Progress
 from shardwise.workflow.results import writing
 from shardwise.workflow.stages import earlier, inherited
+from shardwise.workflow.stages.attempts import Attempts
 from shardwise.workflow.stages.journal import FileJournal
 from shardwise.workflow.stages.reuse import reused
 
@@ -77,14 +79,21 @@ def _worker(plan: Plan, room: int) -> Worker:
     )
 
 
-def run_rounds(plan: Plan, pool: Pool, journal: loop.Journal) -> Finished:
-    config, described = plan.config, plan.description
+def merged_shards(plan: Plan, pool: Pool, journal: loop.Journal) -> Merged:
     first = loop.for_checks(pool, Bounds(), journal, -1)
     merged = journal.keep(-1, Merged, lambda: merge(plan, first))
+    # Without the effects, a point has no density that could weight it.
+    return (
+        replace(merged, envelope=None, regions=[]) if plan.description.sampled_effects else merged
+    )
+
+
+def run_rounds(plan: Plan, journal: loop.Journal, merged: Merged, pool: Pool) -> Finished:
+    config, described = plan.config, plan.description
     criteria = verdict.Criteria(
         config.target_ess, described.space.axes, described.cut_advice, described.improper
     )
-    refiner = refiner_for(plan, merged, criteria)
+    refiner = refiner_for(plan, merged, criteria, journal.attempt)
     journal = inherited.journal_of(plan, pool, merged, journal)
     history, found = loop.refine(
         lambda number: plan.rng("round", number), merged, refiner, pool, journal, config.max_rounds
@@ -97,23 +106,34 @@ def run_rounds(plan: Plan, pool: Pool, journal: loop.Journal) -> Finished:
 
 def _refine(plan: Plan, model: Model, pool: Pool) -> None:
     journal = FileJournal(plan, pool)
-    finished = run_rounds(plan, pool, journal)
+    merged, rounds_with = merged_shards(plan, pool, journal), partial(run_rounds, plan, journal)
+    refined = Attempts(plan, model.likelihood, pool, journal, merged, rounds_with).run()
     plan.chains_checkpoint.unlink(missing_ok=True)
-    lasting, merged, draws = finished.judged(), finished.merged, finished.draws
+    finished, draws, lasting = refined.finished, refined.draws, refined.finished.judged()
     question = model.question(draws) if len(draws.chosen) else {}
-    answers = list(pool.map(Request("inspect", question))) if question else []
+    answers = list(refined.pool.map(Request("inspect", question))) if question else []
     journal.charge("inspect")
 
-    from shardwise.workflow.results.posterior import posterior_outcome  # slow to import
+    from shardwise.workflow.results.posterior import (  # slow to import
+        completed,
+        figures_of,
+        posterior_outcome,
+    )
     from shardwise.workflow.results.refined import refined_outcome
 
-    outcome: Outcome = model.audit(draws)
+    outcome: Outcome = model.audit(refined.exact)
     further = journal.checked - inherited.reused(finished.history)
     rounds = finished.history, finished.found, journal.pooled_ess, further
     outcome.extend(refined_outcome(plan, *rounds, *lasting))
-    del finished, rounds  # the history may hold as much as the draws do
+    outcome.extend(refined.outcome)
+    del refined, finished, rounds  # the history may hold as much as the draws do
     outcome.extend(posterior_outcome(plan, pool.density, draws, merged))
-    outcome.extend(model.review(draws, scalar_columns(outcome.groups["posterior"]), answers))
+    posterior = outcome.groups["posterior"]
+    outcome.extend(model.review(draws, scalar_columns(posterior), answers))
+    if len(draws.chosen):
+        outcome.groups["posterior"] = completed(plan, posterior, outcome.groups["posterior"])
+        outcome.summary["parameters"] = figures_of(outcome.groups["posterior"])
+        model.conclude(outcome)
     outcome.summary |= {"tasks": list(pool.tasks.values())} if pool.tasks else {}
     writing.write(plan, outcome, journal.used)
 
@@ -133,7 +153,7 @@ def merge(plan: Plan, evaluate: Evaluate) -> Merged:
     )
 
 
-def refiner_for(plan: Plan, merged: Merged, criteria: verdict.Criteria) -> Refiner:
+def refiner_for(plan: Plan, merged: Merged, criteria: verdict.Criteria, attempt: str) -> Refiner:
     config, described, wanted = plan.config, plan.description, plan.config.refinement
     budget = Budget(
         described.space.dimension,
@@ -149,7 +169,7 @@ def refiner_for(plan: Plan, merged: Merged, criteria: verdict.Criteria) -> Refin
     )
 
     def watch(number: int) -> tuple[Checkpoint, Progress]:
-        owner = f"{plan.keys['results']} {number}"
+        owner = f"{plan.keys['results']} {attempt} {number}"
         return Checkpoint(plan.chains_checkpoint, owner), Progress.of_job(plan, "refine")
 
     wishes = Wishes(
@@ -160,7 +180,7 @@ def refiner_for(plan: Plan, merged: Merged, criteria: verdict.Criteria) -> Refin
         wanted.local == "mala",
         described.starts.get("refinement"),
     )
-    chains = ChainRefiner(merged, budget, criteria, wishes, watch)
+    chains = ChainRefiner(merged, budget, criteria, wishes, watch, bool(described.sampled_effects))
     if plan.refines_by_chains or merged.envelope is None:
         return chains
     importance = Importance(merged.envelope, merged.regions, budget, criteria)

@@ -9,8 +9,9 @@ import numpy as np
 
 from shardwise import runtime
 from shardwise.core.density import Density, Shard
+from shardwise.core.pool import Evaluated
 from shardwise.errors import InputError
-from shardwise.inference import smc
+from shardwise.inference import laplace, regions, smc, subsample
 from shardwise.inference.diagnostics import Chains
 from shardwise.inference.hmc import sampler as hmc
 from shardwise.inference.hmc.state import Settings
@@ -19,8 +20,10 @@ from shardwise.inference.starts import find_starts
 from shardwise.io import storage
 from shardwise.models.base import Likelihood
 from shardwise.models.kinds import model_of
+from shardwise.numerics.gaussian import Gaussian
 from shardwise.pools.devices import OnDevices
 from shardwise.pools.evaluation import Evaluation
+from shardwise.pools.part import Part
 from shardwise.program.devices import Devices
 from shardwise.types import Arrays, Json
 from shardwise.workflow.checkpoint import Checkpoint
@@ -33,6 +36,7 @@ if TYPE_CHECKING:
     from shardwise.inference.nuts.sampler import Nuts
 
 _TRIES_TO_START = 64  # a short chain starts at the best of so many points
+_SHAPING_DRAWS = 30  # of each chain on a subsample
 _JUDGED_DRAWS = 50  # shorter chains are not meant to converge
 
 
@@ -46,8 +50,10 @@ def run(plan: Plan, shard: int) -> None:
         job = _Job(plan, shard, likelihood, density, stored, checkpoint, progress)
         if plan.sampler == "smc":
             arrays, checks = job.by_particles(), dict[str, Any]()
+        elif plan.sampler == "laplace":
+            arrays, checks = job.by_laplace(), {}
         else:
-            arrays, checks = job.kept(job.by_nuts() if plan.sampler == "nuts" else job.by_hmc())
+            arrays, checks = job.by_nuts() if plan.sampler == "nuts" else job.by_hmc()
     storage.save(target, arrays, checks | runtime.lap())
     checkpoint.remove()
 
@@ -83,22 +89,70 @@ class _Job:
                 self.checkpoint.save(state)
         return {"draws": width * state.points[None], "log_density": np.zeros(1)}
 
-    def by_hmc(self) -> Chains:
+    def by_laplace(self) -> Arrays:
+        """Each start climbs to a mode, and its draws are from a normal density about that."""
+        whole = Part(self.density, self._data)
+        pool = Part(self.density, *self._some) if self._some else whole
+        rough, heights = laplace.modes(pool, self._starts(lambda x: pool.evaluate(x).log_target)[0])
+        order = np.argsort(-heights)
+        shapes = laplace.about_modes(self._rng, pool, [rough[at] for at in order])
+        if self._some and (
+            found := self._corrected(shapes[0], all(x is shapes[0] for x in shapes))
+        ):
+            return found
+        if self._some:
+            rough, heights = laplace.modes(whole, np.array([one.mean for one in shapes]))
+            shapes = laplace.about_modes(
+                self._rng, whole, [rough[at] for at in np.argsort(-heights)]
+            )
+        return self._drawn(shapes, -np.sort(-heights))
+
+    def _corrected(self, guess: Gaussian, is_alone: bool) -> Arrays | None:
+        """Where a part of the shard has one mode, a few gradients of the whole move that."""
+        if not (self._some and is_alone and self.plan.config.subsample):
+            return None
+        whole, part = Part(self.density, self._data), Part(self.density, *self._some)
+
+        def evaluate(name: str, points: np.ndarray, gradients: int = 0) -> Evaluated:
+            return whole.evaluate(points, None, gradients)
+
+        chains = chain_settings.of_shards(self.plan)["chains"]
+        found = subsample.corrected(self._rng, part, part.share, evaluate, guess)
+        return self._drawn([found[1]] * chains, np.zeros(chains)) if found else None
+
+    def _drawn(self, shapes: list[Gaussian], heights: np.ndarray) -> Arrays:
+        count = chain_settings.of_shards(self.plan)["draws"]
+        white = self._rng.standard_normal((len(shapes), count, len(shapes[0].mean)))
+        draws = np.array([one.colour(own) for one, own in zip(shapes, white, strict=True)])
+        return {"draws": draws, "log_density": heights}
+
+    def by_hmc(self) -> tuple[Arrays, Json]:
         """On a large shard, scattered chains first find the modes and their shape on a part."""
-        some = self.likelihood.subsample(self.stored[0], self._rng)
-        target, metric = self._target(self.density, self._data), None
-        points = self._starts(lambda points: target.values(points)["log_density"])[0]
+        some, target, metric = self._some, self._target(self.density, self._data), None
+        first_target = (
+            replace(self._target(self.density, some[0]), is_single=None) if some else target
+        )
+        points = self._starts(lambda points: first_target.values(points)["log_density"])[0]
         if some:
-            of_some = replace(self._target(self.density, some[0]), is_single=None)
             given = self.plan.description.sampling
             settings = Settings(
                 self._seed(), given["warmup"], 2 ** given["max_tree_depth"], apart=True
             )
-            found, _ = hmc.run(
-                of_some, settings, hmc.start(of_some, points), 1, Checkpoint(None), self.progress
+            first = hmc.start(first_target, points)
+            found, made = hmc.run(
+                first_target, settings, first, _SHAPING_DRAWS, Checkpoint(None), self.progress
             )
-            is_possible = np.isfinite(target.values(found.here.position)["log_density"])
-            points = np.where(is_possible[:, None], found.here.position, points)
+            if self.plan.sampler == "hmc" and not self.plan.description.space.is_large:
+                shape = Gaussian.fit(np.concatenate(made.draws))
+                is_alone = len(regions.group_chains(made.draws)) == 1
+                guess = Gaussian(shape.mean, shape.root * some[1] ** 0.5)
+                if arrays := self._corrected(guess, is_alone and not made.diverging.any()):
+                    return arrays, {}
+            points = found.here.position
+            is_possible = np.isfinite(target.values(points)["log_density"])
+            if not is_possible.all():
+                others = self._starts(lambda points: target.values(points)["log_density"])[0]
+                points = np.where(is_possible[:, None], points, others)
             metric = replace(found.metric, scale=found.metric.scale * some[1] ** 0.5)
         given = chain_settings.of_shards(self.plan, after_subsample=some is not None)
         is_flow = self.plan.sampler == "flow"
@@ -114,18 +168,20 @@ class _Job:
             apart=not is_flow,
         )
         first = hmc.start(target, points, metric)
-        return hmc.run(target, settings, first, given["draws"], self.checkpoint, self.progress)[1]
+        watching = self.checkpoint, self.progress
+        return self._kept(hmc.run(target, settings, first, given["draws"], *watching)[1])
 
-    def by_nuts(self) -> Chains:
+    def by_nuts(self) -> tuple[Arrays, Json]:
         from shardwise.inference.nuts.running import run_nuts
         from shardwise.inference.nuts.sampler import Start  # NumPyro is slow to import
 
         nuts, shared = reused(self.plan, "nuts", self._nuts), (self.density, self._data)
         points, values = self._starts(lambda points: np.array(_at_points(points, shared)))
         start = Start(self._rng.integers(2**31, size=len(points)), points, values=values)
-        return run_nuts(nuts, start, nuts.devices.share(shared), self.checkpoint, self.progress)
+        given = nuts.devices.share(shared), self.checkpoint, self.progress
+        return self._kept(run_nuts(nuts, start, *given))
 
-    def kept(self, chains: Chains) -> tuple[Arrays, Json]:
+    def _kept(self, chains: Chains) -> tuple[Arrays, Json]:
         arrays = {"draws": chains.draws, "log_density": chains.log_density.mean(axis=1)}
         if self.density.is_sum:
             without_prior = self._target(replace(self.density, prior_power=0.0), self._data)
@@ -139,9 +195,14 @@ class _Job:
     def _data(self) -> Shard:
         return jax.device_put(self.likelihood.shard_to_sample(*self.stored))
 
+    @cached_property
+    def _some(self) -> tuple[Shard, float] | None:
+        is_large = self.plan.description.cost.is_subsampled
+        return self.likelihood.subsample(*self.stored, self._rng) if is_large else None
+
     def _target(self, density: Density, data: Shard) -> Target:
         pool = OnDevices(density, lambda _: data, 1, Devices.local(1))
-        may_be_single = density.is_sum and self.plan.description.is_costly
+        may_be_single = density.has_single_precision and self.plan.description.is_costly
         chains = chain_settings.of_shards(self.plan)["chains"]
         return Target(pool, chains, is_single=False if may_be_single else None)
 

@@ -8,23 +8,21 @@ some rows, together and apart (`probes`). The posterior is audited on all rows (
 import inspect
 import math
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from shardwise.core.space import Space
 from shardwise.errors import InputError
 from shardwise.io import storage
-from shardwise.io.tables.binding import Binding, unwrapped
+from shardwise.io.tables.binding import unwrapped
 from shardwise.io.tables.sample import RowSample
 from shardwise.io.tables.scan import Scan
 from shardwise.models import loading
 from shardwise.models.table import structure
 from shardwise.models.table.bound import BoundModel
 from shardwise.models.table.checks import booleans, labels, reach, roles, sizes
-from shardwise.models.table.checks.forms import bind_types
 from shardwise.models.table.checks.probes import Probe
 from shardwise.models.table.program import Layout, Program
 from shardwise.models.table.rows import FILLER_ROWS, RowDensity
@@ -35,7 +33,6 @@ from shardwise.program.fingerprint import Fingerprint
 from shardwise.types import Json
 
 _LARGEST_ARRAY = 2**23
-_INDEXING = ("gather", "scatter", "dynamic_")
 _REMEDIES = (
     "Sharding needs rows that are independent given the parameters. If the model centres or "
     "scales a column, do that in the table or pass the whole table's figures as constants "
@@ -43,6 +40,10 @@ _REMEDIES = (
     "columns, or keep linked rows together with `group_by`. If one `factor` holds both prior and "
     "data terms, split it in two."
 )
+
+
+class NotASumError(InputError):
+    """The model has to be traced on its whole table. Its first sentence says why."""
 
 
 @dataclass(frozen=True)
@@ -64,22 +65,22 @@ class Examined:
 
 
 def examine(
-    function: Callable[..., Any],
-    binding: Binding,
+    model: BoundModel,
+    traced: Traced,
     scan: Scan,
     pieces: Iterable[np.ndarray],
+    centring: Callable[[Layout], Json],
     *,
     group: int | None,
     datasets: np.ndarray | None,
 ) -> Examined:
     """`group` is the column whose groups stay whole. `datasets` are the sizes of independent fits.
 
-    `pieces` are all the rows. They are read only if the model calls NumPy.
+    `traced` is on the `trial_rows`. `pieces` are all rows, and are read if the model calls NumPy.
     """
     each = datasets is not None
-    trial, may_link = _trial_rows(scan, group, most=0), each or group is not None
-    model, traced = bind_types(function, binding, scan.integral, trial)
-    few, small = _trace_on_few(model, scan, trial, may_link=may_link)
+    trial, may_link = trial_rows(scan, group, most=0), each or group is not None
+    few, small = _trace_on_few(model, scan, trial, may_link=may_link, each=each)
     _check_latents(model, traced, small, trial)
     notes = labels.check_use(model, traced, trial)
     booleans.check_use(model, traced, trial)
@@ -94,29 +95,29 @@ def examine(
     by_row = None
     if not model.concrete and len(few) == ROWS:
         varies = ~(np.ptp(scan.sample, axis=0) == 0)  # as a column with missing cells does
-        by_row = roles.row_marks(small, {name: varies[at] for name, at in binding.columns.items()})
+        by_row = roles.row_marks(
+            small, {name: varies[at] for name, at in model.binding.columns.items()}
+        )
     found = roles.assign(model.file, traced, by_row, others)
     if not each:
         linked = found.linked if group is None else []
         _refuse(model, found.layout, found.priors_from_data + linked)
 
-    program = Program(function, found.layout)
+    found = replace(found, layout=replace(found.layout, centring=centring(found.layout)))
+    program = Program(model.function, found.layout)
     draws = structure.prior_draws(program, model.arguments(few))
-    rows = _trial_rows(scan, group, at_once // 8)  # which are evaluated some hundred times
+    rows = trial_rows(scan, group, at_once // 8)  # which are evaluated some hundred times
     # With `each`, impossible rows fail their own dataset only, so a few good rows will do here.
     good = [np.resize(part, few.shape) for part in np.array_split(trial, 5)] if each else []
     probe = Probe(model, program, [rows, *good], draws)
-    if any(eqn.primitive.name.startswith(_INDEXING) for eqn in digests.equations(traced.jaxpr)):
-        probe.check_indices()
+    probe.check_indices(traced)
     unsettled = found.mixed if len(probe.rows) < scan.file_rows.sum() else []
     if may_link:
         found = replace(found, linked=[*found.linked, *unsettled])
     density = _choose_density(probe, found, scan, few, group=group, each=each)
-    if unsettled and not may_link:
-        notes.append(
-            f"Site '{unsettled[0]}' combines several rows. It added up on the "
-            f"{len(probe.rows):,} rows tried, and only the audit of a finished run tries them all. "
-            "Write it with one term per row to be sure now."
+    if unsettled and not may_link:  # it added up on some rows, which says nothing of the others
+        raise NotASumError(
+            f"{model.file}: site '{unsettled[0]}' combines several rows. {_REMEDIES}"
         )
     starts = np.concatenate([probe.points[:2], draws[:2]])
     notes += reach.notes(probe.evaluate, traced.structure, starts, draws[2:])
@@ -169,7 +170,7 @@ def _choose_density(
 
 def _refuse(model: BoundModel, layout: Layout, wrong: list[str]) -> None:
     if priors := [name for name in wrong if name in layout.free]:
-        raise InputError(
+        raise NotASumError(
             f"{model.file}: the prior of site '{priors[0]}' depends on the data or on the number "
             "of rows, so it would differ between shards. Pass the whole table's figures as "
             "constants (`arguments: {NAME: {value: ...}}`)."
@@ -178,13 +179,13 @@ def _refuse(model: BoundModel, layout: Layout, wrong: list[str]) -> None:
         plate = ""
         if wrong[0] in layout.discrete:
             plate = " A discrete latent must have one value per row, inside a plate."
-        raise InputError(
+        raise NotASumError(
             f"{model.file}: the log-likelihood of site '{wrong[0]}' on a set of rows is not the "
             f"sum over its parts.{plate} {_REMEDIES}"
         )
 
 
-def _trial_rows(scan: Scan, group: int | None, most: int) -> np.ndarray:
+def trial_rows(scan: Scan, group: int | None, most: int) -> np.ndarray:
     """The table, or about `most` of its rows, with every level and each column's extremes."""
     drawn = RowSample(scan.sample.shape[1], group, most)
     drawn.add(scan.sample)
@@ -195,7 +196,7 @@ def _trial_rows(scan: Scan, group: int | None, most: int) -> np.ndarray:
 
 
 def _trace_on_few(
-    model: BoundModel, scan: Scan, trial: np.ndarray, *, may_link: bool
+    model: BoundModel, scan: Scan, trial: np.ndarray, *, may_link: bool, each: bool
 ) -> tuple[np.ndarray, Traced]:
     def attempt(size: int) -> tuple[np.ndarray, Traced]:
         rows = trial[np.linspace(0, len(trial) - 1, size).astype(int)]
@@ -209,7 +210,7 @@ def _trace_on_few(
         "The model must run on any part of the table. An array with one value per row belongs in "
         "the table, as a column."
     )
-    with loading.users_code(model.file, advice):
+    with loading.users_code(model.file, advice) if each else nullcontext():
         return attempt(len(trial) // 2 if may_link else ROWS)
 
 
@@ -224,7 +225,7 @@ def _require_same_latents(model: BoundModel, one: Traced, other: Traced, rows: n
     here, there = one.structure.layout, other.structure.layout
     unforeseen = [] if here.discrete else there.discrete
     for name in [*sorted(here.free.keys() ^ there.free.keys()), *unforeseen]:
-        raise InputError(
+        raise NotASumError(
             f"{model.file}: the latent site '{name}' exists for some rows and not for others, so "
             "the shards would not share it. Sample it whatever the data are."
         )
@@ -233,10 +234,9 @@ def _require_same_latents(model: BoundModel, one: Traced, other: Traced, rows: n
         parameters = inspect.signature(unwrapped(model.function)).parameters
         unfilled = [n for n, one in parameters.items() if one.default is None and n not in given]
         hint = f" No column fills the argument(s) {', '.join(unfilled)}." if unfilled else ""
-        raise InputError(
-            f"{model.file}: site '{name}' is a latent variable with one value per row, which "
-            f"shards cannot share.{hint} If it is data, give it `obs=` a column. Otherwise "
-            "integrate it out, or fit with `mode: each` and a `population`."
+        raise NotASumError(
+            f"{model.file}: the size of site '{name}' depends on the rows.{hint} If it is data, "
+            "give it `obs=` a column."
         )
 
 
@@ -257,7 +257,7 @@ def _traces_elsewhere(
     if model.concrete:
         return model.traces_in_blocks(pieces, at_once, scan.anchors)
     size = max(min(int(scan.file_rows.sum()), at_once), ROWS + 1)
-    return [model.trace_at_size(scan.sample[:1], size)]
+    return [model.trace_at_size(size)]
 
 
 def _unpadded_sizes(density: RowDensity, row: np.ndarray, datasets: np.ndarray) -> list[int]:

@@ -26,7 +26,7 @@ from shardwise.models.table.rows import RowDensity
 from shardwise.types import Arrays
 
 _DRAWS = 8
-_WHOLE, _REDEALT, _ALONE = "the whole table", "the rows dealt anew", "a dataset's own rows"
+WHOLE, _REDEALT, _ALONE = "the whole table", "the rows dealt anew", "a dataset's own rows"
 _REMEDY = (
     "Make each row's term, and the prior, independent of the other rows: pass figures of the "
     "whole table as constants (`arguments: {NAME: {value: ...}}`). If they already are, pandas "
@@ -79,11 +79,11 @@ def require_log_likelihood(
                     (density.model, density.template),
                 ]
             )
-            moved = [name for name in prior if not _are_close(prior[name], assumed[name])]
-        if not moved and _are_close(summed[picked], sum(found.values())):
+            moved = [name for name in prior if not are_close(prior[name], assumed[name])]
+        if not moved and are_close(summed[picked], sum(found.values())):
             return
         ours = over(_shards(analysis, density))
-    sites = moved or [n for n in ours | found if not _are_close(ours.get(n, 0), found.get(n, 0))]
+    sites = moved or [n for n in ours | found if not are_close(ours.get(n, 0), found.get(n, 0))]
     raise InputError(
         f"{density.model.file}: the log-likelihood of the table is not the sum over its shards, "
         f"because of site {' and '.join(map(repr, sites or found))}. {_REMEDY}"
@@ -100,7 +100,7 @@ class _Audit:
         picked = _spread(by_height, _DRAWS)
         points, sampled = final.points[picked], final.log_target[picked]
         if (rows := self.reference.whole()) is not None:
-            model, against = self.reference.model_for(rows), _WHOLE
+            model, against = self.reference.model_for(rows), WHOLE
             if self._agrees(sampled, self._joint(model, rows, points), against):
                 return
             others = [terms.unsharded(model, self.program, model.binding.data(rows))(points)]
@@ -152,9 +152,9 @@ class _Audit:
 
     def _agrees(self, sampled: np.ndarray, other: Any, against: str) -> bool:
         earlier = self.outcome.summary.get("audit", {}).get("largest_difference", 0.0)
-        gap = max(_gap(sampled, other), earlier)
-        self.outcome.summary["audit"] = {"against": against, "largest_difference": gap}
-        return bool(np.all(np.abs(sampled - other) <= _tolerance(sampled)))
+        largest = max(gap(sampled, other), earlier)
+        self.outcome.summary["audit"] = {"against": against, "largest_difference": largest}
+        return bool(np.all(np.abs(sampled - other) <= tolerance(sampled)))
 
     def _blame(
         self, shards: Iterator[Any], points: np.ndarray, others: list[terms.Terms], against: str
@@ -168,11 +168,11 @@ class _Audit:
             moved.update(terms.differing(values, other.values, lambda n: 1e-9 * np.abs(values[n])))
             changed.update(
                 terms.differing(
-                    ours, other.densities, lambda n: _tolerance(ours.get(n, 0.0)) / len(ours)
+                    ours, other.densities, lambda n: tolerance(ours.get(n, 0.0)) / len(ours)
                 )
             )
         sites = sorted(moved or changed)
-        gap = self.outcome.summary["audit"]["largest_difference"]
+        largest = self.outcome.summary["audit"]["largest_difference"]
         cause = (
             f"because of site {' and '.join(map(repr, sites))}. {_REMEDY}"
             if sites
@@ -181,7 +181,7 @@ class _Audit:
         )
         self.outcome.reasons.append(
             f"The density that was sampled is not the model's. On {against} its logarithm "
-            f"differs by up to {gap:.3g}, {cause}"
+            f"differs by up to {largest:.3g}, {cause}"
         )
 
 
@@ -189,7 +189,7 @@ def _shards(analysis: Analysis, density: RowDensity) -> Iterator[Any]:
     return (density.load(*storage.load(analysis.shard_file(k))) for k in range(analysis.shards))
 
 
-def _are_close(one: Any, other: Any) -> bool:
+def are_close(one: Any, other: Any) -> bool:
     """Or the same infinity, or both NaN: the user chooses the points of `loglike`."""
     return bool(np.allclose(one, other, rtol=1e-10, atol=1e-6, equal_nan=True))
 
@@ -198,10 +198,10 @@ def _spread(ordered: np.ndarray, count: int) -> np.ndarray:
     return ordered[np.linspace(0, len(ordered) - 1, count).astype(int)]
 
 
-def _tolerance(log_density: Any) -> Any:
+def tolerance(log_density: Any) -> Any:
     """Well above rounding, and far below what would move a posterior or an evidence."""
     return 1e-3 + 1e-10 * np.abs(log_density)
 
 
-def _gap(one: Any, other: Any) -> float:
+def gap(one: Any, other: Any) -> float:
     return float(np.max(np.nan_to_num(np.abs(one - other), nan=np.inf, posinf=np.inf)))

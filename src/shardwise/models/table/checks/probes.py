@@ -17,11 +17,12 @@ from shardwise.models.table.bound import BoundModel
 from shardwise.models.table.checks import terms
 from shardwise.models.table.program import Program
 from shardwise.models.table.rows import RowDensity
-from shardwise.program import compiled
+from shardwise.models.table.structure import Traced
+from shardwise.program import compiled, digests
 from shardwise.program.chunks import in_chunks
 from shardwise.types import Arrays
 
-_POINTS_PER_CALL = 16
+_INDEXING = ("gather", "scatter", "dynamic_")
 _DRAWS_FOR_NAN = 128
 _GROUPS_ALONE = 6
 
@@ -30,10 +31,15 @@ class Probe:
     """Holds the first choice of rows on which the density is finite at some points, and those."""
 
     def __init__(
-        self, model: BoundModel, program: Program, choices: list[np.ndarray], draws: np.ndarray
+        self,
+        model: BoundModel,
+        program: Program,
+        choices: list[np.ndarray],
+        draws: np.ndarray,
+        at_once: int = 16,
     ) -> None:
         """`draws` are from the prior."""
-        self.model, self.program, self.draws = model, program, draws
+        self.model, self.program, self.draws, self._at_once = model, program, draws, at_once
         for self.rows in choices:
             self._evaluate = terms.unsharded(model, program, model.binding.data(self.rows))
             for points in self._candidates():
@@ -51,7 +57,7 @@ class Probe:
         )
 
     def evaluate(self, points: np.ndarray) -> terms.Terms:
-        found: terms.Terms = in_chunks(self._evaluate, points, _POINTS_PER_CALL)
+        found: terms.Terms = in_chunks(self._evaluate, points, self._at_once)
         return found
 
     def not_adding(self, density: RowDensity, group: int | None) -> list[str]:
@@ -62,7 +68,9 @@ class Probe:
                 return wrong
         return []
 
-    def check_indices(self) -> None:
+    def check_indices(self, traced: Traced) -> None:
+        if not any(e.primitive.name.startswith(_INDEXING) for e in digests.equations(traced.jaxpr)):
+            return
         faults = index_fault(
             self.model, partial(self.program.trace, jax.numpy.asarray(self.points[0]))
         )
@@ -88,8 +96,8 @@ class Probe:
 
     def seconds_per_row(self) -> float:
         began = time.perf_counter()
-        self._evaluate(self.draws[:_POINTS_PER_CALL])
-        return (time.perf_counter() - began) / _POINTS_PER_CALL / len(self.rows)
+        self._evaluate(self.draws[: self._at_once])
+        return (time.perf_counter() - began) / self._at_once / len(self.rows)
 
     def fingerprint(self) -> list[str]:
         return [f"{value:.7g}" for value in np.sum(list(self.whole.values()), axis=0)[:4]]
@@ -101,9 +109,8 @@ class Probe:
         tiny = near * np.logspace(-1, -24, len(near))[:, None]  # the slopes of large covariates
         return self._in_calls(np.concatenate([near, self.draws, far, tiny]))
 
-    @staticmethod
-    def _in_calls(points: np.ndarray) -> Iterator[np.ndarray]:
-        return iter(points.reshape(-1, _POINTS_PER_CALL, points.shape[1]))
+    def _in_calls(self, points: np.ndarray) -> Iterator[np.ndarray]:
+        return iter(points.reshape(-1, self._at_once, points.shape[1]))
 
     def _tolerance(self, site: str) -> np.ndarray:
         return 1e-8 + 1e-12 * len(self.rows) + 1e-10 * np.abs(self.whole.get(site, np.zeros(1)))

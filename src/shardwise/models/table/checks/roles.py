@@ -28,6 +28,20 @@ def row_marks(traced: Traced, varying: dict[str, np.ndarray]) -> dict[tuple[str,
     return traced.marks({name: np.multiply.outer(bits, one) for name, one in varying.items()})
 
 
+def entered_by_discrete(traced: Traced) -> set[str]:
+    found = traced.marks({}) if traced.structure.layout.discrete else {}
+    return {name for (name, _), mark in found.items() if mark & m.DISCRETE}
+
+
+def refuse_discrete_priors(file: str, traced: Traced) -> None:
+    entered = entered_by_discrete(traced)
+    for name in (name for name in traced.structure.layout.free if name in entered):
+        raise InputError(
+            f"{file}: the prior of site '{name}' depends on a discrete latent. Write it as a "
+            "mixture, such as `dist.MixtureSameFamily`."
+        )
+
+
 def assign(
     file: str,
     traced: Traced,
@@ -43,12 +57,7 @@ def assign(
     marks: dict[str, int] = {}
     for (name, _), mark in (by_row or traced.marks({})).items():
         marks[name] = marks.get(name, 0) | mark
-    for name in layout.free:
-        if marks[name] & m.DISCRETE:
-            raise InputError(
-                f"{file}: the prior of site '{name}' depends on a discrete latent. Write it as a "
-                "mixture, such as `dist.MixtureSameFamily`."
-            )
+    refuse_discrete_priors(file, traced)
     steady = {
         name
         for name, digest in traced.digests.items()

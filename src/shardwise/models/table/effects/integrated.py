@@ -64,11 +64,15 @@ class Integrated(OfTiles):
         integrals = self._integrals(tile, cuts, peak)
 
         def add(total: Any, effects: jax.Array, log_weight: jax.Array, _: Any) -> Any:
-            heights, back = jax.vjp(lambda own: tile.heights(with_real(cuts, own), effects), inexact)
+            heights, back = jax.vjp(
+                lambda own: tile.heights(with_real(cuts, own), effects), inexact
+            )
             shares = jnp.exp(heights + log_weight + peak.log_volume - integrals)
             [slopes] = back(jnp.where(shares > 0, shares, 0))
             # Where a node has no weight, its slope may have overflowed.
-            return [x + jnp.where(jnp.isfinite(y), y, 0) for x, y in zip(total, slopes, strict=True)]
+            return [
+                x + jnp.where(jnp.isfinite(y), y, 0) for x, y in zip(total, slopes, strict=True)
+            ]
 
         slopes = self.over_nodes(peak, add, list(map(jnp.zeros_like, inexact)))
         return integrals.sum(axis=0), pull(slopes)[0]
@@ -83,7 +87,9 @@ class Integrated(OfTiles):
         spacing, bend, offset = (ladder[n][self.level] for n in ("spacing", "bend", "offset"))
 
         def step(at: Any, total: Any) -> Any:
-            node, stretch = quadrature.bent(ladder["steps"][at, :, None, None] + spacing * shift, bend)
+            node, stretch = quadrature.bent(
+                ladder["steps"][at, :, None, None] + spacing * shift, bend
+            )
             return add(total, peak.centre + peak.coloured(node), offset + stretch.sum(axis=0), at)
 
         return lax.fori_loop(*ladder["starts"][self.level + np.arange(2)], step, total)

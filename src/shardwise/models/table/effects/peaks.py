@@ -42,7 +42,7 @@ def find(heights: Heights, start: jax.Array, *, is_gaussian: bool = False) -> Pe
         return Peak(start + step, height + rise / 2, root, jnp.isfinite(height))
 
     def advance(state: Any) -> Any:
-        done, (at, height, step, root, is_found), radius = state
+        done, (at, height, step, _, is_found), radius = state
         length = jnp.sqrt(jnp.sum(step**2, axis=0))
         trial = at + step * jnp.minimum(radius / jnp.maximum(length, 1e-300), 1)
         found, onward, curved, rise, is_concave = _expansion(heights, trial)

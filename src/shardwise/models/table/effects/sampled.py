@@ -5,7 +5,7 @@ the fit, that is exact, and the better it is, the less z depends on θ (Osmundse
 Liesenfeld 2021). A tile's `state` holds the fit, and each chain's z.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ import numpy as np
 from jax import lax
 
 from shardwise.models.table.effects import peaks
+from shardwise.models.table.effects.integrated import Integrated
 from shardwise.models.table.effects.tiles import OfTiles, Tile, Tiles, across
 from shardwise.program.compiled import STATIC
 from shardwise.types import Parameters
@@ -29,15 +30,28 @@ _WIDEST = 3.0
 class Sampled(OfTiles):
     """Point k is evaluated with the effects of chain k."""
 
+    rough: Integrated
+    """For a shard's own sampler."""
     chains: int = field(metadata=STATIC)
-    is_gaussian: bool = field(metadata=STATIC)
+
+    def for_one_of(self, shards: int) -> Any:
+        return self.rough
 
     def points_at_once(self, shard: Tiles) -> int:
         return self.chains
 
     def of_tile(self, tile: Tile, shared: Any) -> jax.Array:
-        given = _Given(tile, shared)
-        return given.surplus(tile.arrays["state"]["z"]).sum(axis=0)
+        return _Given(tile, shared).surplus(tile.arrays["state"]["z"]).sum(axis=0)
+
+    def with_state(self, shard: Tiles, prepared: Any) -> Tiles:
+        """One that standardises nothing. `prepared` gives only shapes."""
+        tiles, effects, groups = shard.arrays["present"].shape
+        count = len(jax.eval_shape(lambda own: shard.at(0).features(across(own)), prepared))
+        shapes = {"features": (count,), "middle": (2, effects), "slopes": (count, 2, effects)}
+        state = {name: np.zeros((tiles, *shape, groups)) for name, shape in shapes.items()}
+        state["root"] = np.zeros((tiles, 1, 1, groups)) + np.eye(effects)[..., None]
+        state["z"] = np.zeros((tiles, effects, groups, self.chains))
+        return replace(shard, arrays=shard.arrays | {"state": state})
 
     @jax.jit
     def standardised(self, prepared: Any, shard: Tiles) -> Any:
@@ -48,7 +62,7 @@ class Sampled(OfTiles):
                 shared = across(prepared)
                 start = jnp.full((*tile.shape, self.chains), peaks.START)
                 heights = partial(tile.heights, tile.cuts(shared))
-                peak = peaks.find(heights, start, is_gaussian=self.is_gaussian)
+                peak = peaks.find(heights, start, is_gaussian=self.rough.is_gaussian)
                 columns = jax.vmap(peak.coloured)(jnp.eye(len(start))[..., None, None])
                 covariance = jnp.einsum("aigp,ajgp->ijgp", columns, columns)
                 return tile.features(shared), peak.centre, covariance, peak.is_found

@@ -18,6 +18,7 @@ from shardwise.program.batching import points_last
 from shardwise.program.compiled import STATIC, Function
 from shardwise.types import Parameters
 
+TERM = "groups"
 LANES = 8
 """Points at once. They fill two vector registers."""
 
@@ -32,7 +33,6 @@ class Tiles:
     """By tile: its `leaves`, `owners` and `slots`, which effects are `present`, and any `state`."""
     count: Any
     """The first so many are used."""
-    weight: Any
     spaces: tuple[tuple[str, str], ...] = field(metadata=STATIC)
     """Of each site that is reported."""
 
@@ -163,7 +163,7 @@ def _total(term: OfTiles, shared: Any, shard: Tiles) -> jax.Array:
     def add(index: Any, total: jax.Array) -> jax.Array:
         return total + term.of_tile(shard.at(index), shared)
 
-    return shard.weight * lax.fori_loop(0, shard.count, add, jnp.zeros(shared[0].shape[-1]))
+    return lax.fori_loop(0, shard.count, add, jnp.zeros(shared[0].shape[-1]))
 
 
 def _forward(term: OfTiles, shared: Any, shard: Tiles) -> tuple[jax.Array, Any]:
@@ -172,8 +172,7 @@ def _forward(term: OfTiles, shared: Any, shard: Tiles) -> tuple[jax.Array, Any]:
         return jax.tree.map(jnp.add, total, (value, real(slopes)))
 
     nothing = jnp.zeros(shared[0].shape[-1]), list(map(jnp.zeros_like, real(shared)))
-    found = lax.fori_loop(0, shard.count, add, nothing)
-    value, slopes = jax.tree.map(lambda one: shard.weight * one, found)
+    value, slopes = lax.fori_loop(0, shard.count, add, nothing)
     return value, with_real(shared, slopes, lambda _: None)
 
 

@@ -24,13 +24,24 @@ MOST_STORED = 2**24
 _MOST_UNASKED_ROWS = 100_000
 _DRAWS, _PARAMETER_VALUES = (400, 2000), 2**24
 _ROWS_AT_ONCE, _DRAWS_AT_ONCE = 1024, 64
-_NONE = "There is no leave-one-out estimate, because "
-_NOT_BY_ROW = _NONE + "the likelihood has no separate term for each row."
+_NOT_BY_ROW = "the likelihood has no separate term for each row"
 
 
 def is_wanted(analysis: Analysis) -> bool:
     is_small = analysis.description.facts["rows"] <= _MOST_UNASKED_ROWS
-    return is_small if analysis.config.loo is None else analysis.config.loo
+    return is_small if analysis.config.loo is None else bool(analysis.config.loo)
+
+
+def draws_for(units: int) -> int:
+    """How many are used, if not all."""
+    return int(np.clip(MOST_STORED // units, *_DRAWS))
+
+
+def lacking(analysis: Analysis, cause: str = _NOT_BY_ROW) -> list[str]:
+    """A note, unless the user has said that they want no estimate."""
+    large = f"the table has over {_MOST_UNASKED_ROWS:,} rows. `loo: true` adds one"
+    note = f"There is no leave-one-out estimate, because {cause if is_wanted(analysis) else large}."
+    return [] if analysis.config.loo is False else [note]
 
 
 def question(analysis: Analysis, final: Draws) -> Arrays:
@@ -124,14 +135,12 @@ def _of_pairs(of_pair: compiled.Function, values: Any, pairs: Arrays) -> jax.Arr
 
 def review(analysis: Analysis, final: Draws, answers: list[tuple[Arrays, Json]]) -> Outcome:
     if not answers:
-        large = f"the table has over {_MOST_UNASKED_ROWS:,} rows. `loo: true` adds one."
-        note = _NOT_BY_ROW if is_wanted(analysis) else _NONE + large
-        return Outcome(notes=[note] if analysis.config.loo is not False else [])
+        return Outcome(notes=lacking(analysis))
     found = _joined([one for one, _ in answers])
     totals, used = found.pop("totals").sum(axis=0), _used(analysis, final)
     sampled = final.values["log_likelihood"][final.chosen[used]]
-    if not (np.allclose(totals, sampled, rtol=1e-9, atol=1e-3) and found["counts"].any()):
-        return Outcome(notes=[_NOT_BY_ROW])
+    if not (np.allclose(totals, sampled, 1e-9, 1e-3 + final.error) and found["counts"].any()):
+        return Outcome(notes=lacking(analysis))
     # A row that the model masks is no observation.
     order = np.flatnonzero(found["counts"])
     order = order[np.argsort(found["numbers"][order])]

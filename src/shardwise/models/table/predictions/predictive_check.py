@@ -14,8 +14,10 @@ from shardwise.io import storage
 from shardwise.models.analysis import Analysis
 from shardwise.models.names import group_names
 from shardwise.models.outcome import Outcome, Section, Table, dataset
+from shardwise.models.table.bound import BoundModel
 from shardwise.models.table.predictions import pointwise
 from shardwise.models.table.predictions.replicates import forward, mask_of
+from shardwise.models.table.program import Program
 from shardwise.models.table.rows import RowDensity
 from shardwise.numerics import predictive
 from shardwise.program import compiled
@@ -40,11 +42,25 @@ class _Site:
     by_row: bool
 
 
-def add_replicates(outcome: Outcome, analysis: Analysis, density: RowDensity, final: Draws) -> None:
-    """If `outcome` has the pointwise likelihood, they are for its rows and draws."""
-    likelihood = outcome.groups.get("log_likelihood")
-    rows, numbers = _some_rows(analysis, density) if likelihood is None else _all_rows(analysis)
+@dataclass(frozen=True)
+class Source:
+    program: Program
+    model: BoundModel
+    rows: np.ndarray
+    numbers: np.ndarray
+    """Of the first so many in the table. Any others only show the model every level."""
+
+
+def of_shards(analysis: Analysis, density: RowDensity, *, is_whole: bool) -> Source:
+    rows, numbers = _all_rows(analysis) if is_whole else _some_rows(analysis, density)
     every = np.concatenate([rows, density.template]) if density.style == "anchored" else rows
+    return Source(density.program, density.model, every, numbers)
+
+
+def add_replicates(outcome: Outcome, analysis: Analysis, source: Source, final: Draws) -> None:
+    """If `outcome` has the pointwise likelihood of the rows, they are for its rows and draws."""
+    likelihood, every, numbers = outcome.groups.get("log_likelihood"), source.rows, source.numbers
+    likelihood = likelihood if likelihood is not None and "row" in likelihood.dims else None
     positions = np.arange(len(final.chosen)).reshape(final.chains, -1)
     keys = analysis.rng("replicate", 1).integers(2**32, size=(positions.size, 2), dtype=np.uint32)
     chunk = int(np.clip(_NUMBERS_AT_ONCE // (every.size + final.points.shape[1]), 4, 64))
@@ -56,7 +72,7 @@ def add_replicates(outcome: Outcome, analysis: Analysis, density: RowDensity, fi
     spread = repeat_last(inputs(_spaced(positions.size, chunk)), chunk)
     for generator in (*_GENERATORS, None):
         with suppress(NotImplementedError):
-            first = (program := _program(density, every, generator))(spread)
+            first = (program := _program(source, generator))(spread)
             break
     if not (can_draw := generator is not None):
         outcome.notes.append("There is no predictive check: an observed site cannot be sampled.")
@@ -70,7 +86,7 @@ def add_replicates(outcome: Outcome, analysis: Analysis, density: RowDensity, fi
         return
 
     width = max(sum(one[0][0].size for one in first.values()) // len(every), 1)
-    if likelihood is not None and width * len(rows) * positions.size <= pointwise.MOST_STORED:
+    if likelihood is not None and width * len(numbers) * positions.size <= pointwise.MOST_STORED:
         some = np.arange(positions.shape[1])
     else:
         numbers = numbers[: max(_MOST_VALUES // width, 1)]
@@ -130,17 +146,18 @@ def _some_rows(analysis: Analysis, density: RowDensity) -> tuple[np.ndarray, np.
     return rows[is_taken], shard["numbers"][is_taken, 0].astype(int)
 
 
-def _program(density: RowDensity, rows: np.ndarray, generator: str | None) -> Callable[[Any], Any]:
+def _program(source: Source, generator: str | None) -> Callable[[Any], Any]:
     """From points and keys to each data site's replicates, values and mask. A factor has none.
 
     Without a `generator` nothing is drawn.
     """
-    program, data = density.program, density.binding.data(rows)
+    program, model = source.program, source.model
+    data = model.binding.data(source.rows)
 
     def replicate(x: jax.Array, key: jax.Array, traced: Any) -> Any:
-        arguments = density.binding.arguments(data if density.is_concrete else traced)
+        arguments = model.binding.arguments(data if model.concrete else traced)
         given = (
-            density.prior.constrain(x),
+            program.run(x, arguments).values,
             arguments,
             jax.random.wrap_key_data(key, impl=generator or _GENERATORS[0]),
         )

@@ -48,10 +48,14 @@ def _slots(division: Division, groups: Grouping, deal: Dealt, shard: int) -> Arr
         units, owners = deal.items(space, shard), deal.owners(space, shard)
         effects = first + width * ranks.place[units][..., None] + np.arange(width)
         places = effects * size + owners[..., None]
-        places = np.where(units[..., None] < 0, places[:, :1], places).clip(max=present.shape[1] - 1)
+        places = np.where(units[..., None] < 0, places[:, :1], places).clip(
+            max=present.shape[1] - 1
+        )
         tile, unit = np.nonzero(units >= 0)
         present[tile[:, None], places[tile, unit]] = True
         others = np.delete(division.whole.local[name].shape, axis)
-        found[name] = np.moveaxis(places.reshape(*units.shape, *others), 1, 1 + axis).astype(np.int32)
+        found[name] = np.moveaxis(places.reshape(*units.shape, *others), 1, 1 + axis).astype(
+            np.int32
+        )
         first += width * ranks.size
     return pack("slots", found) | {"present": present.reshape(tiles, groups.effects, size)}

@@ -64,11 +64,10 @@ def grouping(whole: Whole, spaces: Spaces, sites: dict[str, Node]) -> Grouping:
 class Division:
     """`axes` say along which the local sites have their units. Raises `MixedError`."""
 
-    def __init__(self, whole: Whole, axes: dict[str, int], *, is_cut: bool = True) -> None:
+    def __init__(self, whole: Whole, axes: dict[str, int]) -> None:
         self.whole, self.axes = whole, axes
         self.spaces = Spaces(whole.names, {n: (whole.local[n], at) for n, at in axes.items()})
-        terms = list(whole.likelihood.values())
-        terms = [one for term in terms for one in addends(whole.graph, term)] if is_cut else terms
+        terms = [one for term in whole.likelihood.values() for one in addends(whole.graph, term)]
         self.spaces.follow(terms)
         self.rest: list[Node] = []
         self.terms: list[tuple[Node, int, str]] = []
@@ -150,7 +149,9 @@ class Stages:
     @property
     def needs_all_rows(self) -> bool:
         """Whether the work that is not cut into tiles grows with the table."""
-        outside = in_order([*self.tile.shared, *self._rest], lambda node: bool(node.depends & POINT))
+        outside = in_order(
+            [*self.tile.shared, *self._rest], lambda node: bool(node.depends & POINT)
+        )
         rows = (node for node in outside if node.name != "input" and self.whole.rows in node.shape)
         return bool(self.tile.unsliced or not self._terms or any(rows))
 

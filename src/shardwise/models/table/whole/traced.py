@@ -39,15 +39,16 @@ class _Opened(Graph):
 class Whole:
     """`data` are the columns. Only a model that calls NumPy needs more than their shapes."""
 
-    def __init__(self, model: BoundModel, layout: Layout, data: dict[str, Any]) -> None:
-        self.model, self.layout, self.graph = model, layout, _Opened()
-        self.program, self.rows = Program(model.function, layout), len(next(iter(data.values())))
+    def __init__(
+        self, model: BoundModel, layout: Layout, shapes: sites.Shapes, data: dict[str, Any]
+    ) -> None:
+        """`shapes` are those of the latent and deterministic sites."""
+        self.model, self.layout, self.shapes, self.data = model, layout, shapes, data
+        self.graph, self.rows = _Opened(), next(iter(data.values())).shape[0]
         self._held, self._data = model.split(data)
         self._columns = {n: Node("input", x.shape, x.dtype, DATA) for n, x in self._data.items()}
         self.x = Node("input", (layout.dimension,), np.dtype(float))
-        self.prior = self._traced(self.program.prior, self.x)
-        """As `Program.prior` gives it."""
-        self.parameters = {n: Node("input", x.shape, x.dtype) for n, x in self.prior[0].items()}
+        self.parameters = {n: Node("input", tuple(shapes[n]), np.dtype(float)) for n in layout.free}
         self.local = {
             name: Node("input", tuple(shape), np.dtype(float), POINT | LOCAL)
             for name, shape in layout.local.items()
@@ -58,6 +59,29 @@ class Whole:
         """Of the latent and deterministic sites."""
         self.scales: dict[str, Node] = found[2]
         """Of the latent sites that have one."""
+
+    def with_local(self, names: list[str]) -> "Whole":
+        free = {name: shape for name, shape in self.layout.free.items() if name not in names}
+        local = {name: shape for name, shape in self.layout.free.items() if name in names}
+        layout = replace(self.layout, free=free, prior=list(free), local=local)
+        return Whole(self.model, layout, self.shapes, self.data)
+
+    @cached_property
+    def prior(self) -> Any:
+        """As `Program.prior` gives it."""
+        return self._traced(Program(self.model.function, self.layout).prior, self.x)
+
+    def unused(self, names: list[str]) -> list[str]:
+        """Those of the global sites that enter no other site's density."""
+        needs = {name: set(in_order([node])) for name, node in self.densities.items()}
+        return [
+            n for n in names if not any(self.parameters[n] in x for m, x in needs.items() if m != n)
+        ]
+
+    def at(self, results: Any, parameters: Any, local: Any) -> Any:
+        """The values of a tree of nodes."""
+        inputs = jax.tree.leaves([self.parameters, self.local, self._columns])
+        return compiled.call_briefly(Function.of(inputs, results), parameters, local, self._data)
 
     @property
     def likelihood(self) -> dict[str, Node]:
@@ -72,7 +96,9 @@ class Whole:
 
     def computed(self, nodes: Iterable[Node]) -> dict[Node, np.ndarray]:
         """The values of nodes that depend on the data alone."""
-        distinct = {self.names(node): node for node in (nodes := list(nodes))}
+        nodes = list(nodes)
+        if not (distinct := {self.names(node): node for node in nodes}):
+            return {}
         function = Function.of(list(self._columns.values()), distinct)
         found = compiled.call_briefly(function, list(self._data.values()))
         return {node: np.asarray(found[self.names(node)]) for node in nodes}
@@ -92,11 +118,11 @@ class Whole:
         function = handlers.substitute(self.model.function, parameters)
         run = run_with(function, arguments, lambda site, _: local.get(site["name"]), **layout.maps)
         latent = [*layout.free, *layout.local]
-        names = latent if layout.discrete else sites.sampled(run.trace)
+        names = layout.free if layout.discrete else sites.sampled(run.trace)
         densities = {name: run.log_density(name) for name in names}
         if layout.discrete:
-            rest = Program(self.model.function, replace(layout, prior=[*layout.prior, *local]))
-            densities |= rest.site_log_likelihoods(parameters | run.values, arguments)
+            program = Program(self.model.function, layout)
+            densities |= program.enumerated_terms(run, parameters, arguments)
         values = {
             name: jnp.asarray(site["value"])
             for name, site in run.trace.items()

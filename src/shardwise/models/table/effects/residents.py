@@ -1,0 +1,226 @@
+"""What a shard does when it is asked about its effects. Sampled ones stay here between requests."""
+
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+
+from shardwise.core.density import Density, Shard
+from shardwise.errors import ShardwiseError
+from shardwise.io import records, storage
+from shardwise.models.analysis import Analysis
+from shardwise.models.table.effects.integrated import rival_peaks
+from shardwise.models.table.effects.tiles import LANES, TERM, Tiles
+from shardwise.models.table.program import Layout
+from shardwise.numerics.loo import psis_loo
+from shardwise.numerics.statistics import pack, unpack
+from shardwise.program.chunks import in_threads, padded_chunks
+from shardwise.types import Arrays, Json
+
+WITNESSES = 2
+"""The draws of all effects that the audit is given."""
+_REACHES = np.array([[0, -0.5, 1.5, -1.5, 4, -4, 12, -12], [0, -0.2, 0.8, -0.8, 2.5, -2.5, 30, -7]])
+"""Of the starts at each of two points, in units of the prior's scale."""
+_NEGLIGIBLE = 1e-3  # of a group's mass
+_SPARE = 3  # later rounds thin the draws of earlier ones
+
+
+@dataclass
+class Chained:
+    """Beside the tiles' `state`."""
+
+    step: int = 0
+    state: Arrays = field(default_factory=dict)
+    count: int = 0
+    mean: Arrays = field(default_factory=dict)
+    squares: Arrays = field(default_factory=dict)
+    """Of each chain's values, since the warm-up."""
+    kept: dict[int, Arrays] = field(default_factory=dict)
+    is_whole: bool = True
+    """Whether no draw has had to be dropped."""
+
+
+class Residents:
+    """An `Inspector`. In its answers each site's values are by (unit, ..., point)."""
+
+    def __init__(self, analysis: Analysis, density: Density, layout: Layout, axes: Json) -> None:
+        self._analysis, self._density, self._axes = analysis, density, axes
+        self._size, self._term = layout.local_size, density.terms[TERM]
+        self._chained: dict[int, Chained] = {}
+        self._passing: dict[int, list[int]] = {}
+        self._units = cache(lambda index: storage.load(analysis.shard_file(index), "units/")[0])
+
+    def __call__(self, index: int, shard: Shard, asked: Arrays) -> tuple[Arrays, Json]:
+        return getattr(self, f"_{asked['action']}")(index, shard, asked) or {}, {}
+
+    def _peaks(self, index: int, shard: Shard, asked: Arrays) -> Arrays:
+        parts = []
+        for number, (point, reach) in enumerate(zip(asked["points"], _REACHES, strict=False)):
+            given = self._prepared(point[None].repeat(LANES, axis=0)), _bare(shard[TERM])
+            found = jax.tree.map(np.array, rival_peaks(*given, _key(asked, index, number), reach))
+            tile, group, _ = at = np.nonzero(found.pop("share") > _NEGLIGIBLE)
+            unit = self._unit_of_groups(index, shard[TERM])[tile, group]
+            parts.append({name: one[at] for name, one in found.items()} | {"unit": unit})
+        return pack("peaks", jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts))
+
+    def _effects(self, index: int, shard: Shard, asked: Arrays) -> Arrays:
+        """Of integrated effects: draws at all the points, or else their moments."""
+        term: Any = self._term.with_settings(unpack("settings", asked))
+        is_kept, by_group, count = (
+            bool(asked["is_kept"]),
+            bool(asked["by_group"]),
+            len(asked["points"]),
+        )
+        chunks = padded_chunks(asked["points"], LANES)
+        parts, moments = [], Chained()
+
+        def at(number: int) -> Any:
+            given = self._prepared(chunks[number]), shard[TERM], _key(asked, index, number)
+            return jax.tree.map(
+                np.asarray, term.effects(*given, with_moments=not is_kept, by_group=by_group)
+            )
+
+        for first in range(0, len(chunks), 16):
+            for found in (
+                in_threads(at, range(first, min(first + 16, len(chunks))))
+                if first and is_kept
+                else map(at, range(first, min(first + 16, len(chunks))))
+            ):
+                own = {"joint": found["joint"].sum(axis=0)}
+                if is_kept or not parts:
+                    own |= pack("free", self._by_unit(index, found["free"], self._axes))
+                own |= {"by_group": found["log_likelihood"]} if by_group else {}
+                parts.append(own)
+                for name, mean in found.get("mean", {}).items():
+                    shift = moments.state.setdefault(name, mean[..., :1].copy())
+                    second = found["variance"][name] + (mean - shift) ** 2
+                    both = np.stack([(mean - shift).mean(-1), second.mean(-1)], axis=-1)
+                    moments.mean[name] = moments.mean.get(name, 0) + both / len(chunks)
+        answer = {
+            name: np.concatenate([one[name] for one in parts if name in one], axis=-1)[..., :count]
+            for name in parts[0]
+        }
+        for name, both in self._by_unit(index, moments.mean).items():
+            shift = self._by_unit(index, {name: moments.state[name]})[name][..., 0]
+            answer[f"mean/{name}"] = shift + both[..., 0]
+            answer[f"variance/{name}"] = both[..., 1] - both[..., 0] ** 2
+        answer |= pack(
+            "witness", {n: x[..., :WITNESSES] for n, x in unpack("free", answer).items()}
+        )
+        if by_group:
+            units = self._unit_of_groups(index, shard[TERM])
+            values = answer.pop("by_group")[units >= 0]
+            answer |= pack("loo", psis_loo(values) | {"unit": units[units >= 0]})
+            answer |= {"loo/values": np.float32(values)} if asked["with_values"] else {}
+        return {
+            n: x for n, x in answer.items() if is_kept or not n.startswith("free/")
+        } | self._numbers(index)
+
+    def _standardise(self, index: int, shard: Shard, asked: Arrays) -> None:
+        tiles, term = shard[TERM], self._term
+        prepared = jax.tree.map(lambda *own: np.stack(own), *map(self._prepared, asked["points"]))
+        state = {"z": tiles.arrays["state"]["z"]} | term.standardised(prepared, tiles)  # type: ignore[attr-defined]
+        if asked["is_first"]:
+            rng = np.random.default_rng([int(asked["seed"]), index])
+            state["z"], self._chained[index] = rng.standard_normal(state["z"].shape), Chained()
+        _set_state(shard, state)
+
+    def _refresh(self, index: int, shard: Shard, asked: Arrays) -> None:
+        own, tiles = self._chained.get(index), shard[TERM]
+        if not own or own.step != asked["step"]:
+            raise ShardwiseError(
+                f"The process that held shard {index} lost its effects. Run the same command again."
+            )
+        given = self._prepared(asked["points"]), tiles, _key(asked, index, 0)
+        z, free, values = self._term.refreshed(*given)  # type: ignore[attr-defined]
+        _set_state(shard, tiles.arrays["state"] | {"z": z})
+        own.step += 1
+        own.count += int(asked["counts"])
+        for name, value in values.items() if asked["counts"] else ():
+            change = np.asarray(value) - own.mean.get(name, 0)
+            own.mean[name] = own.mean.get(name, 0) + change / own.count
+            own.squares[name] = own.squares.get(name, 0) + change**2 * (1 - 1 / own.count)
+        if asked["is_kept"] and own.is_whole:
+            own.kept[own.step - 1] = jax.tree.map(
+                np.float32, self._by_unit(index, free, self._axes)
+            )
+            held = len(own.kept) * len(asked["points"]) * self._size
+            if held > _SPARE * self._analysis.config.effects.max_values:
+                own.kept, own.is_whole = {}, False
+
+    def _save(self, index: int, shard: Shard, asked: Arrays) -> None:
+        """The state at the end of each round stays, and the last two from within one."""
+        own, passing = self._chained[index], self._passing.setdefault(index, [])
+        state = jax.tree.map(np.asarray, shard[TERM].arrays["state"])
+        records.save(self._analysis.effects_file(index, own.step), replace(own, state=state), {})
+        passing[:] = [step for step in passing if step != own.step]
+        passing += [] if asked["is_last"] else [own.step]
+        while len(passing) > 2:
+            self._analysis.effects_file(index, passing.pop(0)).unlink(missing_ok=True)
+
+    def _resume(self, index: int, shard: Shard, asked: Arrays) -> None:
+        if index not in self._chained or self._chained[index].step != asked["step"]:
+            own = records.load(self._analysis.effects_file(index, int(asked["step"])), Chained)[0]
+            _set_state(shard, own.state)
+            self._chained[index] = replace(own, state={})
+
+    def _chains(self, index: int, shard: Shard, asked: Arrays) -> Arrays:
+        """Of sampled effects: their moments and R-hat, and any draws at some `steps`."""
+        own = self._chained[index]
+        free, joint = self._term.witness(self._prepared(asked["last"]), shard[TERM])  # type: ignore[attr-defined]
+        witness = {n: x[..., :WITNESSES] for n, x in self._by_unit(index, free, self._axes).items()}
+        answer = {"joint": np.sum(joint, axis=0)} | pack("witness", witness) | self._numbers(index)
+        squares = self._by_unit(index, own.squares)
+        for name, means in self._by_unit(index, own.mean).items():
+            within, between = squares[name].mean(-1) / own.count, means.var(-1, ddof=1)
+            answer |= {f"mean/{name}": means.mean(-1), f"variance/{name}": within + between}
+            answer[f"r_hat/{name}"] = np.sqrt(1 + between / (within + 1e-300))
+        if asked["is_kept"] and own.is_whole:
+            steps = [own.kept[step] for step in asked["steps"].tolist()]
+            draws = jax.tree.map(lambda *leaves: np.stack(leaves, axis=-1), *steps)
+            answer |= pack("free", {n: x.reshape(*x.shape[:-2], -1) for n, x in draws.items()})
+        return answer | self._peaks(index, shard, asked)
+
+    def _prepared(self, points: np.ndarray) -> Any:
+        return self._density.prepared(points)[1][TERM]
+
+    def _numbers(self, index: int) -> Arrays:
+        return {name: units[units >= 0] for name, units in self._units(index).items()}
+
+    def _by_unit(self, index: int, values: Any, axes: Json | None = None) -> Arrays:
+        """From tiles, which have their units first or else along those `axes`."""
+        units = unpack("units", self._units(index))
+        return {
+            name: np.moveaxis(np.asarray(one), 1 + (axes or {}).get(name, 0), 1)[units[name] >= 0]
+            for name, one in values.items()
+        }
+
+    def _unit_of_groups(self, index: int, tiles: Tiles) -> np.ndarray:
+        """By (tile, group): its unit in the site that has the fewest, or −1."""
+        units, spaces = unpack("units", self._units(index)), dict(tiles.spaces)
+        name = outermost(self._analysis)
+        owners = np.asarray(tiles.arrays["owners"][spaces[name]])
+        found = np.full((len(owners), tiles.arrays["present"].shape[2] + 1), -1)
+        np.put_along_axis(found, owners, units[name], axis=1)
+        return found[:, :-1]
+
+
+def outermost(analysis: Analysis) -> str:
+    """The local site whose units name the groups."""
+    facts = analysis.description.facts["whole"]
+    return min(facts["axes"], key=lambda name: facts["shapes"][name][facts["axes"][name]])
+
+
+def _key(asked: Arrays, shard: int, number: int) -> np.ndarray:
+    return np.random.SeedSequence([int(asked["seed"]), shard, number]).generate_state(2)
+
+
+def _bare(tiles: Tiles) -> Tiles:
+    return replace(tiles, arrays={n: one for n, one in tiles.arrays.items() if n != "state"})
+
+
+def _set_state(shard: Shard, state: Any) -> None:
+    """In place, for the worker that keeps the shard."""
+    shard[TERM] = replace(shard[TERM], arrays=shard[TERM].arrays | {"state": jax.device_put(state)})
