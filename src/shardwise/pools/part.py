@@ -1,6 +1,6 @@
 """Part of the data, in this process, scaled up to stand for all of it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import jax
 
@@ -10,16 +10,23 @@ from shardwise.numerics.statistics import pack, unpack
 from shardwise.pools.evaluation import Evaluation
 from shardwise.types import Arrays
 
+type Inspect = Callable[[Shard, Arrays], Answer]
+
 
 class Part(Pool):
     """For a density that `is_sum`."""
 
-    def __init__(self, density: Density, shard: Shard, share: float = 1.0) -> None:
+    def __init__(
+        self, density: Density, shard: Shard, share: float = 1.0, inspect: Inspect | None = None
+    ) -> None:
         super().__init__(density)
         self.share, self._shard = share, jax.device_put(shard)
-        self._evaluation = Evaluation(density)
+        self._evaluation, self._inspect = Evaluation(density), inspect
 
     def map(self, request: Request) -> Iterator[Answer]:
+        if request.kind == "inspect" and self._inspect:
+            yield self._inspect(self._shard, request.arrays)
+            return
         asked, points = request.arrays, request.arrays["points"]
         evaluation = self._evaluation.with_settings(unpack("settings", asked))
         found, slopes = dict[str, object](), unpack("slopes", asked)

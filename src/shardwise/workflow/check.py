@@ -99,7 +99,8 @@ def _require_size(config: Config, found: Description) -> None:
         f"`refinement.method: {config.refinement.method}`": (
             config.refinement.method in ("importance", "flow")
         ),
-        "`sampler: flow`": config.sampler == "flow",
+        f"`sampler: {config.sampler}`": config.sampler == "flow"
+        or (config.sampler == "nuts" and bool(found.sampled_effects)),
         "`cluster.rounds: queued`": config.cluster.rounds == "queued",
     }
     space = max(

@@ -14,10 +14,8 @@ from shardwise.core.pool import Pool, Request
 from shardwise.inference.hmc.target import BLOCK, Points, Target, Tuning
 from shardwise.types import Arrays
 
-_REFITS = 0.15, 0.35, 0.6
-"""Shares of the warm-up, after which the effects are standardised anew."""
 _DESIGN = 64
-"""The points that they are standardised at."""
+"""The points that the effects are standardised at."""
 
 
 @dataclass(frozen=True)
@@ -26,12 +24,15 @@ class WithEffects(Target):
 
     warm_blocks: int = 0
     thin: int = 1
+    is_brief: bool = False
+    """Whether the chains only find a start for others. Nothing of theirs is kept."""
 
     def begin(self, rng: np.random.Generator, points: np.ndarray) -> None:
         self._standardise(rng, points, is_first=True)
 
     def save(self, block: int, *, is_last: bool) -> None:
-        self._ask("save", step=block * BLOCK, is_last=is_last)
+        if not self.is_brief:
+            self._ask("save", is_last=is_last)
 
     def resume(self, block: int) -> None:
         self._ask("resume", step=block * BLOCK)
@@ -45,12 +46,17 @@ class WithEffects(Target):
             position = path.position[:, -1]
             tuning = replace(tuning, step_size=found["step_size"][:, -1])
             since = step - self.warm_blocks * BLOCK
-            kept = {"counts": since >= 0, "is_kept": since >= 0 and since % self.thin == 0}
+            counts = since >= 0 and not self.is_brief
+            kept = {"counts": counts, "is_kept": counts and since % self.thin == 0}
             self._ask("refresh", points=position, step=step, seed=rng.integers(2**31), **kept)
             path.values["step"] = np.full_like(path.log_density, step)
             parts.append((path, found))
         path, found = jax.tree.map(lambda *leaves: np.concatenate(leaves, axis=1), *parts)
-        if self.block + 1 in {max(round(share * self.warm_blocks), 1) for share in _REFITS}:
+        # After 1, 2, 4, … blocks, as the chains settle. Brief ones are always on their way.
+        done = self.block + 1
+        if done < self.warm_blocks * (1 if self.is_brief else 0.7) and (
+            self.is_brief or done.bit_count() == 1
+        ):
             self._standardise(rng, np.concatenate(path.position), is_first=False)
         return path, found
 

@@ -1,7 +1,7 @@
 """Run MCMC on one shard's subposterior. The draws only start the refinement."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -14,6 +14,7 @@ from shardwise.errors import InputError
 from shardwise.inference import laplace, regions, smc, subsample
 from shardwise.inference.diagnostics import Chains
 from shardwise.inference.hmc import sampler as hmc
+from shardwise.inference.hmc.gibbs import WithEffects
 from shardwise.inference.hmc.state import Settings
 from shardwise.inference.hmc.target import Target
 from shardwise.inference.starts import find_starts
@@ -23,7 +24,7 @@ from shardwise.models.kinds import model_of
 from shardwise.numerics.gaussian import Gaussian
 from shardwise.pools.devices import OnDevices
 from shardwise.pools.evaluation import Evaluation
-from shardwise.pools.part import Part
+from shardwise.pools.part import Inspect, Part
 from shardwise.program.devices import Devices
 from shardwise.types import Arrays, Json
 from shardwise.workflow.checkpoint import Checkpoint
@@ -36,12 +37,14 @@ if TYPE_CHECKING:
     from shardwise.inference.nuts.sampler import Nuts
 
 _TRIES_TO_START = 64  # a short chain starts at the best of so many points
+_CLOSE = 0.1
 _SHAPING_DRAWS = 30  # of each chain on a subsample
 _JUDGED_DRAWS = 50  # shorter chains are not meant to converge
 
 
 def run(plan: Plan, shard: int) -> None:
-    likelihood = reused(plan, "model", lambda: model_of(plan)).likelihood
+    model = reused(plan, "model", lambda: model_of(plan))
+    likelihood = model.likelihood
     target, stored = plan.samples_file(shard), storage.load(plan.likelihood_file(shard))
     power = 1 / plan.shards if plan.config.shard_prior == "fractionated" else 1.0
     density = likelihood.density.for_one_of(plan.shards, power)
@@ -50,6 +53,8 @@ def run(plan: Plan, shard: int) -> None:
         job = _Job(plan, shard, likelihood, density, stored, checkpoint, progress)
         if plan.sampler == "smc":
             arrays, checks = job.by_particles(), dict[str, Any]()
+        elif plan.description.sampled_effects:
+            arrays, checks = job.with_effects(partial(model.inspector(), shard)), {}
         elif plan.sampler == "laplace":
             arrays, checks = job.by_laplace(), {}
         else:
@@ -88,6 +93,20 @@ class _Job:
             if self.checkpoint.is_due():
                 self.checkpoint.save(state)
         return {"draws": width * state.points[None], "log_density": np.zeros(1)}
+
+    def with_effects(self, inspect: Inspect) -> Arrays:
+        """The chains start close together, for one fit standardises the effects of them all."""
+        given = chain_settings.of_shards(self.plan)
+        pool = Part(self.density, self._some[0] if self._some else self._data, inspect=inspect)
+        settings = Settings(self._seed(), given["warmup"], 2 ** given["max_tree_depth"])
+        points, values = self._starts(lambda x: pool.evaluate(x).log_target)
+        points += (1 - _CLOSE) * (points[values.argmax()] - points)
+        target = WithEffects(pool, len(points), warm_blocks=settings.blocks, is_brief=True)
+        target.begin(self._rng, points)
+        first = hmc.start(target, points)
+        made = hmc.run(target, settings, first, given["draws"], Checkpoint(None), self.progress)[1]
+        # Each chain has its own effects, so their heights say little.
+        return {"draws": made.draws, "log_density": np.zeros(len(points))}
 
     def by_laplace(self) -> Arrays:
         """Each start climbs to a mode, and its draws are from a normal density about that."""

@@ -9,7 +9,7 @@ from jax import lax
 
 START = 0.1
 """Beside zero, where a function of an absolute value has no curvature to give."""
-_MOST_STEPS, _NEAR, _RADIUS = 60, 1e-3, 2.0
+_NEAR, _RADIUS = 1e-3, 2.0
 
 type Heights = Callable[[jax.Array], jax.Array]
 
@@ -35,7 +35,7 @@ def with_gradient(heights: Heights, effects: jax.Array) -> tuple[jax.Array, jax.
     return value, pull(jnp.ones_like(value))[0]
 
 
-def find(heights: Heights, start: jax.Array, *, is_gaussian: bool = False) -> Peak:
+def find(heights: Heights, start: jax.Array, *, is_gaussian: bool = False, most: int = 50) -> Peak:
     """By Newton's steps within a trust region. A group that has arrived moves no more."""
     if is_gaussian:
         height, step, root, rise, _ = _expansion(heights, start)
@@ -53,7 +53,7 @@ def find(heights: Heights, start: jax.Array, *, is_gaussian: bool = False) -> Pe
         return done + 1, kept, jnp.where(is_taken, jnp.maximum(radius, 2 * length), length / 4)
 
     def goes_on(state: Any) -> jax.Array:
-        return (state[0] < _MOST_STEPS) & jnp.any(~state[1][4] & (state[2] > 1e-6))
+        return (state[0] < most) & jnp.any(~state[1][4] & (state[2] > 1e-6))
 
     blank = jnp.zeros(start.shape[1:])
     unit = jnp.eye(len(start))[..., None, None] + blank

@@ -124,7 +124,8 @@ class Residents:
         state = {"z": tiles.arrays["state"]["z"]} | term.standardised(prepared, tiles)  # type: ignore[attr-defined]
         if asked["is_first"]:
             rng = np.random.default_rng([int(asked["seed"]), index])
-            state["z"], self._chained[index] = rng.standard_normal(state["z"].shape), Chained()
+            state["z"] = rng.standard_normal((*state["z"].shape[:-1], asked["points"].shape[1]))
+            self._chained[index] = Chained()
         _set_state(shard, state)
 
     def _refresh(self, index: int, shard: Shard, asked: Arrays) -> None:

@@ -15,12 +15,11 @@ import numpy as np
 from jax import lax
 
 from shardwise.models.table.effects import peaks
-from shardwise.models.table.effects.integrated import Integrated
 from shardwise.models.table.effects.tiles import OfTiles, Tile, Tiles, across
 from shardwise.program.compiled import STATIC
 from shardwise.types import Parameters
 
-_RIDGE, _LEAPFROGS = 1e-3, 2
+_RIDGE, _LEAPFROGS, _NEWTON_STEPS = 1e-3, 2, 12
 _WIDEST = 3.0
 """The most that log s differs from its mean, however far the parameters go."""
 
@@ -30,15 +29,10 @@ _WIDEST = 3.0
 class Sampled(OfTiles):
     """Point k is evaluated with the effects of chain k."""
 
-    rough: Integrated
-    """For a shard's own sampler."""
-    chains: int = field(metadata=STATIC)
-
-    def for_one_of(self, shards: int) -> Any:
-        return self.rough
+    is_gaussian: bool = field(metadata=STATIC)
 
     def points_at_once(self, shard: Tiles) -> int:
-        return self.chains
+        return int(shard.arrays["state"]["z"].shape[-1])
 
     def of_tile(self, tile: Tile, shared: Any) -> jax.Array:
         return _Given(tile, shared).surplus(tile.arrays["state"]["z"]).sum(axis=0)
@@ -50,7 +44,7 @@ class Sampled(OfTiles):
         shapes = {"features": (count,), "middle": (2, effects), "slopes": (count, 2, effects)}
         state = {name: np.zeros((tiles, *shape, groups)) for name, shape in shapes.items()}
         state["root"] = np.zeros((tiles, 1, 1, groups)) + np.eye(effects)[..., None]
-        state["z"] = np.zeros((tiles, effects, groups, self.chains))
+        state["z"] = np.zeros((tiles, effects, groups, len(prepared[1])))
         return replace(shard, arrays=shard.arrays | {"state": state})
 
     @jax.jit
@@ -59,10 +53,10 @@ class Sampled(OfTiles):
 
         def of_tile(tile: Tile, _: Any) -> Any:
             def at(prepared: Any) -> Any:
-                shared = across(prepared)
-                start = jnp.full((*tile.shape, self.chains), peaks.START)
-                heights = partial(tile.heights, tile.cuts(shared))
-                peak = peaks.find(heights, start, is_gaussian=self.rough.is_gaussian)
+                given = _Given(tile, shared := across(prepared))
+                start = given.centre + peaks.START * jnp.exp(given.log_scale)
+                heights = partial(tile.heights, given.cuts)
+                peak = peaks.find(heights, start, is_gaussian=self.is_gaussian, most=_NEWTON_STEPS)
                 columns = jax.vmap(peak.coloured)(jnp.eye(len(start))[..., None, None])
                 covariance = jnp.einsum("aigp,ajgp->ijgp", columns, columns)
                 return tile.features(shared), peak.centre, covariance, peak.is_found

@@ -40,9 +40,16 @@ class Tiles:
         return Tile(self, jax.tree.map(lambda leaf: leaf[index], self.arrays))
 
     def each(self, function: Callable[["Tile", Any], Any]) -> Any:
-        """What `function(tile, index)` gives for every tile, stacked."""
-        indices = jnp.arange(len(self.arrays["present"]))
-        return lax.map(lambda index: function(self.at(index), index), indices)
+        """What `function(tile, index)` gives for every tile that is used, stacked."""
+        of_index = jax.jit(lambda index: function(self.at(index), index))
+
+        def write(index: Any, found: Any) -> Any:
+            put = partial(lax.dynamic_update_index_in_dim, index=index, axis=0)
+            return jax.tree.map(put, found, of_index(index))
+
+        shapes, tiles = jax.eval_shape(of_index, self.count), len(self.arrays["present"])
+        empty = jax.tree.map(lambda one: jnp.zeros((tiles, *one.shape), one.dtype), shapes)
+        return lax.fori_loop(0 * self.count, self.count, write, empty)
 
 
 @dataclass(frozen=True)

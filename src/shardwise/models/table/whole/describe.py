@@ -31,6 +31,10 @@ _MOST_PROBED = 50_000
 """Rows. A larger table is not tried at many draws from the prior."""
 _PASSES = {"quadrature": 16, "gaussian": 3, "sample": 2}
 """Through the rows, for one value of the likelihood."""
+_CLIMBS, _SHORT_CHAINS = (
+    {"chains": 8, "draws": 200},
+    {"warmup": 50, "draws": 10, "max_tree_depth": 3},
+)
 _COSTLY_ARRAY, _FEW_PARAMETERS = 20_000, 30
 
 
@@ -96,7 +100,9 @@ def _completed(
     }
     is_sampled = own["method"] == "sample"
     is_costly = own["largest_array"] > _COSTLY_ARRAY and layout.dimension <= _FEW_PARAMETERS
-    climbs = not found.space.is_large and bool(local or (is_costly and found.shards == 1))
+    climbs = not found.space.is_large and (
+        own["method"] == "quadrature" or (own["method"] == "one shard" and is_costly)
+    )
     found.summary["prediction"] |= {"local": list(layout.local), "is_whole": True}
     found.summary["prediction"]["is_by_row"] = own["method"] != "one shard"
     return replace(
@@ -106,7 +112,8 @@ def _completed(
         depends=depends,
         headline=found.headline + (f" in {local.grouping.count:,} groups" if local else ""),
         sampler="laplace" if climbs else found.sampler,
-        sampling=found.sampling | ({"chains": 8, "draws": 200} if climbs else {}),
+        sampling=found.sampling | (_CLIMBS if climbs else _SHORT_CHAINS if is_sampled else {}),
+        has_short_chains=is_sampled,
         refiner="chains" if is_sampled else found.refiner,
         sampled_effects=list(layout.local) if is_sampled else [],
         effort=Effort(most_seconds=None) if is_sampled else found.effort,

@@ -84,15 +84,11 @@ class WholeLikelihood(Likelihood):
             return Density(prior, {TERM: Rows()})
         shared = self._stages.shared(self._fixed)
         term: Term = Plain(shared)
-        if self.layout.local:
-            is_gaussian = self.division.is_gaussian
-            level = self.quadrature.for_shards if self.quadrature else 0
-            term = Integrated.of(shared, self.facts["effects"], level, is_gaussian=is_gaussian)
-            if method == "sample":
-                chains = (
-                    self.analysis.config.refinement.chains or self.analysis.description.cost.points
-                )
-                term = Sampled(shared, term, chains)
+        if method == "sample":
+            term = Sampled(shared, self.division.is_gaussian)
+        elif method == "quadrature":
+            given = self.facts["effects"], self.quadrature.for_shards if self.quadrature else 0
+            term = Integrated.of(shared, *given, is_gaussian=self.division.is_gaussian)
         rest = self._stages.rest(self._fixed)
         return Density(prior, {TERM: term} | ({"rest": Observed(rest)} if rest else {}))
 
@@ -102,22 +98,18 @@ class WholeLikelihood(Likelihood):
         return Rules(self.analysis, self.facts) if is_needed else None
 
     def shard(self, arrays: Arrays, meta: Json) -> Shard:
-        found = self.shard_to_sample(arrays, meta)
-        if isinstance(term := self.density.terms[TERM], Sampled):
-            points = jax.ShapeDtypeStruct((term.chains, self.layout.dimension), float)
-            prepared = jax.eval_shape(self.density.prepared, points)[1][TERM]
-            return {TERM: term.with_state(found[TERM], prepared)}
-        return found
-
-    def shard_to_sample(self, arrays: Arrays, meta: Json) -> Shard:
+        cost, term = self.analysis.description.cost, self.density.terms[TERM]
         if self.facts["method"] == "one shard":
-            points = _VALUES_AT_ONCE // self.facts["largest_array"]
-            points = int(np.clip(points, 1, self.analysis.description.cost.points))
+            points = int(np.clip(_VALUES_AT_ONCE // self.facts["largest_array"], 1, cost.points))
             return {TERM: RowShard(self._unsharded, None, {}, None, self._rows, points)}
         own = {kind: unpack(kind, arrays) for kind in ("leaves", "owners", "slots")}
         spaces = tuple((name, space) for name, (_, space) in self.division.reported.items())
-        tiles = np.array(len(arrays["present"]))
-        return {TERM: Tiles(*self._functions, own | {"present": arrays["present"]}, tiles, spaces)}
+        count = np.array(len(arrays["present"]))
+        tiles = Tiles(*self._functions, own | {"present": arrays["present"]}, count, spaces)
+        if isinstance(term, Sampled):
+            prepared = self.density.prepared(np.zeros((cost.points, self.layout.dimension)))[1]
+            tiles = term.with_state(tiles, prepared[TERM])
+        return {TERM: tiles}
 
     def subsample(
         self, arrays: Arrays, meta: Json, rng: np.random.Generator, size: int = 1
@@ -127,7 +119,7 @@ class WholeLikelihood(Likelihood):
         of_rows = subsample_rows(self.layout.dimension) * self.analysis.shards * tiles / self._rows
         if (count := int(np.ceil(size * max(of_rows, _FEWEST_GROUPS / groups)))) > tiles / 2:
             return None
-        whole = self.shard_to_sample(arrays, meta)[TERM]
+        whole = self.shard(arrays, meta)[TERM]
         return {TERM: replace(whole, count=np.array(count))}, count / tiles
 
     def blame(self, parameters: Parameters, arrays: Arrays, meta: Json) -> str:
