@@ -1,5 +1,6 @@
 """Exponentials and logarithms for kernels, at under half the cost of XLA's on a CPU."""
 
+from itertools import batched
 from typing import Any
 
 import jax
@@ -76,9 +77,12 @@ def log64(x: jax.Array) -> jax.Array:
     rest = lax.bitcast_convert_type(bits - (biased << 52) + _ONE_64, jnp.float64) - 1
     whole = lax.bitcast_convert_type(biased + _INTEGERS_64, jnp.float64) - (2.0**52 + 1023)
     ratio = rest / (rest + 2)
-    series = jnp.asarray(2 / 21)  # of 2 artanh(ratio)
-    for power in range(19, 0, -2):
-        series = series * ratio**2 + 2 / power
+    # That of 2 artanh(ratio), by Estrin's scheme, whose products need not wait for each other.
+    terms, power = [2 / n for n in range(1, 20, 2)], ratio**2
+    while len(terms) > 1:
+        terms = [own[0] + power * own[1] if own[1:] else own[0] for own in batched(terms, 2)]
+        power = power**2
+    [series] = terms
     unusual = jnp.where(x == 0, -np.inf, jnp.where(x > 0, x, np.nan))
     return jnp.where((x > 0) & (x < np.inf), series * ratio + whole * np.log(2), unusual)
 
@@ -93,6 +97,16 @@ def log1p64(x: jax.Array) -> jax.Array:
 
 
 log1p64.defjvp(lambda x, tangents: (log1p64(*x), tangents[0] / (1 + x[0])))
+
+
+@jax.custom_jvp
+def expm1_64(x: jax.Array) -> jax.Array:
+    """With a relative error of 1e-13."""
+    series = x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x / 120))))
+    return jnp.where(jnp.abs(x) < 5e-3, series, jnp.exp(x) - 1)
+
+
+expm1_64.defjvp(lambda x, tangents: (expm1_64(*x), tangents[0] * jnp.exp(x[0])))
 
 
 def finite(gradient: jax.Array) -> jax.Array:

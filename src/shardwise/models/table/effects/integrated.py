@@ -112,10 +112,11 @@ class Integrated(OfTiles):
 
     @partial(jax.jit, static_argnames=("with_moments", "by_group"))
     def effects(
-        self, prepared: Any, shard: Tiles, key: Any, *, with_moments: bool, by_group: bool
+        self, prepared: Any, shard: Tiles, uniform: Any, *, with_moments: bool, by_group: bool
     ) -> Any:
         """By tile: a draw of the `free` effects at each point, and the `joint` log-density there.
 
+        `uniform` has one number more for each group than it has effects.
         `with_moments` adds the `mean` and `variance` of the reported sites at each point, and
         `by_group` each group's `log_likelihood`.
         """
@@ -123,8 +124,7 @@ class Integrated(OfTiles):
 
         def of_tile(tile: Tile, index: Any) -> Any:
             cuts = tile.cuts(shared)
-            peak, own = self.peak(tile, cuts, shared), jax.random.fold_in(key, index)
-            shift = jax.random.uniform(own, (1 + tile.shape[0], *peak.height.shape))
+            peak, shift = self.peak(tile, cuts, shared), uniform[index]
             middle = tile.values(cuts, peak.centre) if with_moments else {}
 
             def add(total: Any, effects: jax.Array, log_weight: jax.Array, at: Any) -> Any:
@@ -141,7 +141,8 @@ class Integrated(OfTiles):
 
             nothing = {name: jnp.zeros((2, *one.shape)) for name, one in middle.items()}
             first = jnp.zeros_like(peak.height), shift[0], peak.centre, nothing
-            mass, _, drawn, sums = self.over_nodes(peak, add, first, shift[1:] - 0.5)
+            if with_moments or not self.is_gaussian:
+                mass, _, drawn, sums = self.over_nodes(peak, add, first, shift[1:] - 0.5)
             if self.is_gaussian:
                 drawn = peak.centre + peak.coloured(jax.scipy.special.ndtri(shift[1:] + 1e-17))
             found = {"free": tile.free(drawn), "joint": tile.joint(cuts, drawn)}
@@ -155,20 +156,6 @@ class Integrated(OfTiles):
             }
 
         return shard.each(of_tile)
-
-
-@jax.jit
-def rival_peaks(prepared: Any, shard: Tiles, key: Any, reach: Any) -> Any:
-    """By tile, as `peaks.rivals`. All points are the same, and each starts at its `reach`."""
-    shared = across(prepared)
-
-    def of_tile(tile: Tile, index: Any) -> Any:
-        way = jax.random.normal(jax.random.fold_in(key, index), (*tile.shape, len(reach) // 2))
-        way = (way / jnp.linalg.norm(way, axis=0)).repeat(2, axis=2)
-        starts = (way * reach).at[..., 0].set(peaks.START)
-        return peaks.rivals(partial(tile.heights, tile.cuts(shared)), starts)
-
-    return shard.each(of_tile)
 
 
 def _with_moments(values: Any, middle: Any, mass: Any, sums: Any) -> Any:

@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 START = 0.1
 """Beside zero, where a function of an absolute value has no curvature to give."""
+MOST_STEPS = 50
 _NEAR, _RADIUS = 1e-3, 2.0
 
 type Heights = Callable[[jax.Array], jax.Array]
@@ -35,7 +37,9 @@ def with_gradient(heights: Heights, effects: jax.Array) -> tuple[jax.Array, jax.
     return value, pull(jnp.ones_like(value))[0]
 
 
-def find(heights: Heights, start: jax.Array, *, is_gaussian: bool = False, most: int = 50) -> Peak:
+def find(
+    heights: Heights, start: jax.Array, *, is_gaussian: bool = False, most: Any = MOST_STEPS
+) -> Peak:
     """By Newton's steps within a trust region. A group that has arrived moves no more."""
     if is_gaussian:
         height, step, root, rise, _ = _expansion(heights, start)
@@ -70,12 +74,14 @@ def _expansion(heights: Heights, at: jax.Array) -> tuple[jax.Array, ...]:
         return -linear(jnp.broadcast_to(unit[:, None, None], at.shape))[1]
 
     units = jnp.eye(len(at))
-    root, is_concave = cholesky(row(units[0])[None] if len(at) == 1 else lax.map(row, units))
+    curvature = row(units[0])[None] if len(at) == 1 else lax.map(row, units)
+    height, gradient, curvature = lax.optimization_barrier((height, gradient, curvature))
+    root, is_concave = _cholesky(curvature)
     white = _solved(root, gradient)
     return height, _solved_back(root, white), root, jnp.sum(white**2, axis=0), is_concave
 
 
-def cholesky(matrix: jax.Array) -> tuple[jax.Array, Any]:
+def _cholesky(matrix: jax.Array) -> tuple[jax.Array, Any]:
     """Over the first two axes, and whether it is positive definite. If not, it is made so."""
     columns, is_positive, size = [], True, len(matrix)
     for at in range(size):
@@ -102,16 +108,19 @@ def _solved_back(root: jax.Array, rest: jax.Array) -> jax.Array:
     return _solved(root.swapaxes(0, 1)[::-1, ::-1], rest[::-1])[::-1]
 
 
-def rivals(heights: Heights, starts: jax.Array) -> dict[str, jax.Array]:
-    """Climb from several starts, which take the place of the points. The first is the usual one.
+@np.errstate(all="ignore")
+def rivals(found: Peak) -> dict[str, np.ndarray]:
+    """Of NumPy's peaks by tile, from several starts at one point. The first start is the usual one.
 
     For each other peak: its distance and least width in units of the first, and its share.
     """
-    found = find(heights, starts)
-    root, log_mass = found.root[..., :1], found.height + found.log_volume
-    offset = jnp.sum(root * (found.centre - found.centre[..., :1])[:, None], axis=0)
-    distance = jnp.sqrt(jnp.sum(offset**2, axis=0))
-    ratios = jnp.stack([root[at, at] / found.root[at, at] for at in range(len(root))])
-    share = jax.nn.sigmoid(log_mass - log_mass[:, :1])
-    is_other = found.is_found & (distance > 1)
-    return {"distance": distance, "width": ratios.min(0), "share": jnp.where(is_other, share, 0)}
+    root, centre = np.asarray(found.root), np.asarray(found.centre)
+    diagonal = np.moveaxis(np.diagonal(root, axis1=1, axis2=2), -1, 1)
+    offset = np.sum(root[..., :1] * (centre - centre[..., :1])[:, :, None], axis=1)
+    distance, log_mass = np.linalg.norm(offset, axis=1), found.height - np.log(diagonal).sum(axis=1)
+    share = 1 / (1 + np.exp(log_mass[..., :1] - log_mass))
+    return {
+        "distance": distance,
+        "width": np.min(diagonal[..., :1] / diagonal, axis=1),
+        "share": np.where(found.is_found & (distance > 1), share, 0),
+    }

@@ -11,12 +11,12 @@ from shardwise.core.density import Density, Shard
 from shardwise.errors import ShardwiseError
 from shardwise.io import records, storage
 from shardwise.models.analysis import Analysis
-from shardwise.models.table.effects.integrated import rival_peaks
-from shardwise.models.table.effects.tiles import LANES, TERM, Tiles
+from shardwise.models.table.effects import peaks, standardising
+from shardwise.models.table.effects.tiles import LANES, TERM, Tiles, peaks_from
 from shardwise.models.table.program import Layout
 from shardwise.numerics.loo import psis_loo
 from shardwise.numerics.statistics import pack, unpack
-from shardwise.program.chunks import in_threads, padded_chunks
+from shardwise.program.chunks import padded_chunks
 from shardwise.types import Arrays, Json
 
 WITNESSES = 2
@@ -24,19 +24,35 @@ WITNESSES = 2
 _REACHES = np.array([[0, -0.5, 1.5, -1.5, 4, -4, 12, -12], [0, -0.2, 0.8, -0.8, 2.5, -2.5, 30, -7]])
 """Of the starts at each of two points, in units of the prior's scale."""
 _NEGLIGIBLE = 1e-3  # of a group's mass
+_NEWTON_STEPS = 12  # a fit need not be exact
 _SPARE = 3  # later rounds thin the draws of earlier ones
 
 
 @dataclass
-class Chained:
-    """Beside the tiles' `state`."""
+class Moments:
+    """Of each site's values, along their last axis apart: that of the chains, or of some points."""
 
-    step: int = 0
-    state: Arrays = field(default_factory=dict)
     count: int = 0
     mean: Arrays = field(default_factory=dict)
     squares: Arrays = field(default_factory=dict)
-    """Of each chain's values, since the warm-up."""
+
+    def add(self, values: Arrays, variances: Arrays | None = None) -> None:
+        self.count += 1
+        for name, value in values.items():
+            change, own = value - self.mean.get(name, 0), variances[name] if variances else 0
+            self.mean[name] = self.mean.get(name, 0) + change / self.count
+            self.squares[name] = self.squares.get(name, 0) + change**2 * (1 - 1 / self.count) + own
+
+
+@dataclass
+class Chained:
+    """What a shard knows of the chains, which is also its checkpoint."""
+
+    step: int = 0
+    state: Arrays = field(default_factory=dict)
+    """That of the tiles, when it is saved."""
+    moments: Moments = field(default_factory=Moments)
+    """Since the warm-up."""
     kept: dict[int, Arrays] = field(default_factory=dict)
     is_whole: bool = True
     """Whether no draw has had to be dropped."""
@@ -47,7 +63,8 @@ class Residents:
 
     def __init__(self, analysis: Analysis, density: Density, layout: Layout, axes: Json) -> None:
         self._analysis, self._density, self._axes = analysis, density, axes
-        self._size, self._term = layout.local_size, density.terms[TERM]
+        self._size = layout.local_size
+        self._term: Any = density.terms[TERM]
         self._chained: dict[int, Chained] = {}
         self._passing: dict[int, list[int]] = {}
         self._units = cache(lambda index: storage.load(analysis.shard_file(index), "units/")[0])
@@ -56,59 +73,48 @@ class Residents:
         return getattr(self, f"_{asked['action']}")(index, shard, asked) or {}, {}
 
     def _peaks(self, index: int, shard: Shard, asked: Arrays) -> Arrays:
-        parts = []
-        for number, (point, reach) in enumerate(zip(asked["points"], _REACHES, strict=False)):
-            given = self._prepared(point[None].repeat(LANES, axis=0)), _bare(shard[TERM])
-            found = jax.tree.map(np.array, rival_peaks(*given, _key(asked, index, number), reach))
+        tiles, rng, parts = shard[TERM], _rng(asked, index), []
+        lanes = self._density.points_at_once(shard)
+        for point, reach in zip(asked["points"], _REACHES, strict=False):
+            ways = rng.standard_normal((*tiles.arrays["present"].shape, LANES // 2))
+            starts = (ways / np.linalg.norm(ways, axis=1, keepdims=True)).repeat(2, axis=-1) * reach
+            starts = np.concatenate([starts, starts[..., ::-1]] * (lanes // LANES + 1), axis=-1)
+            starts[..., 0] = peaks.START
+            given = starts[..., : max(lanes, LANES)], point[None].repeat(max(lanes, LANES), axis=0)
+            found = peaks.rivals(self._climbed(tiles, *given, peaks.MOST_STEPS)[0])
             tile, group, _ = at = np.nonzero(found.pop("share") > _NEGLIGIBLE)
-            unit = self._unit_of_groups(index, shard[TERM])[tile, group]
+            unit = self._unit_of_groups(index, tiles)[tile, group]
             parts.append({name: one[at] for name, one in found.items()} | {"unit": unit})
         return pack("peaks", jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts))
 
     def _effects(self, index: int, shard: Shard, asked: Arrays) -> Arrays:
         """Of integrated effects: draws at all the points, or else their moments."""
-        term: Any = self._term.with_settings(unpack("settings", asked))
-        is_kept, by_group, count = (
-            bool(asked["is_kept"]),
-            bool(asked["by_group"]),
-            len(asked["points"]),
-        )
-        chunks = padded_chunks(asked["points"], LANES)
-        parts, moments = [], Chained()
-
-        def at(number: int) -> Any:
-            given = self._prepared(chunks[number]), shard[TERM], _key(asked, index, number)
-            return jax.tree.map(
-                np.asarray, term.effects(*given, with_moments=not is_kept, by_group=by_group)
+        term = self._term.with_settings(unpack("settings", asked))
+        is_kept, by_group, rng = bool(asked["is_kept"]), bool(asked["by_group"]), _rng(asked, index)
+        tiles, effects, groups = shard[TERM].arrays["present"].shape
+        parts, moments = list[Arrays](), Moments()
+        for points in padded_chunks(asked["points"], LANES):
+            given = (
+                self._prepared(points),
+                shard[TERM],
+                rng.random((tiles, 1 + effects, groups, LANES)),
             )
-
-        for first in range(0, len(chunks), 16):
-            for found in (
-                in_threads(at, range(first, min(first + 16, len(chunks))))
-                if first and is_kept
-                else map(at, range(first, min(first + 16, len(chunks))))
-            ):
-                own = {"joint": found["joint"].sum(axis=0)}
-                if is_kept or not parts:
-                    own |= pack("free", self._by_unit(index, found["free"], self._axes))
-                own |= {"by_group": found["log_likelihood"]} if by_group else {}
-                parts.append(own)
-                for name, mean in found.get("mean", {}).items():
-                    shift = moments.state.setdefault(name, mean[..., :1].copy())
-                    second = found["variance"][name] + (mean - shift) ** 2
-                    both = np.stack([(mean - shift).mean(-1), second.mean(-1)], axis=-1)
-                    moments.mean[name] = moments.mean.get(name, 0) + both / len(chunks)
+            found = term.effects(*given, with_moments=not is_kept, by_group=by_group)
+            found = jax.tree.map(np.asarray, found)
+            own = {"joint": found["joint"].sum(axis=0)}
+            own |= {"by_group": found["log_likelihood"]} if by_group else {}
+            if is_kept or not parts:
+                own |= pack("free", self._by_unit(index, found["free"], self._axes))
+            parts.append(own)
+            if not is_kept:
+                moments.add(found["mean"], found["variance"])
         answer = {
-            name: np.concatenate([one[name] for one in parts if name in one], axis=-1)[..., :count]
+            name: np.concatenate([one[name] for one in parts if name in one], axis=-1)
             for name in parts[0]
         }
-        for name, both in self._by_unit(index, moments.mean).items():
-            shift = self._by_unit(index, {name: moments.state[name]})[name][..., 0]
-            answer[f"mean/{name}"] = shift + both[..., 0]
-            answer[f"variance/{name}"] = both[..., 1] - both[..., 0] ** 2
-        answer |= pack(
-            "witness", {n: x[..., :WITNESSES] for n, x in unpack("free", answer).items()}
-        )
+        answer = {name: one[..., : len(asked["points"])] for name, one in answer.items()}
+        witness = {name: one[..., :WITNESSES] for name, one in unpack("free", answer).items()}
+        answer |= pack("witness", witness) | self._of_moments(index, moments)
         if by_group:
             units = self._unit_of_groups(index, shard[TERM])
             values = answer.pop("by_group")[units >= 0]
@@ -119,14 +125,13 @@ class Residents:
         } | self._numbers(index)
 
     def _standardise(self, index: int, shard: Shard, asked: Arrays) -> None:
-        tiles, term = shard[TERM], self._term
-        prepared = jax.tree.map(lambda *own: np.stack(own), *map(self._prepared, asked["points"]))
-        state = {"z": tiles.arrays["state"]["z"]} | term.standardised(prepared, tiles)  # type: ignore[attr-defined]
+        tiles, chains = shard[TERM], asked["points"].shape[1]
+        z, middle = (np.asarray(tiles.arrays["state"][name]) for name in ("z", "middle"))
+        starts = (middle[:, 0] + peaks.START * np.exp(middle[:, 1]))[..., None].repeat(chains, -1)
         if asked["is_first"]:
-            rng = np.random.default_rng([int(asked["seed"]), index])
-            state["z"] = rng.standard_normal((*state["z"].shape[:-1], asked["points"].shape[1]))
-            self._chained[index] = Chained()
-        _set_state(shard, state)
+            z, self._chained[index] = _rng(asked, index).standard_normal(starts.shape), Chained()
+        found = (self._climbed(tiles, starts, points, _NEWTON_STEPS) for points in asked["points"])
+        _set_state(shard, standardising.fitted(found) | {"z": z})
 
     def _refresh(self, index: int, shard: Shard, asked: Arrays) -> None:
         own, tiles = self._chained.get(index), shard[TERM]
@@ -134,15 +139,12 @@ class Residents:
             raise ShardwiseError(
                 f"The process that held shard {index} lost its effects. Run the same command again."
             )
-        given = self._prepared(asked["points"]), tiles, _key(asked, index, 0)
-        z, free, values = self._term.refreshed(*given)  # type: ignore[attr-defined]
+        given = self._prepared(asked["points"]), tiles, self._term.noise(_rng(asked, index), tiles)
+        z, free, values = self._term.refreshed(*given)
         _set_state(shard, tiles.arrays["state"] | {"z": z})
         own.step += 1
-        own.count += int(asked["counts"])
-        for name, value in values.items() if asked["counts"] else ():
-            change = np.asarray(value) - own.mean.get(name, 0)
-            own.mean[name] = own.mean.get(name, 0) + change / own.count
-            own.squares[name] = own.squares.get(name, 0) + change**2 * (1 - 1 / own.count)
+        if asked["counts"]:
+            own.moments.add(jax.tree.map(np.asarray, values))
         if asked["is_kept"] and own.is_whole:
             own.kept[own.step - 1] = jax.tree.map(
                 np.float32, self._by_unit(index, free, self._axes)
@@ -170,19 +172,28 @@ class Residents:
     def _chains(self, index: int, shard: Shard, asked: Arrays) -> Arrays:
         """Of sampled effects: their moments and R-hat, and any draws at some `steps`."""
         own = self._chained[index]
-        free, joint = self._term.witness(self._prepared(asked["last"]), shard[TERM])  # type: ignore[attr-defined]
+        free, joint = self._term.witness(self._prepared(asked["last"]), shard[TERM])
         witness = {n: x[..., :WITNESSES] for n, x in self._by_unit(index, free, self._axes).items()}
         answer = {"joint": np.sum(joint, axis=0)} | pack("witness", witness) | self._numbers(index)
-        squares = self._by_unit(index, own.squares)
-        for name, means in self._by_unit(index, own.mean).items():
-            within, between = squares[name].mean(-1) / own.count, means.var(-1, ddof=1)
-            answer |= {f"mean/{name}": means.mean(-1), f"variance/{name}": within + between}
-            answer[f"r_hat/{name}"] = np.sqrt(1 + between / (within + 1e-300))
+        answer |= self._of_moments(index, own.moments)
         if asked["is_kept"] and own.is_whole:
             steps = [own.kept[step] for step in asked["steps"].tolist()]
             draws = jax.tree.map(lambda *leaves: np.stack(leaves, axis=-1), *steps)
             answer |= pack("free", {n: x.reshape(*x.shape[:-2], -1) for n, x in draws.items()})
         return answer | self._peaks(index, shard, asked)
+
+    def _of_moments(self, index: int, moments: Moments) -> Arrays:
+        found, squares = {}, self._by_unit(index, moments.squares)
+        for name, means in self._by_unit(index, moments.mean).items():
+            within, between = squares[name].mean(-1) / moments.count, means.var(-1, ddof=1)
+            found |= {f"mean/{name}": means.mean(-1), f"variance/{name}": within + between}
+            found[f"r_hat/{name}"] = np.sqrt(1 + between / (within + 1e-300))
+        return found
+
+    def _climbed(self, tiles: Tiles, starts: np.ndarray, points: np.ndarray, most: int) -> Any:
+        bare = replace(tiles, arrays={n: one for n, one in tiles.arrays.items() if n != "state"})
+        given = starts, self._prepared(points), bare, most
+        return jax.tree.map(np.asarray, peaks_from(*given, is_gaussian=self._term.is_gaussian))
 
     def _prepared(self, points: np.ndarray) -> Any:
         return self._density.prepared(points)[1][TERM]
@@ -214,12 +225,8 @@ def outermost(analysis: Analysis) -> str:
     return min(facts["axes"], key=lambda name: facts["shapes"][name][facts["axes"][name]])
 
 
-def _key(asked: Arrays, shard: int, number: int) -> np.ndarray:
-    return np.random.SeedSequence([int(asked["seed"]), shard, number]).generate_state(2)
-
-
-def _bare(tiles: Tiles) -> Tiles:
-    return replace(tiles, arrays={n: one for n, one in tiles.arrays.items() if n != "state"})
+def _rng(asked: Arrays, shard: int) -> np.random.Generator:
+    return np.random.default_rng([int(asked["seed"]), shard])
 
 
 def _set_state(shard: Shard, state: Any) -> None:

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from shardwise.core.density import Term
+from shardwise.models.table.effects import peaks
 from shardwise.program.batching import points_last
 from shardwise.program.compiled import STATIC, Function
 from shardwise.types import Parameters
@@ -21,6 +22,8 @@ from shardwise.types import Parameters
 TERM = "groups"
 LANES = 8
 """Points at once. They fill two vector registers."""
+stored = lax.optimization_barrier
+"""XLA would fuse the arithmetic into a gather or scatter, which takes one number at a time."""
 
 
 @jax.tree_util.register_dataclass
@@ -64,7 +67,8 @@ class Tile:
 
     def cuts(self, shared: Any) -> Any:
         """All that the effects meet."""
-        return points_last(lambda one: self.shard.before(one, self.arrays["leaves"])[0], shared)
+        leaves = self.arrays["leaves"]
+        return stored(points_last(lambda one: self.shard.before(one, leaves)[0], shared))
 
     def features(self, shared: Any) -> jax.Array:
         """By (feature, group, point): each group's means of what its effects meet."""
@@ -117,10 +121,22 @@ class Tile:
         return sum(self._by_group(*one) for one in self._within(*given)[0].items())
 
     def _within(self, cuts: Any, effects: jax.Array) -> Any:
-        return self.shard.within(cuts, self.arrays["leaves"], self.free(effects))
+        return self.shard.within(cuts, self.arrays["leaves"], stored(self.free(stored(effects))))
 
     def _by_group(self, space: str, values: jax.Array) -> jax.Array:
-        return jax.ops.segment_sum(values, self.arrays["owners"][space], self.shape[1])
+        return jax.ops.segment_sum(stored(values), self.arrays["owners"][space], self.shape[1])
+
+
+@partial(jax.jit, static_argnames="is_gaussian")
+def peaks_from(starts: Any, prepared: Any, shard: Tiles, most: Any, *, is_gaussian: bool) -> Any:
+    """By tile: the peaks after at `most` so many steps, and the features."""
+
+    def of_tile(tile: Tile, index: Any) -> Any:
+        heights = partial(tile.heights, tile.cuts(shared := across(prepared)))
+        found = peaks.find(heights, starts[index], is_gaussian=is_gaussian, most=most)
+        return found, tile.features(shared)
+
+    return shard.each(of_tile)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from shardwise.models.table.effects.tiles import stored
 from shardwise.models.table.whole.traced import LOCAL, Whole, closed, fixed_nodes
 from shardwise.program import fastmath
 from shardwise.program.compiled import Function
@@ -21,7 +22,7 @@ from shardwise.program.slicing.tile import Tile, View
 _FEWEST_UNITS = 32
 """Of a term that no local site enters, for it to be dealt to the shards."""
 _MOST_FEATURES = 24
-_FASTER = {"log": fastmath.log64, "log1p": fastmath.log1p64}
+_FASTER = {"log": fastmath.log64, "log1p": fastmath.log1p64, "expm1": fastmath.expm1_64}
 
 type ValueOf = Callable[[Node], np.ndarray]
 
@@ -125,7 +126,7 @@ class Stages:
 
         each: dict[str, list[Node]] = {}
         for term in division.terms:
-            summed = by_unit(*term, lambda x: x.reshape(len(x), -1).sum(axis=1))
+            summed = by_unit(*term, lambda x: x.sum(range(1, x.ndim)) if x.ndim > 1 else x)
             each.setdefault(term[2], []).append(summed)
         self._terms = {
             space: reduce(partial(graph.call, jnp.add), own) for space, own in each.items()
@@ -211,5 +212,7 @@ def _before_effects(outputs: list[Node]) -> list[Node]:
 
 def _copied(node: Node, *args: Node) -> Node:
     if node.name in _FASTER and node.dtype == float and jax.default_backend() == "cpu":
-        return Graph().call(_FASTER[node.name], *args)
-    return replace(node, args=args)
+        return Graph().call(lambda x: _FASTER[node.name](stored(x)), *args)
+    copy = replace(node, args=args)
+    is_moved = node.name == "gather" or (node.name == "result" and args[0].name == "unstack")
+    return Graph().call(stored, copy) if is_moved else copy
