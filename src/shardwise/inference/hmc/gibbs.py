@@ -14,7 +14,9 @@ from shardwise.core.pool import Pool, Request
 from shardwise.inference.hmc.target import BLOCK, Points, Target, Tuning
 from shardwise.types import Arrays
 
-_DESIGN = 64
+_REFITTED = 0.7
+"""The share of the warm-up within which the effects are standardised anew."""
+_DESIGN = 48
 """The points that the effects are standardised at."""
 
 
@@ -28,7 +30,7 @@ class WithEffects(Target):
     """Whether the chains only find a start for others. Nothing of theirs is kept."""
 
     def begin(self, rng: np.random.Generator, points: np.ndarray) -> None:
-        self._standardise(rng, points, is_first=True)
+        self._standardise(rng, points, is_first=True, is_last=False)
 
     def save(self, block: int, *, is_last: bool) -> None:
         if not self.is_brief:
@@ -53,17 +55,16 @@ class WithEffects(Target):
             parts.append((path, found))
         path, found = jax.tree.map(lambda *leaves: np.concatenate(leaves, axis=1), *parts)
         # After 1, 2, 4, … blocks, as the chains settle. Brief ones are always on their way.
-        done = self.block + 1
-        if done < self.warm_blocks * (1 if self.is_brief else 0.7) and (
-            self.is_brief or done.bit_count() == 1
-        ):
-            self._standardise(rng, np.concatenate(path.position), is_first=False)
+        done, end = self.block + 1, self.warm_blocks * (1 if self.is_brief else _REFITTED)
+        if done < end and (self.is_brief or done.bit_count() == 1):
+            is_last = 2 * done >= end and not self.is_brief
+            self._standardise(rng, np.concatenate(path.position), is_first=False, is_last=is_last)
         return path, found
 
-    def _standardise(self, rng: np.random.Generator, points: np.ndarray, *, is_first: bool) -> None:
+    def _standardise(self, rng: np.random.Generator, points: np.ndarray, **flags: bool) -> None:
         calls = -(-_DESIGN // self.chains)
         some = np.resize(rng.permutation(points), (calls, self.chains, points.shape[1]))
-        self._ask("standardise", points=some, is_first=is_first, seed=rng.integers(2**31))
+        self._ask("standardise", points=some, seed=rng.integers(2**31), **flags)
 
     def _ask(self, action: str, **given: Any) -> None:
         assert isinstance(self.pool, Pool)

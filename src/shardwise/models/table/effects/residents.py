@@ -73,19 +73,27 @@ class Residents:
         return getattr(self, f"_{asked['action']}")(index, shard, asked) or {}, {}
 
     def _peaks(self, index: int, shard: Shard, asked: Arrays) -> Arrays:
-        tiles, rng, parts = shard[TERM], _rng(asked, index), []
-        lanes = self._density.points_at_once(shard)
-        for point, reach in zip(asked["points"], _REACHES, strict=False):
-            ways = rng.standard_normal((*tiles.arrays["present"].shape, LANES // 2))
-            starts = (ways / np.linalg.norm(ways, axis=1, keepdims=True)).repeat(2, axis=-1) * reach
-            starts = np.concatenate([starts, starts[..., ::-1]] * (lanes // LANES + 1), axis=-1)
-            starts[..., 0] = peaks.START
-            given = starts[..., : max(lanes, LANES)], point[None].repeat(max(lanes, LANES), axis=0)
-            found = peaks.rivals(self._climbed(tiles, *given, peaks.MOST_STEPS)[0])
-            tile, group, _ = at = np.nonzero(found.pop("share") > _NEGLIGIBLE)
-            unit = self._unit_of_groups(index, tiles)[tile, group]
-            parts.append({name: one[at] for name, one in found.items()} | {"unit": unit})
+        parts, units = [], self._unit_of_groups(index, shard[TERM])
+        for point, reach in zip(asked["points"], _REACHES, strict=True):
+            found = peaks.rivals(self._searched(_rng(asked, index), shard, point, reach)[0])
+            at = np.nonzero(found.pop("share") > _NEGLIGIBLE)
+            parts.append({name: one[at] for name, one in found.items()} | {"unit": units[at[:2]]})
         return pack("peaks", jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts))
+
+    def _other_peaks(self, rng: np.random.Generator, shard: Shard, point: np.ndarray) -> Arrays:
+        state = jax.tree.map(np.asarray, shard[TERM].arrays["state"])
+        return standardising.other_peaks(
+            state, *self._searched(rng, shard, point, _REACHES.ravel())
+        )
+
+    def _searched(self, rng: np.random.Generator, shard: Shard, point: Any, reach: Any) -> Any:
+        """From pairs of opposite starts, and first from the usual one."""
+        ways = rng.standard_normal((*shard[TERM].arrays["present"].shape, len(reach) // 2))
+        starts = (ways / np.linalg.norm(ways, axis=1, keepdims=True)).repeat(2, axis=-1) * reach
+        starts[..., 0] = peaks.START
+        return self._climbed(
+            shard[TERM], starts, point[None].repeat(len(reach), 0), peaks.MOST_STEPS
+        )
 
     def _effects(self, index: int, shard: Shard, asked: Arrays) -> Arrays:
         """Of integrated effects: draws at all the points, or else their moments."""
@@ -128,10 +136,14 @@ class Residents:
         tiles, chains = shard[TERM], asked["points"].shape[1]
         z, middle = (np.asarray(tiles.arrays["state"][name]) for name in ("z", "middle"))
         starts = (middle[:, 0] + peaks.START * np.exp(middle[:, 1]))[..., None].repeat(chains, -1)
+        rng, others = _rng(asked, index), None
         if asked["is_first"]:
-            z, self._chained[index] = _rng(asked, index).standard_normal(starts.shape), Chained()
+            z, self._chained[index] = rng.standard_normal(starts.shape), Chained()
         found = (self._climbed(tiles, starts, points, _NEWTON_STEPS) for points in asked["points"])
-        _set_state(shard, standardising.fitted(found) | {"z": z})
+        _set_state(shard, state := standardising.fitted(found) | {"z": z})
+        if asked["is_last"] and not self._term.is_gaussian:
+            others = self._other_peaks(rng, shard, asked["points"].mean(axis=(0, 1)))
+        _set_state(shard, state | standardising.second_peak(others, middle[:, 0]))
 
     def _refresh(self, index: int, shard: Shard, asked: Arrays) -> None:
         own, tiles = self._chained.get(index), shard[TERM]
@@ -180,7 +192,14 @@ class Residents:
             steps = [own.kept[step] for step in asked["steps"].tolist()]
             draws = jax.tree.map(lambda *leaves: np.stack(leaves, axis=-1), *steps)
             answer |= pack("free", {n: x.reshape(*x.shape[:-2], -1) for n, x in draws.items()})
-        return answer | self._peaks(index, shard, asked)
+        if not self._term.is_gaussian:
+            others = self._other_peaks(_rng(asked, index), shard, asked["points"][0])
+            shares = standardising.unreached(
+                jax.tree.map(np.asarray, shard[TERM].arrays["state"]), others
+            )
+            units = self._unit_of_groups(index, shard[TERM])
+            answer |= {"unreached/share": shares[shares > 0], "unreached/unit": units[shares > 0]}
+        return answer
 
     def _of_moments(self, index: int, moments: Moments) -> Arrays:
         found, squares = {}, self._by_unit(index, moments.squares)

@@ -15,9 +15,9 @@ from shardwise.models.table.program import Layout
 from shardwise.numerics.statistics import unpack
 from shardwise.types import Arrays, Json
 
-_ROWS_TIMES_POINTS, _POINTS = 2.5e7, (LANES, 512)
+_ROWS_TIMES_POINTS, _POINTS = 1e7, (LANES, 512)
 """For the moments of effects that are not stored. The global parameters hardly vary then."""
-_MOST_R_HAT, _WITHIN_REACH = 1.1, 4.0
+_MOST_R_HAT, _MOST_MISSED = 1.1, 0.02
 _GAUSSIAN_LEVEL = 3
 
 
@@ -80,13 +80,17 @@ class Effects:
             "raises the limit."
         )
 
-    def reasons(self, answers: list[Arrays], *, is_gaussian: bool) -> list[str]:
+    def reasons(self, answers: list[Arrays]) -> list[str]:
         if not self._is_sampled:
             return []
         found, sites = [], listing(list(map(repr, self._layout.local)))
-        peaks = rules.joined_peaks([(one, {}) for one in answers])
-        if (is_far := peaks["distance"] > _WITHIN_REACH).any() and not is_gaussian:
-            found.append(rules.several_peaks(sites, peaks["unit"][is_far]))
+        shares, units = (
+            np.concatenate([one.get(f"unreached/{name}", []) for one in answers])
+            for name in ("share", "unit")
+        )
+        # What is missing moves a global parameter by about its sum over the root of the groups.
+        if shares.max(initial=0) > _MOST_MISSED or shares.sum() > _MOST_MISSED * self._groups**0.5:
+            found.append(rules.several_peaks(sites, units[shares > shares.max() / 10]))
         for name, r_hat in self._gathered(answers, "r_hat", {}).items():
             if name in self._layout.local and not r_hat.max() < _MOST_R_HAT:
                 unit = np.unravel_index(np.nan_to_num(r_hat, nan=np.inf).argmax(), r_hat.shape)[0]

@@ -26,7 +26,8 @@ class Rules:
         return peaks_question(self._analysis, draws)
 
     def unresolved(self, answers: list[tuple[Arrays, Json]]) -> Unresolved:
-        found = joined_peaks(answers)
+        names = "distance", "width", "unit"
+        found = {n: np.concatenate([one[f"peaks/{n}"] for one, _ in answers]) for n in names}
         resolves = np.array(
             [one.resolves(found["distance"], found["width"]) for one in self._ladder]
         )
@@ -48,11 +49,6 @@ def peaks_question(analysis: Analysis, draws: Draws) -> Arrays:
     seed = analysis.rng("peaks").integers(2**31)
     points = draws.posterior[np.array([1, 2]) * len(draws.chosen) // 3]
     return {"action": np.array("peaks"), "points": points, "seed": np.array(seed)}
-
-
-def joined_peaks(answers: list[tuple[Arrays, Json]]) -> Arrays:
-    names = "distance", "width", "unit"
-    return {name: np.concatenate([one[f"peaks/{name}"] for one, _ in answers]) for name in names}
 
 
 def several_peaks(sites: str, units: np.ndarray) -> str:

@@ -13,14 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from shardwise.models.table.effects import peaks
+from shardwise.models.table.effects import peaks, standardising
 from shardwise.models.table.effects.tiles import OfTiles, Tile, Tiles, across, stored
 from shardwise.program.compiled import STATIC
 from shardwise.types import Parameters
 
 _LEAPFROGS = 2
-_WIDEST = 3.0
-"""The most that log s differs from its mean, however far the parameters go."""
 
 
 @jax.tree_util.register_dataclass
@@ -44,6 +42,7 @@ class Sampled(OfTiles):
         state = {name: np.zeros((tiles, *shape, groups)) for name, shape in shapes.items()}
         state["root"] = np.zeros((tiles, 1, 1, groups)) + np.eye(effects)[..., None]
         state["z"] = np.zeros((tiles, effects, groups, len(prepared[1])))
+        state |= standardising.second_peak(None, shard.arrays["present"])
         return replace(shard, arrays=shard.arrays | {"state": state})
 
     @jax.jit
@@ -53,7 +52,7 @@ class Sampled(OfTiles):
 
         def of_tile(tile: Tile, index: Any) -> Any:
             given = _Given(tile, shared)
-            z = _moved(*(one[index] for one in noise), given.surplus, tile.arrays["state"]["z"])
+            z = _moved(*(one[index] for one in noise), given.surplus, tile.arrays["state"])
             effects = stored(given.effects(z))
             return z, tile.free(effects), tile.values(given.cuts, effects)
 
@@ -64,7 +63,7 @@ class Sampled(OfTiles):
         """For `refreshed`. JAX would take ten seconds to compile its own."""
         tiles, *shape = shard.arrays["state"]["z"].shape
         normal = rng.standard_normal((tiles, 2, *shape), np.float32)
-        return normal, rng.standard_exponential((tiles, 4, *shape[1:]), np.float32)
+        return normal, rng.standard_exponential((tiles, 5, *shape[1:]), np.float32)
 
     @jax.jit
     def witness(self, prepared: Any, shard: Tiles) -> tuple[Any, Any]:
@@ -84,14 +83,11 @@ class _Given:
 
     def __init__(self, tile: Tile, shared: Any) -> None:
         self.tile, self.cuts, fit = tile, tile.cuts(shared), tile.arrays["state"]
-        offsets = tile.features(shared) - fit["features"][..., None]
-        change = jnp.sum(fit["slopes"][..., None] * stored(offsets)[:, None, None], axis=0)
-        bounded = change[1] * lax.rsqrt(1 + (change[1] / _WIDEST) ** 2)
-        log_scale, self.root = fit["middle"][1, ..., None] + bounded, fit["root"][..., None]
+        centre, log_scale = standardising.frame(fit, stored(tile.features(shared)))
+        self.root = fit["root"][..., None]
         diagonal = jnp.stack([self.root[at, at] for at in range(len(self.root))])
         log_volume = jnp.sum(log_scale + jnp.log(diagonal) + np.log(2 * np.pi) / 2, axis=0)
-        own = fit["middle"][0, ..., None] + change[0], jnp.exp(log_scale), log_volume
-        self.centre, self.scale, self.log_volume = stored(own)
+        self.centre, self.scale, self.log_volume = stored((centre, jnp.exp(log_scale), log_volume))
 
     def effects(self, z: jax.Array) -> jax.Array:
         return self.centre + self.scale * jnp.sum(self.root * z, axis=1)
@@ -102,12 +98,12 @@ class _Given:
         return heights + self.log_volume + jnp.sum(z**2, axis=0) / 2
 
 
-def _moved(normal: Any, exponential: Any, surplus: peaks.Heights, z: jax.Array) -> jax.Array:
+def _moved(normal: Any, exponential: Any, surplus: peaks.Heights, fit: Any) -> jax.Array:
     """A Hamiltonian step that is exact for a standard normal, and a jump with heavy tails.
 
     Each group accepts its own.
     """
-    (momentum, jump), lots = normal.astype(float), exponential.astype(float)
+    (momentum, jump), lots, z = normal.astype(float), exponential.astype(float), fit["z"]
     # The tangent of half the angle of a turn. Now and then it is far smaller, in case the group is
     # narrower than its fit.
     tangent = np.tan(np.pi / 4 / _LEAPFROGS) / (1 + (lots[0] / 2) ** 4)
@@ -130,11 +126,22 @@ def _moved(normal: Any, exponential: Any, surplus: peaks.Heights, z: jax.Array) 
     is_taken = stored(-lots[1] < after - before - energy)
     z, height = stored((jnp.where(is_taken, end, z), jnp.where(is_taken, after, before)))
 
-    # With two degrees of freedom, the χ² of a Student's t is an exponential.
-    jump = stored(jump * lax.rsqrt(lots[2]))
+    return _jumped(fit, jump * lax.rsqrt(lots[2]), lots[3:], surplus, z, height)
+
+
+def _jumped(fit: Any, white: Any, lots: Any, surplus: peaks.Heights, z: Any, height: Any) -> Any:
+    """`white` is a Student's t with two degrees of freedom. It is put at one peak or the other."""
+    second, colour, whiten, log_volume = (
+        fit[name][..., None] for name in ("second", "colour", "whiten", "log_volume")
+    )
+    goes_there = (log_volume < np.inf) & (lots[0] > np.log(2))
+    jump = stored(jnp.where(goes_there, second + jnp.sum(colour * white, axis=1), white))
+
+    def log_t(white: jax.Array) -> jax.Array:
+        return -(len(white) / 2 + 1) * jnp.log1p(jnp.sum(white**2, axis=0) / 2)
 
     def excess(at: jax.Array) -> jax.Array:
-        square = jnp.sum(at**2, axis=0)
-        return (len(at) / 2 + 1) * jnp.log1p(square / 2) - square / 2
+        there = log_t(jnp.sum(whiten * (at - second), axis=1)) - log_volume
+        return -jnp.sum(at**2, axis=0) / 2 - jnp.logaddexp(log_t(at), there)
 
-    return jnp.where(stored(-lots[3] < surplus(jump) + excess(jump) - height - excess(z)), jump, z)
+    return jnp.where(stored(-lots[1] < surplus(jump) + excess(jump) - height - excess(z)), jump, z)

@@ -1,6 +1,7 @@
 """Fit each group's peak as a function of what its effects meet, by a ridge regression."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +9,10 @@ from shardwise.models.table.effects.peaks import Peak
 from shardwise.types import Arrays
 
 _RIDGE, _UNFINISHED = 1e-3, 1e-3
+_WIDEST = 3.0
+"""The most that log s differs from its mean, however far the parameters go."""
+_WITHIN_REACH, _FAINT = 3.5, 1e-4
+"""A jump with heavy tails finds a peak within so many standard deviations."""
 
 
 @np.errstate(all="ignore")
@@ -49,3 +54,54 @@ def fitted(found: Iterable[tuple[Peak, np.ndarray]]) -> Arrays:
         "root": np.linalg.cholesky(correlations / total + 1e-12 * np.eye(effects)),
     }
     return {name: np.moveaxis(one, 1, -1) for name, one in state.items()}
+
+
+def frame(fit: Any, features: Any) -> tuple[Any, Any]:
+    """m and log s, by (..., effect, group, point). For NumPy's arrays or JAX's."""
+    offsets = features - fit["features"][..., None]
+    change = (fit["slopes"][..., None] * offsets[..., None, None, :, :]).sum(axis=-5)
+    shift, stretch = change[..., 0, :, :, :], change[..., 1, :, :, :]
+    stretch = stretch / (1 + (stretch / _WIDEST) ** 2) ** 0.5
+    return fit["middle"][..., 0, :, :, None] + shift, fit["middle"][..., 1, :, :, None] + stretch
+
+
+@np.errstate(all="ignore")
+def other_peaks(fit: Arrays, peak: Peak, features: np.ndarray) -> Arrays:
+    """Of peaks from several starts at one point, by (tile, group, start, ...) and in terms of z.
+
+    Each has a `centre` and a `root`. Its `share` is zero if the fit itself stands for it.
+    """
+    centre, log_scale = frame(fit, features)
+    white = np.linalg.inv(np.moveaxis(fit["root"], 3, 1))[:, :, None]
+    white = white / np.moveaxis(np.exp(log_scale), 1, -1)[..., None, :]
+    z = (white @ np.moveaxis(peak.centre - centre, 1, -1)[..., None])[..., 0]
+    root = np.moveaxis(peak.root, (1, 2), (-2, -1))
+    is_found = peak.is_found & np.isfinite(z).all(axis=-1)
+    root = np.where(is_found[..., None, None], root, np.eye(z.shape[-1]))
+    log_mass = np.where(is_found, peak.height - np.linalg.slogdet(root)[1], -np.inf)
+    share = np.nan_to_num(np.exp(log_mass - log_mass.max(axis=-1, keepdims=True)))
+    share = np.where(np.linalg.norm(z, axis=-1) > _WITHIN_REACH, share / (1 + share), 0)
+    return {"centre": z, "root": white @ np.linalg.inv(root).mT, "share": share}
+
+
+def second_peak(others: Arrays | None, like: np.ndarray) -> Arrays:
+    """The rest of the `state`: where half of a group's jumps go, if it has another peak.
+
+    `like` is by (tile, effect, group).
+    """
+    centre = np.zeros(np.moveaxis(like, 1, -1).shape)
+    root, is_there = centre[..., None] + np.eye(like.shape[1]), np.zeros(centre.shape[:2], bool)
+    if others:
+        at = np.nonzero(is_there := others["share"].max(axis=-1) > _FAINT)
+        best = *at, others["share"].argmax(axis=-1)[at]
+        centre[at], root[at] = others["centre"][best], others["root"][best]
+    found = {"second": centre, "colour": root, "whiten": np.linalg.inv(root)}
+    found["log_volume"] = np.where(is_there, np.linalg.slogdet(root)[1], np.inf)
+    return {name: np.moveaxis(one, 1, -1) for name, one in found.items()}
+
+
+def unreached(fit: Arrays, others: Arrays) -> np.ndarray:
+    """By (tile, group): the largest share of a peak that no jump is aimed at."""
+    offsets = others["centre"] - np.moveaxis(fit["second"], 2, 1)[:, :, None]
+    white = (np.moveaxis(fit["whiten"], 3, 1)[:, :, None] @ offsets[..., None])[..., 0]
+    return np.where(np.linalg.norm(white, axis=-1) > _WITHIN_REACH, others["share"], 0).max(axis=-1)

@@ -67,7 +67,7 @@ class Review:
         if self._layout.local:
             effects = Effects(self._analysis, self._layout, draws)
             outcome.extend(self._witnessed(*effects.witnesses(answers)))
-            outcome.reasons += effects.reasons(answers, is_gaussian=self._own.division.is_gaussian)
+            outcome.reasons += effects.reasons(answers)
             outcome.extend(
                 effects.left_out(answers) if (is_by_group := effects.by_group) else Outcome()
             )
