@@ -30,6 +30,7 @@ from shardwise.types import Json
 
 _FEWEST_GROUPS, _MOST_ROWS_EACH = 8, 200
 """Fewer or larger groups of a small model are as quickly fitted with the other parameters."""
+_MOST_CROSSED = 20_000
 _MOST_INTEGRATED, _MOST_IF_GAUSSIAN = 2, 4
 """Effects of a group. Nodes multiply with each."""
 
@@ -168,4 +169,6 @@ class Survey:
         if is_small and (is_exact or effects <= _MOST_INTEGRATED):
             return "quadrature"
         every = layout.dimension + sum(map(math.prod, layout.local.values()))
-        return "sample" if every > limits.MAX_DENSE_PARAMETERS else None
+        # With many global parameters left, a step costs more and is hardly longer.
+        most = limits.MAX_DENSE_PARAMETERS if is_small else _MOST_CROSSED
+        return "sample" if every > most else None

@@ -73,17 +73,18 @@ class Tile:
     def features(self, shared: Any) -> jax.Array:
         """By (feature, group, point): each group's means of what its effects meet."""
 
-        def at(one: Any) -> jax.Array:
-            found = [jnp.zeros((self.shape[1], 0))]
-            for space, own in self.shard.before(one, self.arrays["leaves"])[1].items():
-                values = jnp.hstack(own)
+        leaves, (_, groups), points = self.arrays["leaves"], self.shape, shared[0].shape[-1]
+        found = [jnp.zeros((0, groups, points))]
+        for space, own in points_last(lambda x: self.shard.before(x, leaves)[1], shared).items():
+            for values in own:
                 if space:
-                    counts = self._by_group(space, jnp.ones(len(values)))
-                    values = self._by_group(space, values) / jnp.maximum(counts, 1)[:, None]
-                found.append(jnp.broadcast_to(values, (self.shape[1], values.shape[1])))
-            return jnp.hstack(found).T
-
-        return points_last(at, shared)
+                    counts = self._by_group(space, jnp.ones(len(values))).clip(1)
+                    values = self._by_group(space, values).reshape(groups, -1, points)
+                    values = (values / counts[:, None, None]).swapaxes(0, 1)
+                else:
+                    values = values.reshape(-1, 1, points)
+                found.append(jnp.broadcast_to(values, (len(values), groups, points)))
+        return jnp.concatenate(found)
 
     def heights(self, cuts: Any, effects: jax.Array) -> jax.Array:
         """An effect that a group lacks is a standard normal, and so changes nothing."""
@@ -168,7 +169,12 @@ class OfTiles(Term):
 
 def across(prepared: Any) -> Any:
     """With the points along the last axis."""
-    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), prepared[0])
+
+    def moved(leaf: jax.Array) -> jax.Array:
+        # Stored flat, or XLA would keep the old order in memory.
+        return stored(jnp.moveaxis(leaf, 0, -1).ravel()).reshape(*leaf.shape[1:], len(leaf))
+
+    return jax.tree.map(moved, prepared[0])
 
 
 def real(tree: Any) -> list[Any]:

@@ -186,21 +186,19 @@ class Stages:
         return closed(inputs, (self._terms, self._values), value_of, _copied)
 
     def _features(self) -> dict[str, list[Node]]:
-        """By (unit, feature). Those without a space are the same for all, and have one unit."""
+        """By space, with the units first. Those without one are the same for all."""
         found: dict[str, list[Node]] = {}
         room = _MOST_FEATURES
         for node in _before_effects(list(self._terms.values())):
             axis, space = self.tile.places.get(node, (0, ""))
-            units = node.shape[axis] if space else 1
-            if node.is_float and (width := math.prod(node.shape) // units) <= room:
-                flat = partial(_by_feature, axis=axis, units=units)
-                found.setdefault(space, []).append(self.whole.graph.call(flat, node))
+            width = math.prod(node.shape) // (node.shape[axis] if space else 1)
+            if node.is_float and width <= room:
+                first = partial(jnp.moveaxis, source=axis, destination=0)
+                found.setdefault(space, []).append(
+                    self.whole.graph.call(first, node) if axis else node
+                )
                 room -= width
         return found
-
-
-def _by_feature(x: Any, axis: int, units: int) -> Any:
-    return jnp.moveaxis(jnp.atleast_1d(x), axis, 0).reshape(units, -1)
 
 
 def _before_effects(outputs: list[Node]) -> list[Node]:
