@@ -33,6 +33,7 @@ class DaskPool(Pool):
         self._respond = self._client.submit(_same, respond, pure=False)
         self._homes: dict[str, list[int]] = {}
         self._looked_at = -float("inf")
+        self._are_settled = bool(worker.model.analysis.description.sampled_effects)
 
     def map(self, request: Request) -> Iterator[Answer]:
         is_large = sum(one.nbytes for one in request.arrays.values()) > _LARGE_BYTES
@@ -85,7 +86,9 @@ class DaskPool(Pool):
         running, (here, task) = self._client.processing(), self._task
         if task not in running.get(here, ()):  # Dask cannot stop a task that has started
             raise ShardwiseError("the run has ended, or has given this job to another worker.")
-        self._homes = deal(self._homes, list(running), self._shards)
+        # A shard that holds the chains' effects moves only if its worker is lost.
+        if not (self._are_settled and self._homes and self._homes.keys() <= running.keys()):
+            self._homes = deal(self._homes, list(running), self._shards)
         self._looked_at = time.monotonic()
         held = sorted((own, home) for home, own in self._homes.items() if own)
         self.tasks = dict(enumerate({"node": home, "shards": own} for own, home in held))

@@ -1,5 +1,6 @@
 """A density's compiled programs, applied to any number of points and of loaded shards."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,7 +23,9 @@ class Evaluation:
         self._sizes: dict[Any, int] = {}
 
     def with_settings(self, settings: Arrays) -> "Evaluation":
-        return Evaluation(self.density.with_settings(settings)) if settings else self
+        other = copy.copy(self)
+        other.density = self.density.with_settings(settings)
+        return other
 
     def statistics(
         self, points: np.ndarray, shards: Sequence[Shard]
