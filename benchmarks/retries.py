@@ -41,6 +41,8 @@ class Formula(Pool):
 
 
 class Forgetful:
+    attempt = ""
+
     def keep(self, number, kind, compute, check=""):
         return compute()
 

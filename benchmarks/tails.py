@@ -69,7 +69,8 @@ def runs(target, seeds):
                 own = first.config.model_copy(update={"seed": sampled})
                 for index in range(plan.shards):
                     sample.run(replace(first, config=own), index)
-            run = refine.run_rounds(plan, pool, Forgetful())
+            merged = refine.merged_shards(plan, pool, Forgetful())
+            run = refine.run_rounds(plan, Forgetful(), merged, pool)
             reasons, points = run.found.objections + run.judged()[0], run.draws.posterior
             values = pool.density.prior.reports(points)
             below = [np.mean(values[name][:, None] < at, axis=0) for name, at in quantiles.items()]

@@ -50,7 +50,7 @@ def pieces(
             "an earlier one, run it again, or give `get_samples()` to NumPyro's `Predictive`."
         )
     recipe = summary["prediction"]
-    total = len(samples[recipe["parameters"][0]])
+    total = len(next(iter(samples.values())))
     if not 0 < (total if draws is None else draws) <= total:
         raise InputError(f"`draws`: the posterior has {total:,}. Ask for 1 to that many.")
     if seed < 0:
@@ -67,10 +67,10 @@ def pieces(
             restart = {
                 str(name): np.asarray(one) for name, one in result.draws[RESTART_GROUP].items()
             }
-            fitted.require_same_model(function, summary, table, restart)
-        given = {name: samples[name][used] for name in recipe["parameters"]}
-        predictor = Predictor(function, recipe, given, files)
-        yield from predictor.pieces([sites] if isinstance(sites, str) else sites, seed)
+            fitted.require_same_model(function, summary, table, restart, samples)
+        given = {name: samples[name][used] for name in recipe["parameters"] if name in samples}
+        predictor = Predictor(function, recipe, given, files, seed)
+        yield from predictor.pieces([sites] if isinstance(sites, str) else sites)
 
 
 def _fitted_function(summary: Json) -> Callable[..., Any]:

@@ -19,6 +19,7 @@ _SLOWER = 10  # than projected, which the time asked for allows
 _GRADIENT = 3  # in values
 _SECONDS_PER_PARAMETER = 4.5e-6  # and effective draw: the chains' own steps, checks and files
 _LEAVE_ONE_OUT = 16_000  # in values, which count once the rows are so many that it is asked for
+_CHECKS = 100  # the values of all the data that a subsample needs, besides those for each axis
 _PARAMETERS_FOR_CHAINS = 50  # above which importance sampling is likely to give way
 
 
@@ -78,8 +79,10 @@ def likelihood_seconds(plan: Plan, stage: str) -> float:
     """A projection for one job, on one core."""
     config, seconds = plan.config, plan.description.cost.seconds
     points = config.draws_per_round or 0
+    if stage == "sample" and _expects_subsample(plan):
+        return (_CHECKS / 2 + 12 * plan.description.space.dimension) * seconds
     if stage == "sample" and plan.sampler == "laplace":
-        return (100 if plan.description.cost.is_subsampled else 2000) * seconds
+        return 2000 * seconds
     if stage == "sample" and plan.sampler == "smc":
         return 5000 * seconds
     if stage == "sample" and plan.sampler == "hmc":
@@ -89,6 +92,10 @@ def likelihood_seconds(plan: Plan, stage: str) -> float:
         chains = (chain_settings.of_fits if stage == "fit" else chain_settings.of_shards)(plan)
         return _steps(chains) * _GRADIENT * seconds
     effort, each = plan.description.effort, seconds * plan.shards
+    if _expects_subsample(plan) and stage == "refine":
+        return (
+            _CHECKS + 12 * plan.description.space.dimension + _LEAVE_ONE_OUT * bool(config.loo)
+        ) * each
     if stage == "evaluate":
         return max(points, 10 * config.target_ess) * seconds
     if stage == "propose" or not plan.has_rounds:
@@ -117,6 +124,12 @@ def projection(plan: Plan) -> str:
         f"The likelihood takes {1000 * each:,.3g} ms per point on one core of this machine. "
         f"Projected: {math.ceil(seconds / 60):,} CPU-minute(s), and under {memory:,} MB a job."
         f"{doubt}"
+    )
+
+
+def _expects_subsample(plan: Plan) -> bool:
+    return (
+        plan.config.subsample and plan.description.cost.is_subsampled and not _expects_chains(plan)
     )
 
 

@@ -40,7 +40,7 @@ def encode(
                 f"{where(name)}: {name!r} is not in its `order` under `arguments`. "
                 f"{suggest(name, order)} Correct it, or add it there."
             )
-        twin = seen.spellings.setdefault(_bare(name), name)
+        twin = seen.spellings.setdefault(bare(name), name)
         if twin != name and not order:
             raise InputError(
                 f"{where(name)}: {name!r} differs from {twin!r} only in letter case, spacing or a "
@@ -89,7 +89,7 @@ def ordered_levels(
     return levels if ordered and not groups else [level for level in levels if level in present]
 
 
-def _bare(label: str) -> str:
+def bare(label: str) -> str:
     return "".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
 
 

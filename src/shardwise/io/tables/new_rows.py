@@ -1,6 +1,6 @@
 """Rows to predict for, read with the types and category codes of a finished fit."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
 
@@ -9,6 +9,7 @@ import numpy as np
 from shardwise.errors import InputError, suggest
 from shardwise.io.tables.binding import Binding
 from shardwise.io.tables.field import Field
+from shardwise.io.tables.levels import bare
 from shardwise.io.tables.table import Table
 from shardwise.io.tables.whole import whole_pieces
 
@@ -34,11 +35,24 @@ class NewRows:
     """
 
     def __init__(
-        self, files: list[str], binding: Binding, expected: list[str], values: list[list[float]]
+        self,
+        files: list[str],
+        binding: Binding,
+        expected: list[str],
+        values: list[list[float]],
+        groups: Mapping[int, range],
+        *,
+        every_level: bool,
     ) -> None:
+        """`groups` are the fields that may go beyond the values which the fit had."""
         self._table = Table(files, expected, totals=False)
-        self.where, self._levels = str(self._table.files[0]), binding.levels
+        self.where, self._levels = str(self._table.files[0]), dict(binding.levels)
         self._fields = [Field(*field) for field in binding.fields]
+        self._open = {
+            self._fields[at].name for at in groups if "order" not in self._fields[at].keys
+        }
+        self.ends = {at: (np.inf, -np.inf) for at in groups}
+        """The least and the greatest value of each of those."""
         self.typical = typical_rows(values)
         passed = {int(at) for places in binding.columns.values() for at in np.ravel(places)}
         self._present = [at for at in sorted(passed) if self._table.has(self._fields[at].name)]
@@ -53,6 +67,9 @@ class NewRows:
             for at in (at for at in self._present if np.isnan(rows[:, at]).any()):
                 gaps.setdefault(at, self.count + int(np.argmax(np.isnan(rows[:, at]))) + 1)
             self.count += len(rows)
+            for at, (least, most) in self.ends.items():
+                own = np.nan_to_num(rows[:, at], nan=groups[at][0])
+                self.ends[at] = min(least, own.min()), max(most, own.max())
             is_whole &= np.all((rows == rows.round()) | np.isnan(rows), axis=0)
             is_flag &= np.all(np.isin(rows, [0, 1]) | np.isnan(rows), axis=0)
         self.kept_gaps = [at for at in gaps if self._fields[at].keys.get("missing")]
@@ -65,7 +82,21 @@ class NewRows:
             name = self._fields[at].name
             raise InputError(f"{self.where}: column '{name}' must be true or false, as in the fit.")
         # Ages that were whole numbers in the fit need not be so here.
-        self.binding = replace(binding, integers=[at for at in binding.integers if is_whole[at]])
+        integers = [at for at in binding.integers if is_whole[at]]
+        self.binding = replace(binding, integers=integers, levels=self._levels)
+        for at, known in groups.items():
+            if (most := int(self.ends[at][1])) > known[-1] + self.count:
+                raise InputError(
+                    f"{self.where}, column '{self._fields[at].name}': the fit had no such level "
+                    f"as {most}. Number any new groups on from {known[-1] + 1}."
+                )
+            if every_level:
+                values = [
+                    *values[:at],
+                    [*range(known[0], max(known[-1], most) + 1)],
+                    *values[at + 1 :],
+                ]
+        self.typical = typical_rows(values)
 
     def pieces(self, size: int) -> Iterator[np.ndarray]:
         return _in_sizes(map(self._held, self._read()), size)
@@ -91,7 +122,12 @@ class NewRows:
         codes = {n: {one: at for at, one in enumerate(own)} for n, own in self._levels.items()}
         for file, found in self._table.pieces(self._asked(), codes):
             for name, known in self._levels.items():
-                for label in islice(codes[name], len(known), None):
+                added = list(islice(codes[name], len(known), None))
+                if added and name in self._open:
+                    self._levels[name] = known + added
+                    spelled = set(map(bare, known))  # another spelling is no new group
+                    added = [label for label in added if bare(label) in spelled]
+                for label in added:
                     raise InputError(
                         f"{self._table.files[file]}, column '{name}': the fit had no level "
                         f"{label!r}, and so has no parameter for it. {suggest(label, known)} "

@@ -134,12 +134,12 @@ def _effects(survey: Survey, search: Search, shapes: dict[str, list[int]]) -> Js
     found, binding = {}, survey.model.binding
     for axes in search.candidates:
         name, axis = next(iter(axes.items()))
-        own = {"axis": axis, "size": shapes[name][axis], "field": None}
-        if name in search.indexed and search.is_pooled(axes):
+        own = {"axis": axis, "size": shapes[name][axis], "is_pooled": search.is_pooled(axes)}
+        if name in search.indexed:
             at = binding.single[search.indexed[name][1]]
             found[name] = own | {"field": at, "last": survey.scan.sample[:, at].max()}
-        elif name not in search.indexed and shapes[name][axis] == survey.count:
-            found[name] = own
+        elif shapes[name][axis] == survey.count == search.whole.rows:
+            found[name] = own | {"field": None}
     return found
 
 

@@ -107,7 +107,8 @@ class TableModel(Model):
         """Every site of effects has its moments, whether or not it stayed on the shards."""
         described, posterior = self.analysis.description, outcome.groups["posterior"]
         recipe, layout = described.summary.get("prediction", {}), self.facts["layout"]
-        sites = [*layout["local"], *layout["derived_local"], *recipe.get("effects", {})]
+        pooled = [name for name, one in recipe.get("effects", {}).items() if one["is_pooled"]]
+        sites = [*layout["local"], *layout["derived_local"], *pooled]
         drawn = {n: posterior[stored_name(n)].values for n in sites if stored_name(n) in posterior}
         mean, sd = ({n: how(x, axis=(0, 1)) for n, x in drawn.items()} for how in (np.mean, np.std))
         if drawn:

@@ -1,6 +1,5 @@
 """A first look at a model: the form in which it runs, and which of its sites are group effects."""
 
-import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -30,7 +29,7 @@ from shardwise.types import Json
 
 _FEWEST_GROUPS, _MOST_ROWS_EACH = 8, 200
 """Fewer or larger groups of a small model are as quickly fitted with the other parameters."""
-_MOST_CROSSED = 20_000
+_FEW_GLOBAL, _MOST_TOGETHER = 60, 20_000
 _MOST_INTEGRATED, _MOST_IF_GAUSSIAN = 2, 4
 """Effects of a group. Nodes multiply with each."""
 
@@ -165,10 +164,12 @@ class Survey:
             return "quadrature"
         if asked == "sample":
             return asked
-        is_small = layout.dimension <= limits.MAX_DENSE_PARAMETERS
-        if is_small and (is_exact or effects <= _MOST_INTEGRATED):
+        every = layout.dimension + layout.local_size
+        # With many global parameters left, a step on the shards costs more and is hardly longer.
+        is_by_row = groups.count == self.count
+        if layout.dimension > _FEW_GLOBAL and every <= _MOST_TOGETHER and not is_by_row:
+            return None
+        is_cheap = is_exact or effects <= _MOST_INTEGRATED
+        if is_cheap and layout.dimension <= limits.MAX_DENSE_PARAMETERS:
             return "quadrature"
-        every = layout.dimension + sum(map(math.prod, layout.local.values()))
-        # With many global parameters left, a step costs more and is hardly longer.
-        most = limits.MAX_DENSE_PARAMETERS if is_small else _MOST_CROSSED
-        return "sample" if every > most else None
+        return "sample" if every > limits.MAX_DENSE_PARAMETERS else None

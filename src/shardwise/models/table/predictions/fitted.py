@@ -1,11 +1,14 @@
 """Refuse to predict from draws that are no longer the posterior of the user's data and model."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpyro import handlers
+from numpyro.infer.util import log_density
 
 from shardwise.errors import InputError
 from shardwise.io import storage
@@ -17,7 +20,7 @@ from shardwise.io.tables.whole import whole_columns
 from shardwise.models import loading
 from shardwise.models.table.bound import BoundModel
 from shardwise.models.table.checks import terms
-from shardwise.models.table.program import Program
+from shardwise.models.table.program import Program, copied
 from shardwise.program.fingerprint import Fingerprint
 from shardwise.types import Arrays, Json
 
@@ -41,7 +44,7 @@ def data_files(summary: Json) -> list[str]:
 
 
 def require_same_model(
-    function: Callable[..., Any], summary: Json, files: list[str], restart: Arrays
+    function: Callable[..., Any], summary: Json, files: list[str], restart: Arrays, samples: Arrays
 ) -> None:
     """`restart` holds some of the fit's points, with their log-density on the table in `files`."""
     recipe = summary["prediction"]
@@ -55,7 +58,9 @@ def require_same_model(
         # A few rows do not show all that NumPy looks up, and another release traces otherwise.
         fits = summary.get("audit", {}).get("against") == "the whole table"
         if is_same and (model.concrete or not stored) and files and fits:
-            is_same = _has_same_density(model, Table(files, recipe["expected"]), restart)
+            is_same = _has_same_density(
+                model, Table(files, recipe["expected"]), summary, restart, samples
+            )
     if not is_same:
         raise InputError(
             f"{model.file}: a file or constant that the model reads has changed since the fit. "
@@ -69,11 +74,31 @@ def _trace(model: BoundModel, typical: list[list[float]]) -> Any:
         return model.attempt(np.resize(rows, (max(len(rows), _ROWS), rows.shape[1])))
 
 
-def _has_same_density(model: BoundModel, table: Table, restart: Arrays) -> bool:
+def at_first_draw(model: BoundModel, rows: np.ndarray, samples: Arrays) -> float:
+    """NumPyro's own log-density, by which a model with local sites is known again."""
+
+    def density(values: Arrays, arguments: dict[str, Any]) -> Any:
+        return log_density(handlers.seed(model.function, 0), (), copied(arguments), values)[0]
+
+    first = {name: one[:1] for name, one in samples.items()}
+    return float(terms.on_rows(model, density, model.binding.data(rows), once=True)(first)[0])
+
+
+def _has_same_density(
+    model: BoundModel, table: Table, summary: Json, restart: Arrays, samples: Arrays
+) -> bool:
+    recipe = summary["prediction"]
     rows = np.column_stack(list(whole_columns(table, model.binding).values()))[:, :-1]
-    program = Program(model.function, model.trace(rows).structure.layout)
+    if recipe.get("local"):
+        if (stored := summary["audit"].get("at_first_draw")) is None:
+            return True
+        found = at_first_draw(model, rows, {name: samples[name] for name in recipe["parameters"]})
+        return bool(np.isclose(found, stored, rtol=1e-10, atol=1e-3))
+    layout = replace(model.trace(rows).structure.layout, centring=recipe.get("centring", {}))
     points, sampled = restart["points"][:_POINTS], restart["log_target"][:_POINTS]
-    if points.shape[1] != program.layout.dimension:
+    if points.shape[1] != layout.dimension:
         return False
-    found = terms.on_rows(model, program.log_joint, model.binding.data(rows), once=True)(points)
-    return bool(np.allclose(found, sampled, rtol=1e-10, atol=1e-3))
+    joint, error = Program(model.function, layout).log_joint, summary.get("approximation", {})
+    found = terms.on_rows(model, joint, model.binding.data(rows), once=True)(points)
+    slack = abs(error.get("offset", 0)) + 3 * error.get("largest_error", 0)
+    return bool(np.allclose(found, sampled, rtol=1e-10, atol=1e-3 + slack))

@@ -19,6 +19,7 @@ from shardwise.models.sites import Trace
 from shardwise.models.table.bound import BoundModel
 from shardwise.models.table.checks import forms
 from shardwise.models.table.checks.probes import index_fault
+from shardwise.models.table.predictions import new_groups
 from shardwise.models.table.predictions.needs import Needs
 from shardwise.models.table.predictions.replicates import forward, mask_of
 from shardwise.models.table.program import copied
@@ -34,14 +35,23 @@ class Predictor:
     """`recipe` is the summary's `prediction`, and `samples` the draws of its `parameters`."""
 
     def __init__(
-        self, function: Callable[..., Any], recipe: Json, samples: Arrays, files: list[str]
+        self,
+        function: Callable[..., Any],
+        recipe: Json,
+        samples: Arrays,
+        files: list[str],
+        seed: int,
     ) -> None:
-        self.new = NewRows(
-            files, Binding(**recipe["binding"]), recipe["expected"], recipe["typical"]
+        style, self.seed, self.is_whole = recipe["style"], seed, recipe.get("is_whole", False)
+        given = Binding(**recipe["binding"]), recipe["expected"], recipe["typical"]
+        groups = new_groups.open_fields(recipe)
+        self.new = NewRows(files, *given, groups, every_level=style == "anchored")
+        self.indices = {one["field"] for one in recipe.get("effects", {}).values()}
+        model = BoundModel(function, self.new.binding, style == "anchored")
+        self.model, self.samples = new_groups.with_new_groups(
+            model, recipe, samples, self.new, seed
         )
-        style = recipe["style"]
-        self.model = BoundModel(function, self.new.binding, style == "anchored")
-        self.samples, self.draws = samples, len(next(iter(samples.values())))
+        self.draws = len(next(iter(samples.values())))
         # Rows that the model links must all be there, and it may count the levels that it sees.
         self.size = self.new.count
         if style != "plain":
@@ -49,18 +59,18 @@ class Predictor:
         self.kept: set[str] = set()
         self.extra = self.new.typical[: len(self.new.typical) * self.model.concrete]
 
-    def pieces(self, sites: Sequence[str] | None, seed: int) -> Iterator[Arrays]:
+    def pieces(self, sites: Sequence[str] | None) -> Iterator[Arrays]:
         """Each site's values by (draw, row, ...), for one run of rows after another."""
         with loading.users_code(self.model.file):
             try:
-                yield from self._pieces(sites, seed)
+                yield from self._pieces(sites)
             except IndexError as error:  # NumPy's own, or the one below
                 raise InputError(
                     f"{self.new.where}: {str(error).rstrip('.')}. The fit had no such level, and "
                     "so has no parameter for it. Remove those rows, or fit again with them."
                 ) from None
 
-    def _pieces(self, sites: Sequence[str] | None, seed: int) -> Iterator[Arrays]:
+    def _pieces(self, sites: Sequence[str] | None) -> Iterator[Arrays]:
         first = repeat_last(next(self.new.pieces(self.size)), self.size)
         axes, drawn = self._row_axes(first)
         self.kept = drawn - set(axes)
@@ -79,7 +89,7 @@ class Predictor:
                 raise IndexError(fault)
             if not number:
                 self._audit({name: axes[name] for name in names})
-            seeds = np.random.default_rng([seed, number]).integers(2**31, size=self.draws)
+            seeds = np.random.default_rng([self.seed, number]).integers(2**31, size=self.draws)
             found = in_chunks(draw(data), (self.samples, seeds), _DRAWS_AT_ONCE)
             found = {n: np.moveaxis(found[n], 1 + axes[n], 1)[:, : len(rows)] for n in names}
             # The model's own stand-in for a gap says nothing of a row that it then masks.
@@ -101,6 +111,8 @@ class Predictor:
         given = repeat_last(rows, count)
         if len(self.extra):  # which must be neither the rows' neighbours nor the same share of all
             given = np.concatenate([given, given, self.extra, given])
+        if self.is_whole:  # such a model may compute a mean or a maximum, which these would change
+            given = np.concatenate([given, *(self._moved(given, by) for by in (1, 1, -1))])
         data = self.model.binding.data(given)
         model = self.model if self.model.concrete else forms.with_text(self.model, rows)
         for name, theirs in self._compiled(model, measure, fixed=True)(data)(self._few()).items():
@@ -110,9 +122,20 @@ class Predictor:
             ):
                 raise InputError(
                     f"{self.new.where}: site '{name}' comes out otherwise when the model is given "
-                    "these rows at once, as pandas reads them. Make each row's prediction "
-                    "independent of the other rows, or save the table as Parquet."
+                    "these rows at once, as pandas reads them, or beside others. Make each row's "
+                    "prediction independent of the other rows, as by passing the fit's mean as a "
+                    "constant, or save the table as Parquet."
                 )
+
+    def _moved(self, rows: np.ndarray, by: int) -> np.ndarray:
+        """With other numbers, and the same labels and groups."""
+        binding, rows = self.model.binding, rows.copy()
+        for at, (_, is_coded, _) in enumerate(binding.fields):
+            if binding.dtype(at) is float:
+                rows[:, at] += by * 1e-3 * (np.abs(rows[:, at]) + 1e-3)
+            elif not (is_coded or at in self.indices or at in binding.booleans):
+                rows[:, at] += by * (np.abs(rows[:, at]) > 1)
+        return rows
 
     def _first(self, arguments: dict[str, Any]) -> Any:
         values = {name: jnp.asarray(one[0]) for name, one in self.samples.items()}

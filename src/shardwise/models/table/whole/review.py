@@ -16,7 +16,7 @@ from shardwise.models.outcome import Outcome, as_chains, effects_group, log_prio
 from shardwise.models.sites import site_log_prob
 from shardwise.models.table.checks import audit, forms, terms
 from shardwise.models.table.effects.results import Effects
-from shardwise.models.table.predictions import pointwise, predictive_check
+from shardwise.models.table.predictions import fitted, pointwise, predictive_check
 from shardwise.models.table.program import Program
 from shardwise.models.table.whole.likelihood import WholeLikelihood
 from shardwise.numerics.loo import psis_loo
@@ -79,7 +79,13 @@ class Review:
                     outcome.notes += pointwise.lacking(self._analysis, "the effects are not stored")
                 return self._with_prior(outcome, draws, draws.posterior, self._layout.prior)
             joint = stored
-            outcome.groups["posterior"] = as_chains(self._local_values(joint), draws.chains)
+            values = self._local_values(joint)
+            outcome.groups["posterior"] = as_chains(values, draws.chains)
+            if "audit" in outcome.summary and not self._analysis.is_brief:
+                values |= self._own.density.prior.reports(draws.posterior[:1])
+                latent = {name: values[name] for name in self._layout.free | self._layout.local}
+                first = fitted.at_first_draw(self._model, self._own.rows, latent)
+                outcome.summary["audit"]["at_first_draw"] = first
         answers.clear()  # they are as large as the draws
         final = replace(draws, points=joint, chosen=np.arange(len(joint)))
         if not is_by_group:
