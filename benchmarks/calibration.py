@@ -1,17 +1,17 @@
 """Simulation-based calibration (Talts et al. 2018) of the whole pipeline, and of its evidence.
 
-python -m benchmarks.calibration [regression | groups]
+python -m benchmarks.calibration [regression | integrated | sampled]
 
 Each dataset is drawn from the model's prior. The rank of the true value among the draws must be
-uniform, and the stated error must cover the evidence, where that has a closed form. `groups` is a
-hierarchical logistic model, which is refined by chains.
+uniform, and the stated error must cover the evidence, where that has a closed form. The others
+are a centred hierarchical logistic model whose scale is often near zero, by each route.
 """
 
 import argparse
 import multiprocessing
 import sys
+from functools import partial
 
-import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -22,14 +22,14 @@ from benchmarks import models, truths
 from benchmarks.common import print_header, print_row
 from shardwise.models.outcome import scalar_columns
 
-GROUPS = 20
+GROUPS, SCALE = 20, 0.5
 
 
 def grouped(group, y):
     mean = numpyro.sample("mean", dist.Normal(0, 1))
-    scale = numpyro.sample("scale", dist.HalfNormal(1))
-    z = numpyro.sample("z", dist.Normal(0, 1).expand([GROUPS]))
-    numpyro.sample("y", dist.Bernoulli(logits=mean + scale * z[group]), obs=y)
+    scale = numpyro.sample("scale", dist.HalfNormal(SCALE))
+    effect = numpyro.sample("effect", dist.Normal(mean, scale).expand([GROUPS]))
+    numpyro.sample("y", dist.Bernoulli(logits=effect[group]), obs=y)
 
 
 def regression(seed):
@@ -40,24 +40,25 @@ def regression(seed):
     return ranked(result, truth), error, result.trusted
 
 
-def groups(seed):
+def groups(method, seed):
     rng, group = np.random.default_rng(seed), np.arange(8 * GROUPS) % GROUPS
-    mean, scale, z = rng.normal(), abs(rng.normal()), rng.normal(size=GROUPS)
-    data = {"group": group, "y": rng.binomial(1, special.expit(mean + scale * z[group]))}
-    settings = {"shards": 2, "group_by": "group", "refinement": {"method": "hmc"}}
-    result = shardwise.fit(grouped, data, seed=seed, target_ess=1000, progress=False, **settings)
-    return ranked(result, {"mean": mean, "scale": scale, "z[0]": z[0]}), None, result.trusted
+    effect = rng.normal(mean := rng.normal(), scale := abs(rng.normal(0, SCALE)), GROUPS)
+    data = {"group": group, "y": rng.binomial(1, special.expit(effect[group]))}
+    settings = {"shards": 2, "effects": {"method": method}, "loo": False, "products": False}
+    result = shardwise.fit(grouped, data, seed=seed, target_ess=500, progress=False, **settings)
+    truth = {"mean": mean, "scale": scale} | {f"effect[{at}]": effect[at] for at in (0, 1)}
+    return ranked(result, truth), None, result.trusted
 
 
 def ranked(result, truth):
-    jax.clear_caches()
     draws = scalar_columns(result.posterior)
     return {name: np.mean(draws[name] < value) for name, value in truth.items()}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    trials = {"regression": regression, "groups": groups}
+    trials = {"regression": regression, "integrated": partial(groups, "quadrature")}
+    trials["sampled"] = partial(groups, "sample")
     parser.add_argument("model", nargs="?", choices=trials, default="regression")
     parser.add_argument("--datasets", type=int, default=200)
     parser.add_argument("--processes", type=int, default=2)

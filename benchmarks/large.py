@@ -10,18 +10,20 @@ means and standard deviations, in their Monte Carlo errors. Their root mean squa
 import argparse
 import inspect
 import os
+import resource
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import shardwise
+from benchmarks import group_models, speed
 from benchmarks import held_out_models as held
 from benchmarks import large_models as m
-from benchmarks import speed
 from benchmarks.common import ROOT, data_folder, print_header, print_row
 from shardwise.inference.diagnostics import effective_sizes
 
@@ -49,6 +51,16 @@ CASES = {
     "daily_walk": case_of(held.daily_walk, held.daily_walk_data),
     "rates": case_of(held.rates, held.rates_data),
 }
+OWN = list(CASES)
+CASES |= {name: partial(group_models.real, name) for name in ("flights", "ratings", "infusions")}
+CASES |= {
+    "binary_100k": case_of(group_models.binary, group_models.binary_data, 10**5),
+    "binary_1m": case_of(group_models.binary, group_models.binary_data, 10**6),
+    "latent_counts": case_of(group_models.counts, group_models.counts_data, 200_000),
+    "infusions_10k": lambda: group_models.more_infusions(np.random.default_rng(101), 10_000),
+}
+"""These are run by `benchmarks.groups`."""
+PEER_BYTES = 8 * 2**30
 
 
 def moments(name, draws):
@@ -95,19 +107,30 @@ def write_case(case, folder):
     }
 
 
-def by_peer(case, peer, seconds, reuse):
+def by_peer(case, peer, seconds, reuse=False):
+    """Empty if it ran out of memory, or had no draws after three times those seconds."""
     file = FOLDER / f"{case}-{peer}.npz"
     if not (reuse and file.exists()):
         FOLDER.mkdir(parents=True, exist_ok=True)
         words = [sys.executable, "-m", "benchmarks.peer_table", case, peer, str(seconds), file]
         cold = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
-        subprocess.run(words, check=True, env=cold, stderr=subprocess.DEVNULL)
-    return dict(np.load(file))
+        file.unlink(missing_ok=True)
+
+        def capped():
+            resource.setrlimit(resource.RLIMIT_DATA, (PEER_BYTES, PEER_BYTES))
+            resource.setrlimit(resource.RLIMIT_CPU, (3 * int(seconds), 3 * int(seconds)))
+
+        subprocess.run(words, env=cold, stderr=subprocess.DEVNULL, preexec_fn=capped)
+    return dict(np.load(file)) if file.exists() else {}
+
+
+def cell(peer):
+    return f"{peer['seconds']:,.0f} ({peer['ess']:,.0f})" if peer else "stopped"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
+    parser.add_argument("cases", nargs="*", default=OWN, help=", ".join(OWN))
     parser.add_argument("--peers", nargs="*", default=["nuts", "nutpie"], help="or newton")
     parser.add_argument("--seconds", type=float, default=1800, help="after which a peer stops")
     parser.add_argument("--cores", type=int, default=1)
@@ -120,11 +143,14 @@ def main():
         peers = [by_peer(case, one, arguments.seconds, arguments.reuse) for one in arguments.peers]
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
-            found = speed.timed(write(case, folder), folder, arguments.seed, ROOT, arguments.cores)
-            best = max(peers, key=lambda one: one["ess"], default=None)
+            given = folder, arguments.seed, ROOT / "src", arguments.cores
+            speed.explain(
+                case, arguments.seed, found := speed.of_config(write(case, folder), *given)
+            )
+            best = max(filter(None, peers), key=lambda one: one["ess"], default=None)
             scores = differences(shardwise.load(folder / "out").posterior, best) if best else []
         cells = [f"{found[key]:,.0f}" for key in ("cpu", "wall", "peak_memory_mb")]
-        cells += [f"{one['seconds']:,.0f} ({one['ess']:,.0f})" for one in peers]
+        cells += map(cell, peers)
         print_row(case, found["trusted"], found["method"], *cells, *scores)
 
 

@@ -65,14 +65,17 @@ CASES = {
 
 
 def timed(case, folder, seed, source, cores):
-    config = CASES[case](folder) | {"output": "out", "seed": seed}
-    (folder / "run.yaml").write_text(yaml.safe_dump(config))
+    return of_config(CASES[case](folder), folder, seed, source, cores, again=case == "second_fit")
+
+
+def of_config(config, folder, seed, source, cores, *, again=False):
+    (folder / "run.yaml").write_text(yaml.safe_dump(config | {"output": "out", "seed": seed}))
     variables = {k: v for k, v in USER_ENVIRONMENT.items() if k != "JAX_COMPILATION_CACHE_DIR"}
     variables |= {"PYTHONPATH": str(source), "XDG_CACHE_HOME": str(folder / "cache")}
     words = ["-m", "shardwise", "run", "run.yaml"]
     began, before = time.perf_counter(), sum(os.times()[2:4])
     done = subprocess.run(
-        [sys.executable, *(["-c", SECOND_FIT, str(seed)] if case == "second_fit" else words)],
+        [sys.executable, *(["-c", SECOND_FIT, str(seed)] if again else words)],
         cwd=folder,
         env=variables,
         capture_output=True,
@@ -80,7 +83,7 @@ def timed(case, folder, seed, source, cores):
         preexec_fn=lambda: os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-cores:]),
     )
     assert done.returncode in (0, 3), done.stderr
-    if case == "second_fit":
+    if again:
         return json.loads(done.stdout)
     found = {"cpu": sum(os.times()[2:4]) - before, "wall": time.perf_counter() - began}
     found["compilations"] = len(list(folder.glob("**/compiled/*-cache")))
@@ -90,9 +93,14 @@ def timed(case, folder, seed, source, cores):
 def run(case, seed, *given):
     with tempfile.TemporaryDirectory() as scratch:
         found = timed(case, Path(scratch), seed, *given)
-    stages = {name: round(one, 1) for name, one in found["cpu_seconds_by_stage"].items()}
-    print(case, seed, f"{found['cpu']:.1f}", stages, found["reasons"], file=sys.stderr, flush=True)
+    explain(case, seed, found)
     return found
+
+
+def explain(case, seed, found):
+    stages = {name: round(one, 1) for name, one in found["cpu_seconds_by_stage"].items()}
+    more = found["reasons"], found.get("approximation", "")
+    print(case, seed, f"{found['cpu']:.1f}", stages, *more, file=sys.stderr, flush=True)
 
 
 def show(case, version, runs):

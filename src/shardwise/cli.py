@@ -136,7 +136,8 @@ def _loglike(arguments: argparse.Namespace) -> int:
     if config.analyses:
         raise InputError(f"{arguments.config}: `loglike` takes one model. Remove `analyses`.")
     if not config.gw:  # the points give the effects too
-        config.effects = config.effects.model_copy(update={"method": "global"})
+        as_written = config.effects.model_copy(update={"method": "global"})
+        config = config.model_copy(update={"effects": as_written, "loo": False})
     with tempfile.TemporaryDirectory() as scratch:
         plan = make_plan(config, stores=[Path(scratch), store_folder(Path(config.output))])
         storable.require_distinct_columns(plan.description)

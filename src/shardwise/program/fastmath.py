@@ -78,7 +78,8 @@ def log64(x: jax.Array) -> jax.Array:
     whole = lax.bitcast_convert_type(biased + _INTEGERS_64, jnp.float64) - (2.0**52 + 1023)
     ratio = rest / (rest + 2)
     # That of 2 artanh(ratio), by Estrin's scheme, whose products need not wait for each other.
-    terms, power = [2 / n for n in range(1, 20, 2)], ratio**2
+    terms: list[Any] = [2 / n for n in range(1, 20, 2)]
+    power = ratio**2
     while len(terms) > 1:
         terms = [own[0] + power * own[1] if own[1:] else own[0] for own in batched(terms, 2)]
         power = power**2

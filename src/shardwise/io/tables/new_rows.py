@@ -51,7 +51,7 @@ class NewRows:
         self._open = {
             self._fields[at].name for at in groups if "order" not in self._fields[at].keys
         }
-        self.ends = {at: (np.inf, -np.inf) for at in groups}
+        self.ends = dict.fromkeys(groups, (np.inf, -np.inf))
         """The least and the greatest value of each of those."""
         self.typical = typical_rows(values)
         passed = {int(at) for places in binding.columns.values() for at in np.ravel(places)}

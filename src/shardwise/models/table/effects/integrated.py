@@ -92,7 +92,9 @@ class Integrated(OfTiles):
             )
             return add(total, peak.centre + peak.coloured(node), offset + stretch.sum(axis=0), at)
 
-        return lax.fori_loop(*ladder["starts"][self.level + np.arange(2)], step, total)
+        return lax.fori_loop(
+            ladder["starts"][self.level], ladder["starts"][self.level + 1], step, total
+        )
 
     def _integrals(self, tile: Tile, cuts: Any, peak: Peak) -> jax.Array:
         if self.is_gaussian:

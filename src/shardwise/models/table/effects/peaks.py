@@ -17,15 +17,17 @@ type Heights = Callable[[jax.Array], jax.Array]
 
 
 class Peak(NamedTuple):
-    centre: jax.Array
-    height: jax.Array
-    root: jax.Array
+    """Of JAX's arrays or NumPy's."""
+
+    centre: Any
+    height: Any
+    root: Any
     """By (effect, effect, ...): the lower Cholesky factor of the precision."""
-    is_found: jax.Array
+    is_found: Any
 
     @property
-    def log_volume(self) -> jax.Array:
-        return -sum(jnp.log(self.root[at, at]) for at in range(len(self.root)))  # type: ignore[return-value]
+    def log_volume(self) -> Any:
+        return -sum(jnp.log(self.root[at, at]) for at in range(len(self.root)))
 
     def coloured(self, white: jax.Array) -> jax.Array:
         """The offset from the centre that a standard normal stands for."""
@@ -83,7 +85,7 @@ def _expansion(heights: Heights, at: jax.Array) -> tuple[jax.Array, ...]:
 
 def _cholesky(matrix: jax.Array) -> tuple[jax.Array, Any]:
     """Over the first two axes, and whether it is positive definite. If not, it is made so."""
-    columns, is_positive, size = [], True, len(matrix)
+    columns, is_positive, size = [], jnp.array(True), len(matrix)
     for at in range(size):
         pivot = matrix[at, at]
         is_positive &= (is_sound := pivot > 1e-8)

@@ -127,7 +127,7 @@ class Residents:
             units = self._unit_of_groups(index, shard[TERM])
             values = answer.pop("by_group")[units >= 0]
             answer |= pack("loo", psis_loo(values) | {"unit": units[units >= 0]})
-            answer |= {"loo/values": np.float32(values)} if asked["with_values"] else {}
+            answer |= {"loo/values": values.astype(np.float32)} if asked["with_values"] else {}
         return {
             n: x for n, x in answer.items() if is_kept or not n.startswith("free/")
         } | self._numbers(index)
@@ -202,7 +202,7 @@ class Residents:
         return answer
 
     def _of_moments(self, index: int, moments: Moments) -> Arrays:
-        found, squares = {}, self._by_unit(index, moments.squares)
+        found, squares = dict[str, np.ndarray](), self._by_unit(index, moments.squares)
         for name, means in self._by_unit(index, moments.mean).items():
             within, between = squares[name].mean(-1) / moments.count, means.var(-1, ddof=1)
             found |= {f"mean/{name}": means.mean(-1), f"variance/{name}": within + between}

@@ -52,7 +52,7 @@ class Sampled(OfTiles):
 
         def of_tile(tile: Tile, index: Any) -> Any:
             given = _Given(tile, shared)
-            z = _moved(*(one[index] for one in noise), given.surplus, tile.arrays["state"])
+            z = _moved(noise[0][index], noise[1][index], given.surplus, tile.arrays["state"])
             effects = stored(given.effects(z))
             return z, tile.free(effects), tile.values(given.cuts, effects)
 

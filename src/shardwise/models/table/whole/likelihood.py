@@ -55,7 +55,7 @@ class WholeLikelihood(Likelihood):
             stages, meta = division.cut(deal.sizes), {"sizes": deal.sizes}
             fixed, shards = stages.fixed, dealing.shards_of(division, groups, deal, stages)
         values = {whole.names(node): one for node, one in whole.computed(fixed).items()}
-        storage.save(analysis.table_file, {"rows": rows} | pack("fixed", values), meta)
+        storage.save(analysis.table_file, {"rows": rows, **pack("fixed", values)}, meta)
         for index, arrays in enumerate(shards):
             storage.save(analysis.shard_file(index), arrays, runtime.usage())
 

@@ -168,6 +168,6 @@ class Review:
         each = jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
         outcome = loo.outcome("row", counted, each, len(used))
         if is_kept:
-            given = "rows", "row", counted, np.float32(values[:, counted]), final.chains
+            given = "rows", "row", counted, values[:, counted].astype(np.float32), final.chains
             outcome.groups["log_likelihood"] = loo.pointwise(*given)
         return outcome

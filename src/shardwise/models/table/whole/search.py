@@ -80,7 +80,7 @@ class Search:
     @cached_property
     def indexed(self) -> dict[str, tuple[int, str]]:
         """For each site that a column indexes: the axis, and that column's argument."""
-        whole, found = self.whole, {}
+        whole, found = self.whole, dict[str, tuple[int, str]]()
         followed = [(axes, own) for axes in self.candidates if (own := self._followed(axes))]
         links = [
             (name, axis, link)

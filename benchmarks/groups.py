@@ -1,0 +1,116 @@
+"""Models with group effects: CPU time to a trusted result, beside NUTS, nutpie and glmmTMB.
+
+python -m benchmarks.groups [CASE ...] [--peers NAME ...] [--seconds N] [--cores N]
+
+Ours is `shardwise run` with default settings and a cold cache, and every process counts. The real
+tables are read as they are shipped. The last columns are the worst error of a mean, in standard
+deviations, and of a standard deviation: against the reference, or for simulated tables of one
+effect a group against Gauss-Hermite quadrature in NumPy and Laplace's method on that.
+"""
+
+import argparse
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import yaml
+
+from benchmarks import group_models as m
+from benchmarks import group_truths, large, speed
+from benchmarks.common import ROOT, data_folder, print_header, print_row
+
+REAL = "flights", "ratings", "infusions"
+CASES = [
+    "flights",
+    "binary_100k",
+    "binary_1m",
+    "latent_counts",
+    "ratings",
+    "infusions",
+    "infusions_10k",
+]
+FORMULAS = {
+    "flights": ("late ~ hour + distance + (1 | group)", "binomial"),
+    "binary_100k": ("y ~ x + (1 | group)", "binomial"),
+    "latent_counts": ("y ~ x + (1 | row)", "poisson"),
+    "ratings": ("rating ~ service + (1 | student) + (1 | lecturer)", "gaussian"),
+}
+
+
+def write(case, folder):
+    """The config."""
+    source = data_folder() / "groups"
+    if case in REAL:
+        for name in ("models.py", f"{case}.csv.gz"):
+            shutil.copy(source / name, folder)
+        return yaml.safe_load((source / f"{case}.yaml").read_text())
+    config = large.write(case, folder)
+    return config | ({"model": f"{source}/models.py:infusions"} if "infusions" in case else {})
+
+
+def answer(case, summary):
+    """Each global parameter's mean and standard deviation, if they are known."""
+    if case in REAL:
+        return m.reference(case)
+    if "infusions" in case:
+        return {}
+    names = "beta[0]", "beta[1]", "tau"
+    start = [summary["parameters"][name]["mean"] for name in names]
+    return dict(zip(names, group_truths.of_many_groups(large.CASES[case]()[1], start), strict=True))
+
+
+def by_glmmtmb(case, truth):
+    """Its seconds, and how far its estimates are off. It reports the logarithm of a scale."""
+    if case not in FORMULAS:
+        return ""
+    with tempfile.TemporaryDirectory() as scratch:
+        pd.DataFrame(large.CASES[case]()[1]).to_csv(table := f"{scratch}/rows.csv", index=False)
+        words = ["Rscript", ROOT / "benchmarks/glmmtmb.R", table, *FORMULAS[case]]
+        seconds, *lines = subprocess.check_output(words, text=True).splitlines()
+    rows = [line.split() for line in lines]
+    fixed, scales = ([float(x[1]) for x in rows if x[0] == kind] for kind in ("beta", "theta"))
+    pairs = zip([*fixed, *np.exp(scales)], truth.values(), strict=False)
+    return f"{float(seconds):.0f} ({max(abs(one - mean) / sd for one, (mean, sd) in pairs):.1f} sd)"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=CASES, help=", ".join(CASES))
+    parser.add_argument("--peers", nargs="*", default=["nuts", "nutpie", "glmmtmb"])
+    parser.add_argument("--seconds", type=float, default=600, help="after which a sampler stops")
+    parser.add_argument("--cores", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=101)
+    given = parser.parse_args()
+    print_header("case", "trusted", "CPU s", "wall s", "peak MB", *given.peers, "means", "sds")
+    for case in given.cases:
+        with tempfile.TemporaryDirectory() as scratch:
+            config = write(case, Path(scratch))
+            found = speed.of_config(config, Path(scratch), given.seed, ROOT / "src", given.cores)
+        speed.explain(case, given.seed, found)
+        truth, ours = answer(case, found), found["parameters"]
+        cells = [f"{found[key]:,.0f}" for key in ("cpu", "wall", "peak_memory_mb")]
+        for peer in given.peers:
+            is_sampler = peer != "glmmtmb"
+            cells.append(
+                large.cell(large.by_peer(case, peer, given.seconds))
+                if is_sampler
+                else by_glmmtmb(case, truth)
+            )
+        errors = [
+            ((ours[n]["mean"] - mean) / sd, ours[n]["sd"] / sd - 1)
+            for n, (mean, sd) in truth.items()
+        ]
+        worst = np.abs(errors).max(axis=0) if errors else None
+        print_row(
+            case,
+            found["trusted"],
+            *cells,
+            *([f"{worst[0]:.2f}", f"{worst[1]:.1%}"] if errors else []),
+        )
+
+
+if __name__ == "__main__":
+    main()
