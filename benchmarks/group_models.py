@@ -1,4 +1,4 @@
-"""Models with group effects, and their data: simulated, or from the folder `groups` of real data."""
+"""Models with group effects, and their data: simulated, or the real ones of `groups`."""
 
 import runpy
 
