@@ -25,6 +25,7 @@ from shardwise.io.config.loading import IN_MEMORY, parse_config
 from shardwise.models.kinds import model_of
 from shardwise.models.sites import unpacked
 from shardwise.models.table.predictions.predictor import Predictor
+from shardwise.models.table.program import Layout
 from shardwise.pools.worker import LocalPool, Worker
 from shardwise.workflow.check import make_plan
 
@@ -185,7 +186,7 @@ def predict_case(rng, model, table, plan, values, folder, *, is_sum):
     recipe = plan.description.summary["prediction"]
     draws = {name: np.asarray(one)[None] for name, one in values.items()}
     try:
-        found = next(Predictor(model, recipe, draws, [str(folder / "new.csv")]).pieces([site], 1))
+        found = next(Predictor(model, recipe, draws, [str(folder / "new.csv")], 1).pieces([site]))
     except InputError as error:
         is_fair = spoilt not in (None, "y") and f"column '{spoilt}'" in str(error)
         is_fair |= not is_sum and "comes out otherwise" in str(error)
@@ -209,6 +210,7 @@ def run_case(seed, folder):
     if is_ordered and file not in KEEP_CATEGORIES:
         settings["arguments"] = {"g": {"codes": "g", "order": LABELS}}
     case = f"seed {seed}: {names}, {len(table)} rows, {settings} {cause}"
+    settings["effects"] = {"method": "global"}  # so that the points are NumPyro's own
     config = parse_config({"output": "out", "model": IN_MEMORY} | settings, folder, "the case")
     allows = {parts.SUM: True, parts.BY_GROUP: "group_by" in dealing, parts.RANKS: is_ordered}
     allowed = {kind for kind, is_allowed in allows.items() if is_allowed}
@@ -225,7 +227,7 @@ def run_case(seed, folder):
     kind.split()
     with jax.enable_x64(True):
         pool = LocalPool(Worker(kind, plan.shards))
-        reference = numpyros_density(model, table, kind.rows.program.layout)
+        reference = numpyros_density(model, table, Layout(**plan.description.facts["layout"]))
         points = rng.normal(0, 0.7, (2, plan.description.space.dimension))
         ours, theirs = pool.evaluate(points).uncut, list(map(reference, points))
         if not (np.isfinite(theirs).all() and np.allclose(ours, theirs, rtol=1e-9, atol=1e-7)):

@@ -154,6 +154,11 @@ def latent_per_row(y):
         sample("obs", dist.Normal(sample("z", dist.Normal())), obs=y)
 
 
+def latent_per_row_for_a_column(x, y, w=None):
+    sample("w", dist.Normal(sample("b", dist.Normal()) * x), obs=w)
+    sample("obs", dist.Normal(x), obs=y)
+
+
 def autoregressive(y):
     sample("obs", dist.Normal(sample("rho", dist.Normal()) * y[:-1]), obs=y[1:])
 
@@ -195,18 +200,42 @@ def raises(y):
     raise RuntimeError("oops")
 
 
+X, Y = TABLE.x.to_numpy(), TABLE.y.to_numpy()
+AS_WRITTEN = stats.norm.logpdf
+
+
+@pytest.mark.parametrize(
+    ("model", "point", "expected", "shards"),
+    [
+        (standardises, {"b": 2}, AS_WRITTEN(Y, 2 * stats.zscore(X)).sum(), 4),
+        (standardises_with_numpy, {"b": 2}, AS_WRITTEN(Y, 2 * (X - X.mean())).sum(), 4),
+        (latent_per_row, {"z": X}, AS_WRITTEN(Y, X).sum(), 1),
+        (autoregressive, {"rho": 2}, AS_WRITTEN(Y[1:], 2 * Y[:-1]).sum(), 4),
+        (prior_from_data, {"mu": 2}, AS_WRITTEN(Y, 2).sum(), 4),
+        (mixed_factor, {"mu": 2}, -4 - np.sum((Y - 2) ** 2), 4),
+        (
+            global_switch,
+            {"mu": 0.1},
+            np.logaddexp(AS_WRITTEN(Y).sum(), AS_WRITTEN(Y, 0.1).sum()) - np.log(2),
+            1,
+        ),
+    ],
+)
+def test_models_that_are_no_plain_sum_have_their_own_likelihood(
+    model, point, expected, shards, tmp_path
+):
+    plan = plan_of(model, tmp_path, shards="auto")
+    found = log_likelihood(plan, {name: np.array([one], float) for name, one in point.items()})
+    assert (found["log_likelihood"], plan.shards) == (pytest.approx(expected), shards)
+
+
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (standardises, "site 'obs'.*not the sum.*centres or scales"),
-        (standardises_with_numpy, "site 'obs'.*not the sum"),
-        (latent_per_row, "site 'z'.*one value per row.*mode: each"),
-        (autoregressive, "site 'obs'.*lagged values"),
-        (prior_from_data, "prior of site 'mu' depends on the data"),
-        (mixed_factor, "site 'both'.*split it"),
-        (global_switch, "site 'switch'.*one value per row"),
+        (global_switch, "site 'switch'.*one value per row.*`shards: auto` or 1"),
+        (latent_per_row_for_a_column, "site 'w' has one value per row.*No column fills.* w"),
         (nowhere_finite, "zero or NaN at every point.*site 'obs'"),
-        (too_many, "200,000 parameters.*'effect'.*`population`"),
+        (too_many, "200,000 parameters.*'effect'.*one group alone"),
         (index_past_the_end, "out-of-bounds.*count from 0"),
         (subsamples, "plate 'rows' subsamples"),
         (raises, r"test_models.py, line \d+: RuntimeError: oops"),
@@ -214,7 +243,7 @@ def raises(y):
 )
 def test_models_that_would_give_a_wrong_answer_are_refused(model, message, tmp_path):
     with pytest.raises(shardwise.InputError, match=message):
-        plan_of(model, tmp_path)
+        plan_of(model, tmp_path, shards=2)
 
 
 def test_more_shards_than_rows_or_groups(tmp_path):

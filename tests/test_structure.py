@@ -114,13 +114,14 @@ def threshold(x, y, ends):
     sample("y", dist.Normal(jnp.tanh(x - sample("edge", dist.Uniform(*ends)))), obs=y)
 
 
-def test_a_prior_from_data_is_refused_and_its_remedy_gives_the_right_posterior(tmp_path):
-    with pytest.raises(shardwise.InputError, match=r"site 'edge' depends on the data.*constants"):
-        plan_of(lambda x, y: threshold(x, y, (x.min(), x.max())), tmp_path)
+def test_a_prior_from_data_is_that_of_the_whole_table():
+    def model(x, y):
+        threshold(x, y, (x.min(), x.max()))
 
-    ends = [float(TABLE.x.min()), float(TABLE.x.max())]
-    settings = {"arguments": {"ends": {"value": ends}}, "shards": 2, "progress": False}
-    result = shardwise.fit(threshold, TABLE, **settings)
+    ends, result = (
+        [TABLE.x.min(), TABLE.x.max()],
+        shardwise.fit(model, TABLE, shards=2, progress=False),
+    )
     grid = np.linspace(*ends, 2001)
     logs = stats.norm.logpdf(TABLE.y, np.tanh(TABLE.x.values - grid[:, None])).sum(axis=1)
     mean = special.softmax(logs) @ grid
@@ -236,9 +237,6 @@ def prior_by_class(y):
         (lambda dose, y: observe(y, NOISE[dose] + jnp.asarray(dose)), "'dose'.*mg"),
         (lambda flag, y: observe(y, jnp.ones(2)[flag] * jnp.where(~flag, 1, 2)), "`flag == 0`"),
         (lambda flag, y: observe(y, np.ones(2)[flag] * np.where(~flag, 1, 2)), "`flag == 0`"),
-        (lambda y: observe(y, TABLE.x.to_numpy()), "must run on any part.*as a column"),
-        (lambda y: observe(y, 1 if len(y) > 100 else 2), "site 'y'.*not the sum"),
-        (sometimes_a_parameter, "'extra' exists for some rows"),
         (prior_by_class, "site 'mu' depends on a discrete latent"),
     ],
 )
@@ -247,11 +245,25 @@ def test_refusals(model, message, tmp_path):
         plan_of(model, tmp_path, TYPED)
 
 
-def test_a_maximum_that_all_groups_but_one_share_is_refused(tmp_path):
+def assert_mean(plan, table, mean, **others):
+    """That the shards add up to the likelihood of `observe` on the whole table."""
+    found = log_likelihood(plan, {"b": np.array([0.7])} | others)["log_likelihood"]
+    assert found == pytest.approx(stats.norm.logpdf(table.y, 0.7 * mean).sum())
+    assert plan.shards > 1
+
+
+def test_a_model_that_differs_on_a_part_of_the_table_runs_on_the_whole(tmp_path):
+    by_row = plan_of(lambda y: observe(y, TABLE.x.to_numpy()), tmp_path)
+    assert_mean(by_row, TABLE, TABLE.x)
+    assert_mean(plan_of(lambda y: observe(y, 3 if len(y) > 100 else 2), tmp_path), TABLE, 3)
+    assert_mean(plan_of(sometimes_a_parameter, tmp_path), TABLE, 2, extra=np.array([2.0]))
+
+
+def test_a_maximum_that_all_groups_but_one_share_is_that_of_the_table(tmp_path):
     table = pd.DataFrame({"g": np.repeat(np.arange(9), [20] * 8 + [3]), "y": 0.5, "dose": 5})
     table.loc[0, "dose"], table.loc[table.g == 8, "dose"] = 1, 2
-    with pytest.raises(shardwise.InputError, match=r"site 'y'.*not the sum"):
-        plan_of(lambda dose, y: observe(y, dose / dose.max()), tmp_path, table, group_by="g")
+    plan = plan_of(lambda dose, y: observe(y, dose / dose.max()), tmp_path, table, group_by="g")
+    assert_mean(plan, table, table.dose / 5)
 
 
 def class_mean(rare, x):
@@ -260,17 +272,17 @@ def class_mean(rare, x):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(
-    "model",
+    "mean",
     [
-        lambda k, x, y: observe(y, (k == 1) * class_mean(k == 1, x)),
-        lambda k, x, y: observe(y, (k == 1) * class_mean(np.asarray(k) == 1, x)),
-        lambda k, x, y: observe(y, np.roll(k == 1, 1)),
+        lambda k, x: (k == 1) * class_mean(k == 1, x),
+        lambda k, x: (k == 1) * class_mean(np.asarray(k) == 1, x),
+        lambda k, x: np.roll(k == 1, 1),
     ],
 )
-def test_a_link_that_only_two_rows_show_is_refused_wherever_they_are(model, seed, tmp_path):
+def test_a_link_that_only_two_rows_show_is_kept_wherever_they_are(mean, seed, tmp_path):
     k = np.random.default_rng(seed).permutation([1, 1, *[0] * 50, *[2] * 51])
-    with pytest.raises(shardwise.InputError, match=r"site 'y'.*not the sum"):
-        plan_of(model, tmp_path, TABLE.assign(k=k))
+    plan = plan_of(lambda k, x, y: observe(y, mean(k, x)), tmp_path, TABLE.assign(k=k))
+    assert_mean(plan, TABLE, mean(k, TABLE.x.to_numpy()))
 
 
 def test_a_site_that_is_nan_for_half_the_prior_is_named(tmp_path):
