@@ -41,8 +41,6 @@ class Formula(Pool):
 
 
 class Forgetful:
-    attempt = ""
-
     def keep(self, number, kind, compute, check=""):
         return compute()
 

@@ -53,6 +53,13 @@ def test_the_example_in_the_readme(capsys):
     assert_near_least_squares(slope[:, None], x[:, None], 2 * x + 0.5 * names["error"])
 
 
+def test_the_example_of_group_effects(capsys):
+    names = {}
+    exec(blocks("docs/groups.md", "python"), names)
+    assert names["result"].trusted
+    assert never_printed("docs/groups.md", capsys.readouterr().out) == []
+
+
 def test_the_tutorial_for_tables(tmp_path, monkeypatch, capsys):
     page = "docs/tutorial-tables.md"
     done = subprocess.run(

@@ -20,9 +20,6 @@ from shardwise.numerics import weights
 class Journal(Protocol):
     """Keeps each step's result, so that a run which starts again repeats none."""
 
-    attempt: str
-    """Names the likelihood that the rounds are run against, where there are several."""
-
     def keep[T](self, number: int, kind: type[T], compute: Callable[[], T], check: str = "") -> T:
         """`check` names a step that belongs to a check of the round, not to the round itself."""
 

@@ -29,7 +29,7 @@ _FIRST_SIZE, _MOST_SHARE = 4, 1 / 8
 """Of the subsample: in units of a shard's own, and as a share of the data."""
 _MARGIN = 2.0
 
-type Rounds = Callable[[Merged, Pool], Finished]
+type Rounds = Callable[[Merged, Pool, str], Finished]
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Attempts:
             if size and not shortcut:
                 self.journal.start(self._name(level, size := 0))
             merged, pool, share = shortcut or (self.merged, self._at(level), 1.0)
-            finished = self.rounds(merged, pool)
+            finished = self.rounds(merged, pool, self.journal.attempt)
             draws, finer = finished.draws, self._at(None if level is None else level + 1)
             if shortcut and finished.found.objections:
                 size = 0

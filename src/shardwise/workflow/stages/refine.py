@@ -88,12 +88,15 @@ def merged_shards(plan: Plan, pool: Pool, journal: loop.Journal) -> Merged:
     )
 
 
-def run_rounds(plan: Plan, journal: loop.Journal, merged: Merged, pool: Pool) -> Finished:
+def run_rounds(
+    plan: Plan, journal: loop.Journal, merged: Merged, pool: Pool, attempt: str = ""
+) -> Finished:
+    """`attempt` names the likelihood that they are run against, where there are several."""
     config, described = plan.config, plan.description
     criteria = verdict.Criteria(
         config.target_ess, described.space.axes, described.cut_advice, described.improper
     )
-    refiner = refiner_for(plan, merged, criteria, journal.attempt)
+    refiner = refiner_for(plan, merged, criteria, attempt)
     journal = inherited.journal_of(plan, pool, merged, journal)
     history, found = loop.refine(
         lambda number: plan.rng("round", number), merged, refiner, pool, journal, config.max_rounds
