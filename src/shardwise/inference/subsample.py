@@ -52,8 +52,11 @@ class Corrected(Pool):
 @np.errstate(all="ignore")
 def corrected(
     rng: np.random.Generator, part: Pool, share: float, evaluate: Evaluate, guess: Gaussian
-) -> tuple[Pool, Gaussian] | None:
-    """With the posterior's shape. `evaluate` is of all the data. None if no mode holds still."""
+) -> tuple[Pool, Gaussian, float] | None:
+    """With the posterior's shape, and the largest error at one standard deviation from the mode.
+
+    `evaluate` is of all the data. None if no mode holds still.
+    """
     for anchor in range(_MOST_ANCHORS):
         points = guess.colour(np.eye(len(guess.mean) + 1)[:, 1:])
         whole, own = (
@@ -66,6 +69,6 @@ def corrected(
         pool = Corrected(part, share, guess, value, slopes)
         shape = laplace.fitted(rng, pool, guess)
         if laplace.distance(shape, guess) < _NEAR:
-            return pool, shape
+            return pool, shape, float(np.abs(pool.evaluate(points).uncut - whole.uncut).max())
         guess = shape
     return None

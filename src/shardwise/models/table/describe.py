@@ -82,6 +82,11 @@ def _describe(
     with loading.users_code(loading.file_of(function)):
         survey = Survey(config, function, table, found.complete(binding), found)
         if config.mode == "each":
+            if len(_unit_rows(survey)) > limits.MAX_DATASETS:
+                raise InputError(
+                    f"`data`: more than {limits.MAX_DATASETS:,} datasets, which is the limit of "
+                    "`mode: each`. Split the analysis, or fit the groups in one model."
+                )
             return _by_rows(survey, _examined(survey), to_mask)
         if survey.seems_to_have_local and survey.local:
             return whole.describe(survey, None, to_mask)
@@ -193,8 +198,6 @@ def _by_rows(survey: Survey, examined: Examined, to_mask: list[int]) -> Descript
 def _dataset_names(config: Config, paths: list[Path], binding: Binding) -> list[str]:
     if config.group_by:
         return binding.levels[config.group_by]
-    if len(paths) > limits.MAX_DATASETS:
-        raise InputError(f"`data`: more than {limits.MAX_DATASETS:,} files. Split the analysis.")
     stems = [path.stem for path in paths]
     if len(set(stems)) == len(stems):
         return stems

@@ -29,7 +29,7 @@ _FIRST_SIZE, _MOST_SHARE = 4, 1 / 8
 """Of the subsample: in units of a shard's own, and as a share of the data."""
 _MARGIN = 2.0
 
-type Rounds = Callable[[Merged, Pool, str], Finished]
+type Rounds = Callable[[Merged, Pool, str, bool], Finished]
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Attempts:
             if size and not shortcut:
                 self.journal.start(self._name(level, size := 0))
             merged, pool, share = shortcut or (self.merged, self._at(level), 1.0)
-            finished = self.rounds(merged, pool, self.journal.attempt)
+            finished = self.rounds(merged, pool, self.journal.attempt, bool(shortcut))
             draws, finer = finished.draws, self._at(None if level is None else level + 1)
             if shortcut and finished.found.objections:
                 size = 0
@@ -120,7 +120,8 @@ class Attempts:
     def _part(self, size: int) -> Part | None:
         plan, merged = self.plan, self.merged
         is_plain = merged.envelope and not (merged.regions or merged.bounds.angles)
-        if not (plan.config.subsample and is_plain and plan.description.cost.is_subsampled):
+        is_wanted = plan.config.subsample and not plan.refines_by_chains
+        if not (is_wanted and is_plain and plan.description.cost.is_subsampled):
             return None
         stored = storage.load(plan.shard_file(0))
         some = self.likelihood.subsample(*stored, plan.rng("subsample"), size)
@@ -136,7 +137,9 @@ class Attempts:
         given = self._at(level, part), part.share, self._evaluate(self._at(level), -1)
         if not (found := subsample.corrected(rng, *given, envelope.consensus)):
             return None
-        pool, shape = found
+        pool, shape, error = found
+        if not error < approximation.limit(self.plan.config.target_ess):
+            return None  # it would be fifty times that at the extremes
         draws = shape.colour(rng.standard_normal((tuning.POOLED_DRAWS, len(shape.mean))))
         envelope = replace(envelope, consensus=Gaussian.fit(draws))
         return replace(self.merged, consensus=draws, envelope=envelope), pool, part.share

@@ -89,17 +89,28 @@ def merged_shards(plan: Plan, pool: Pool, journal: loop.Journal) -> Merged:
 
 
 def run_rounds(
-    plan: Plan, journal: loop.Journal, merged: Merged, pool: Pool, attempt: str = ""
+    plan: Plan,
+    journal: loop.Journal,
+    merged: Merged,
+    pool: Pool,
+    attempt: str = "",
+    is_brief: bool = False,
 ) -> Finished:
-    """`attempt` names the likelihood that they are run against, where there are several."""
+    """`attempt` names the likelihood that they are run against, where there are several.
+
+    On a subsample they are brief: a posterior that needs chains is too far from normal for one.
+    """
     config, described = plan.config, plan.description
     criteria = verdict.Criteria(
         config.target_ess, described.space.axes, described.cut_advice, described.improper
     )
     refiner = refiner_for(plan, merged, criteria, attempt)
+    most = config.max_rounds
+    if is_brief and isinstance(refiner, Choice):
+        refiner, most = refiner.importance, min(most, tuning.MOST_TRIES)
     journal = inherited.journal_of(plan, pool, merged, journal)
     history, found = loop.refine(
-        lambda number: plan.rng("round", number), merged, refiner, pool, journal, config.max_rounds
+        lambda number: plan.rng("round", number), merged, refiner, pool, journal, most
     )
     draws = refiner.draws(plan.rng("resample"), history)
     last = loop.for_checks(pool, history[-1].bounds, journal, len(history) - 1)

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from shardwise.inference.nuts.sampler import Nuts
 
 _TRIES_TO_START = 64  # a short chain starts at the best of so many points
-_CLOSE = 0.1
+_CLOSE, _NEARLY_NORMAL = 0.1, 0.02
 _SHAPING_DRAWS = 30  # of each chain on a subsample
 _JUDGED_DRAWS = 50  # shorter chains are not meant to converge
 
@@ -137,7 +137,9 @@ class _Job:
 
         chains = chain_settings.of_shards(self.plan)["chains"]
         found = subsample.corrected(self._rng, part, part.share, evaluate, guess)
-        return self._drawn([found[1]] * chains, np.zeros(chains)) if found else None
+        if not (found and found[2] < _NEARLY_NORMAL):
+            return None
+        return self._drawn([found[1]] * chains, np.zeros(chains))
 
     def _drawn(self, shapes: list[Gaussian], heights: np.ndarray) -> Arrays:
         count = chain_settings.of_shards(self.plan)["draws"]

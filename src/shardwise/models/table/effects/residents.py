@@ -12,7 +12,7 @@ from shardwise.errors import ShardwiseError
 from shardwise.io import records, storage
 from shardwise.models.analysis import Analysis
 from shardwise.models.table.effects import peaks, standardising
-from shardwise.models.table.effects.tiles import LANES, TERM, Tiles, peaks_from
+from shardwise.models.table.effects.tiles import TERM, Tiles, peaks_from
 from shardwise.models.table.program import Layout
 from shardwise.numerics.loo import psis_loo
 from shardwise.numerics.statistics import pack, unpack
@@ -100,12 +100,12 @@ class Residents:
         term = self._term.with_settings(unpack("settings", asked))
         is_kept, by_group, rng = bool(asked["is_kept"]), bool(asked["by_group"]), _rng(asked, index)
         tiles, effects, groups = shard[TERM].arrays["present"].shape
-        parts, moments = list[Arrays](), Moments()
-        for points in padded_chunks(asked["points"], LANES):
+        lanes, parts, moments = self._density.points_at_once(shard), list[Arrays](), Moments()
+        for points in padded_chunks(asked["points"], lanes):
             given = (
                 self._prepared(points),
                 shard[TERM],
-                rng.random((tiles, 1 + effects, groups, LANES)),
+                rng.random((tiles, 1 + effects, groups, lanes)),
             )
             found = term.effects(*given, with_moments=not is_kept, by_group=by_group)
             found = jax.tree.map(np.asarray, found)

@@ -35,7 +35,7 @@ class Effects:
         """Whether groups are left out. Where each is a row, no other way would be reliable."""
         count = int(np.clip(_ROWS_TIMES_POINTS / rows, *_POINTS))
         count = max(count, pointwise.draws_for(self._groups)) if self.by_group else count
-        count = len(draws.chosen) if self._fit else count // LANES * LANES
+        count = len(draws.chosen) if self._fit else 2 ** int(np.log2(count))
         self._points = draws.posterior[
             (2 * np.arange(count) + 1) * len(draws.chosen) // (2 * count)
         ]

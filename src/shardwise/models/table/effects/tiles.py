@@ -22,6 +22,7 @@ from shardwise.types import Parameters
 TERM = "groups"
 LANES = 8
 """Points at once. They fill two vector registers."""
+_FEW_UNITS = 500
 stored = lax.optimization_barrier
 """XLA would fuse the arithmetic into a gather or scatter, which takes one number at a time."""
 
@@ -155,7 +156,9 @@ class OfTiles(Term):
         return {"log_likelihood": _total(self, across(prepared), shard) + prepared[1]}
 
     def points_at_once(self, shard: Tiles) -> int:
-        return LANES
+        """On few rows, more points repay the cost of a call."""
+        units = sum(one.size for one in shard.arrays["owners"].values())
+        return LANES if units > _FEW_UNITS else 4 * LANES
 
     def of_tile(self, tile: Tile, shared: Any) -> jax.Array:
         """The log-likelihood at each point."""
