@@ -67,12 +67,14 @@ def test_a_hierarchical_model_in_54_dimensions_by_importance_sampling_alone(monk
     group, x = rng.integers(50, size=2000), rng.normal(size=2000)
     data = {"group": group, "x": x, "y": rng.normal(rng.normal(1, 0.5, 50)[group] + 2 * x, 1)}
     model = models.hierarchical_non_centred
-    result = accuracy.fit(model, data, refinement={"method": "importance"})
+    result = accuracy.fit(
+        model, data, refinement={"method": "importance"}, effects={"method": "global"}
+    )
     check(accuracy.against(result, exact_hierarchical_draws(rng, **data)))
     assert any("flow" in one["proposal"] for one in result.summary["round_history"])
 
 
-def test_a_centred_funnel_is_not_trusted():
+def test_a_centred_funnel_that_is_kept_as_written_is_not_trusted():
     def model(group, y):
         tau = numpyro.sample("tau", dist.HalfNormal(1))
         effect = numpyro.sample("effect", dist.Normal(0, tau).expand([8]))
@@ -81,7 +83,7 @@ def test_a_centred_funnel_is_not_trusted():
     rng = np.random.default_rng(0)
     group = np.repeat(np.arange(8), 12)
     data = {"group": group, "y": rng.normal(rng.normal(0, 0.15, 8)[group])}
-    result = accuracy.fit(model, data, shards=4, max_rounds=2)
+    result = accuracy.fit(model, data, shards=4, max_rounds=2, effects={"method": "global"})
     assert any("draws of 'tau' end" in reason for reason in result.reasons), result.reasons
 
 

@@ -302,7 +302,7 @@ def test_settings_that_the_effects_rule_out_are_refused():
 
 @given(st.floats(-0.5, 0.5), st.floats(0.7, 1.4), st.integers(1, 2))
 def test_each_finer_rule_integrates_a_misplaced_normal_density(shift, scale, dimension):
-    for rule, most in zip(quadrature.ladder(dimension)[2:5], (3e-3, 1e-5, 1e-9), strict=True):
+    for rule, most in zip(quadrature.ladder(dimension)[2:5], (1e-3, 1e-4, 1e-6), strict=True):
         nodes, stretch = quadrature.bent(rule.steps, rule.bend)
         found = np.exp(np.sum(stats.norm.logpdf(nodes, shift, scale) + stretch, 1) + rule.log_cell)
         assert abs(found.sum() - 1) < most

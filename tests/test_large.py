@@ -14,7 +14,8 @@ from shardwise.models.outcome import scalar_columns
 
 
 def fit(model, data, **settings):
-    return shardwise.fit(model, data, progress=False, **settings)
+    """With every site among the global parameters, as it is written."""
+    return shardwise.fit(model, data, progress=False, effects={"method": "global"}, **settings)
 
 
 def crossed(school, rater, y, schools, raters):
@@ -78,10 +79,12 @@ def test_the_merge_takes_a_groups_parameters_from_its_own_shard():
     assert not any("conflict" in warning for warning in result.summary["warnings"])
 
 
-def test_a_large_table_is_explored_on_a_subsample_and_refined_in_tiles():
+def test_without_the_correction_a_large_table_is_explored_on_a_part_and_refined_in_tiles():
     data, *_ = truths.conjugate_data(np.random.default_rng(0), rows=100_003)
     order = np.argsort(data["y"])
-    result = fit(models.conjugate, {name: one[order] for name, one in data.items()})
+    result = fit(
+        models.conjugate, {name: one[order] for name, one in data.items()}, subsample=False
+    )
     marginals, log_evidence = truths.conjugate_answer(**data)
     summary = result.summary
     assert result.trusted, result.reasons

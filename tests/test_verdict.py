@@ -235,12 +235,13 @@ def test_a_neck_that_chains_miss_is_named_and_non_centring_mends_it():
     noise = np.random.default_rng(0).normal(size=(16, 16))
     y = means[:, None] + noise - noise.mean(axis=1, keepdims=True)
     data = {"group": np.arange(16).repeat(16), "y": y.ravel()}
-    centred = fit(model, data, refinement={"method": "hmc"}, shards=1, max_rounds=1)
+    as_written = {"shards": 1, "effects": {"method": "global"}}
+    centred = fit(model, data, refinement={"method": "hmc"}, max_rounds=1, **as_written)
     assert "of the posterior lies beyond where the draws of 'tau' end" in centred.reasons[-1]
     assert "'effect'. Write that site in the non-centred form" in centred.reasons[-1]
 
     mended = numpyro.handlers.reparam(model, {"effect": LocScaleReparam(0)})
-    result = fit(mended, data, shards=1, target_ess=500)
+    result = fit(mended, data, target_ess=500, **as_written)
     assert result.trusted, result.reasons
     tau = np.linspace(0, 2, 4000)
     heights = stats.norm.logpdf(means[:, None], 0, np.hypot(tau, 0.25)).sum(axis=0) - tau**2 / 2
