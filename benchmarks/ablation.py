@@ -30,7 +30,8 @@ ROUNDS = "propose", "evaluate", "mcmc", "reduce"
 
 def table(target, seed, **settings):
     model, data, error = target(np.random.default_rng(seed))
-    result = shardwise.fit(model, data, seed=seed, progress=False, loo=False, **settings)
+    settings |= {"effects": {"method": "global"}, "loo": False}
+    result = shardwise.fit(model, data, seed=seed, progress=False, **settings)
     return result, error and error(result)
 
 

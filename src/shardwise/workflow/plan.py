@@ -1,6 +1,6 @@
 """The plan of a run: an analysis, which stages it has, and where each job's files go."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Self
@@ -46,7 +46,7 @@ class Plan(Analysis):
     def to_json(self) -> Json:
         return {
             "config": self.config.model_dump(mode="json", exclude_none=True),
-            "description": storage.plain(asdict(self.description)),
+            "description": storage.plain(self.description),
             **{name: getattr(self, name) for name in ("kind", "keys", "provenance")},
         }
 

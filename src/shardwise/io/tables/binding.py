@@ -4,7 +4,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
@@ -60,7 +60,7 @@ class Binding:
     """Entries of `columns` that are passed as the labels themselves."""
 
     def to_json(self) -> Json:
-        return asdict(self)
+        return dict(vars(self))
 
     def with_gaps(self, places: Iterable[int]) -> Self:
         """Missing cells of those fields of numbers become NaN."""

@@ -99,7 +99,7 @@ def spelled(cells: pd.Series) -> list[str]:
 
 
 def label_order(names: list[str]) -> list[str]:
-    if all(re.fullmatch(NUMBER, name) for name in names):
+    if all(map(re.compile(NUMBER).fullmatch, names)):
         return sorted(names, key=lambda name: (float(name), name))
     return sorted(names)
 

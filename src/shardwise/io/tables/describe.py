@@ -32,9 +32,8 @@ def _column(
         is_text = argument in {*binding.text, *binding.framed} or (
             argument in binding.compared and not is_concrete
         )
-        shown = [
-            _short(one) if is_text else f"{at} = {_short(one)}" for at, one in enumerate(levels)
-        ]
+        places = sorted({*range(len(levels))[:_LEVELS_SHOWN], len(levels) - 1})
+        shown = [_short(levels[at]) if is_text else f"{at} = {_short(levels[at])}" for at in places]
         if len(shown) > _LEVELS_SHOWN:
             shown[_LEVELS_SHOWN - 2 : -1] = ["…"]
         counted = "1 level" if len(levels) == 1 else f"{len(levels):,} levels"

@@ -2,6 +2,7 @@
 
 import json
 import unicodedata
+from itertools import repeat
 
 import numpy as np
 import pandas as pd
@@ -29,7 +30,9 @@ def encode(
     def where(name: str) -> str:
         return locate(int(np.argmax(rows == names.index(name))))
 
-    new = pd.Series([name for name in dict.fromkeys(names) if name not in known], dtype="str")
+    codes = np.fromiter(map(known.get, names, repeat(np.nan)), float, len(names))
+    unknown = np.flatnonzero(np.isnan(codes)).tolist()
+    new = pd.Series(list(dict.fromkeys(names[at] for at in unknown)), dtype="str")
     for name, is_gap in zip(new.tolist(), cells.is_missing(new).tolist(), strict=True):
         if is_gap and not (name and name in declared):
             if field.keys.get("missing"):
@@ -54,7 +57,8 @@ def encode(
                 f"{where(name)}: more than {limits.MAX_LEVELS:,} distinct values, which is the "
                 f"limit for groups and categories. {remedy}"
             )
-    return np.array([known.get(name, np.nan) for name in names])[rows]
+    codes[unknown] = [known.get(names[at], np.nan) for at in unknown]
+    return codes[rows]
 
 
 def ordered_levels(

@@ -39,6 +39,7 @@ def whole_pieces(
     table: Table, binding: Binding, rows: int, *, text: bool = False
 ) -> Iterator[Columns]:
     """The same for at most `rows` rows at a time. A workbook is held in memory whole."""
+    levels = {name: pd.Index(labels, dtype=object) for name, labels in binding.levels.items()}
     for index, source in enumerate(table.sources()):
         wanted = [(position(source, field[0]), *field) for field in binding.fields]
         numeric = {at: keys for at, _, coded, keys in wanted if not coded}
@@ -47,7 +48,7 @@ def whole_pieces(
             columns = []
             for place, (at, name, coded, keys) in enumerate(wanted):
                 if coded:
-                    values = _labels(frame[at], keys, binding.levels[name], text)
+                    values = _labels(frame[at], keys, levels[name], text)
                 else:
                     readings = _readings(frame[at], keys)
                     habit = habits()[at] if len(readings) > 1 else next(iter(readings), "")
@@ -67,7 +68,7 @@ def whole_pieces(
                 yield dict(enumerate([*columns, np.full(len(frame), index)]))
 
 
-def _labels(values: pd.Series, keys: Json, levels: list[str], text: bool) -> np.ndarray:
+def _labels(values: pd.Series, keys: Json, levels: pd.Index, text: bool) -> np.ndarray:
     rows, distinct = pd.factorize(values, use_na_sentinel=False)
     labels = _text(pd.Series(distinct)).str.normalize("NFC")
     labels = labels.str.replace(r"^(-?\d+)[.,]0$", r"\1", regex=True)
@@ -79,7 +80,7 @@ def _labels(values: pd.Series, keys: Json, levels: list[str], text: bool) -> np.
         labels = labels.mask(pd.read_csv(saved, dtype="str", skip_blank_lines=False).label.isna())
     if text:
         return labels.to_numpy(object, na_value=None)[rows]
-    codes = pd.Index(levels).get_indexer(labels)
+    codes = levels.get_indexer(labels.to_numpy(object))
     return np.where(codes < 0, np.nan, codes)[rows]
 
 
