@@ -136,6 +136,8 @@ def _elpd_difference(kind: type[Model], members: dict[str, Json], folders: dict[
     one, other = (
         xr.load_dataset(folders[n] / "posterior.nc", group="loo")["elpd"] for n in members
     )
+    if "group" in (*one.dims, *other.dims) and not one.coords.equals(other.coords):
+        return {"loo_note": "None: they do not leave out the same groups."}
     if not one.coords.equals(other.coords):
         return {"loo_note": "None: they mask different rows."}
     found = loo.total((one - other).values)
