@@ -51,7 +51,8 @@ def from_shards(
         parts = [one[:, shared] for one in healthy]
         consensus[:, shared] = merge(rng, parts, combiner, repeated_prior=repeated)
     pooled = rng.permutation(np.concatenate(healthy))[: tuning.POOLED_DRAWS]
-    found = [] if are_short else _regions(np.concatenate(chains))
+    steps = min(one.shape[1] for one in chains)
+    found = [] if are_short else _regions(np.concatenate([one[:, -steps:] for one in chains]))
     conflicting = _conflicting(
         [one["draws"][..., informed.all(axis=0) | ~informed.any(axis=0)] for one in samples]
     )

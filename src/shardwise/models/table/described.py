@@ -28,7 +28,7 @@ from shardwise.models.table.whole.traced import Whole
 from shardwise.program import compiled
 from shardwise.types import Json
 
-_ROWS_NAMED = 200
+_ROWS_NAMED, _MOST_CLIMBED = 200, 60
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ def description(survey: Survey, checked: Checked, search: Search | None) -> Desc
         space=checked.space,
         parameters={name: shapes[name] for name in latent},
         cost=checked.cost,
-        sampler="hmc",
+        sampler="laplace" if _climbs(config, checked) else "hmc",
         sampling=_sampling(config, checked.shards),
         files=dict.fromkeys([*files, *sources]),
         depends={
@@ -167,6 +167,13 @@ def _observed(survey: Survey, program: Program, checked: Checked) -> str | None:
         flat = np.sort(np.concatenate([np.ravel(one) for one in found]).astype(float))
         return storage.digest([f"{one:.9g}" for one in flat]) if len(flat) else None
     return None
+
+
+def _climbs(config: Config, checked: Checked) -> bool:
+    """Whether a large shard is likely to be nearly normal, and no setting asks for chains."""
+    is_large = config.subsample and checked.cost.is_subsampled
+    of_chains = config.sampling.model_fields_set - {"initial_values", "chains"}
+    return is_large and checked.layout.dimension <= _MOST_CLIMBED and not of_chains
 
 
 def _sampling(config: Config, shards: int) -> Json:

@@ -11,7 +11,7 @@ from shardwise import runtime
 from shardwise.core.density import Density, Shard
 from shardwise.core.pool import Evaluated
 from shardwise.errors import InputError
-from shardwise.inference import laplace, regions, smc, subsample
+from shardwise.inference import laplace, smc, subsample
 from shardwise.inference.diagnostics import Chains
 from shardwise.inference.hmc import sampler as hmc
 from shardwise.inference.hmc.gibbs import WithEffects
@@ -38,7 +38,6 @@ if TYPE_CHECKING:
 
 _TRIES_TO_START = 64  # a short chain starts at the best of so many points
 _CLOSE, _NEARLY_NORMAL = 0.1, 0.02
-_SHAPING_DRAWS = 30  # of each chain on a subsample
 _JUDGED_DRAWS = 50  # shorter chains are not meant to converge
 
 
@@ -56,7 +55,7 @@ def run(plan: Plan, shard: int) -> None:
         elif plan.description.sampled_effects:
             arrays, checks = job.with_effects(partial(model.inspector(), shard)), {}
         elif plan.sampler == "laplace":
-            arrays, checks = job.by_laplace(), {}
+            arrays, checks = job.by_laplace()
         else:
             arrays, checks = job.by_nuts() if plan.sampler == "nuts" else job.by_hmc()
     storage.save(target, arrays, checks | runtime.lap())
@@ -108,38 +107,32 @@ class _Job:
         # Each chain has its own effects, so their heights say little.
         return {"draws": made.draws, "log_density": np.zeros(len(points))}
 
-    def by_laplace(self) -> Arrays:
+    def by_laplace(self) -> tuple[Arrays, Json]:
         """Each start climbs to a mode, and its draws are from a normal density about that."""
         whole = Part(self.density, self._data)
-        pool = Part(self.density, *self._some) if self._some else whole
+        if self._some:
+            part = Part(self.density, *self._some)
+            if shape := self._corrected(whole, part, (shapes := self._climbed(part)[0])):
+                return self._drawn([shape] * len(shapes), np.zeros(len(shapes))), {}
+            if self.plan.description.kind != "whole":  # where a gradient costs least
+                return self.by_hmc()
+        return self._drawn(*self._climbed(whole)), {}
+
+    def _climbed(self, pool: Part) -> tuple[list[Gaussian], np.ndarray]:
         rough, heights = laplace.modes(pool, self._starts(lambda x: pool.evaluate(x).log_target)[0])
         order = np.argsort(-heights)
-        shapes = laplace.about_modes(self._rng, pool, [rough[at] for at in order])
-        if self._some and (
-            found := self._corrected(shapes[0], all(x is shapes[0] for x in shapes))
-        ):
-            return found
-        if self._some:
-            rough, heights = laplace.modes(whole, np.array([one.mean for one in shapes]))
-            shapes = laplace.about_modes(
-                self._rng, whole, [rough[at] for at in np.argsort(-heights)]
-            )
-        return self._drawn(shapes, -np.sort(-heights))
+        return laplace.about_modes(self._rng, pool, [rough[at] for at in order]), heights[order]
 
-    def _corrected(self, guess: Gaussian, is_alone: bool) -> Arrays | None:
+    def _corrected(self, whole: Part, part: Part, shapes: list[Gaussian]) -> Gaussian | None:
         """Where a part of the shard has one mode, a few gradients of the whole move that."""
-        if not (self._some and is_alone and self.plan.config.subsample):
-            return None
-        whole, part = Part(self.density, self._data), Part(self.density, *self._some)
 
         def evaluate(name: str, points: np.ndarray, gradients: int = 0) -> Evaluated:
             return whole.evaluate(points, None, gradients)
 
-        chains = chain_settings.of_shards(self.plan)["chains"]
-        found = subsample.corrected(self._rng, part, part.share, evaluate, guess)
-        if not (found and found[2] < _NEARLY_NORMAL):
+        if any(one is not shapes[0] for one in shapes):
             return None
-        return self._drawn([found[1]] * chains, np.zeros(chains))
+        found = subsample.corrected(self._rng, part, part.share, evaluate, shapes[0])
+        return found[1] if found and found[2] < _NEARLY_NORMAL else None
 
     def _drawn(self, shapes: list[Gaussian], heights: np.ndarray) -> Arrays:
         count = chain_settings.of_shards(self.plan)["draws"]
@@ -150,30 +143,18 @@ class _Job:
     def by_hmc(self) -> tuple[Arrays, Json]:
         """On a large shard, scattered chains first find the modes and their shape on a part."""
         some, target, metric = self._some, self._target(self.density, self._data), None
-        first_target = (
-            replace(self._target(self.density, some[0]), is_single=None) if some else target
-        )
-        points = self._starts(lambda points: first_target.values(points)["log_density"])[0]
+        points = self._starts(lambda points: target.values(points)["log_density"])[0]
         if some:
+            of_some = replace(self._target(self.density, some[0]), is_single=None)
             given = self.plan.description.sampling
             settings = Settings(
                 self._seed(), given["warmup"], 2 ** given["max_tree_depth"], apart=True
             )
-            first = hmc.start(first_target, points)
-            found, made = hmc.run(
-                first_target, settings, first, _SHAPING_DRAWS, Checkpoint(None), self.progress
+            found, _ = hmc.run(
+                of_some, settings, hmc.start(of_some, points), 1, Checkpoint(None), self.progress
             )
-            if self.plan.sampler == "hmc" and not self.plan.description.space.is_large:
-                shape = Gaussian.fit(np.concatenate(made.draws))
-                is_alone = len(regions.group_chains(made.draws)) == 1
-                guess = Gaussian(shape.mean, shape.root * some[1] ** 0.5)
-                if arrays := self._corrected(guess, is_alone and not made.diverging.any()):
-                    return arrays, {}
-            points = found.here.position
-            is_possible = np.isfinite(target.values(points)["log_density"])
-            if not is_possible.all():
-                others = self._starts(lambda points: target.values(points)["log_density"])[0]
-                points = np.where(is_possible[:, None], points, others)
+            is_possible = np.isfinite(target.values(found.here.position)["log_density"])
+            points = np.where(is_possible[:, None], found.here.position, points)
             metric = replace(found.metric, scale=found.metric.scale * some[1] ** 0.5)
         given = chain_settings.of_shards(self.plan, after_subsample=some is not None)
         is_flow = self.plan.sampler == "flow"

@@ -111,7 +111,7 @@ def _completed(
         facts=found.facts | {"whole": own},
         depends=depends,
         headline=found.headline + (f" in {local.grouping.count:,} groups" if local else ""),
-        sampler="laplace" if climbs else found.sampler,
+        sampler="laplace" if climbs else "hmc" if is_sampled else found.sampler,
         sampling=found.sampling | (_CLIMBS if climbs else _SHORT_CHAINS if is_sampled else {}),
         has_short_chains=is_sampled,
         refiner="chains" if is_sampled else found.refiner,
