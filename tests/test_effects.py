@@ -228,7 +228,7 @@ def squared(group, y, groups):
 
 @pytest.mark.parametrize(
     ("noise", "method", "is_trusted"),
-    [(0.7, "quadrature", True), (0.01, "quadrature", False), (0.7, "sample", True)],
+    [(0.7, "quadrature", True), (0.01, "quadrature", False), (0.01, "sample", True)],
 )
 def test_groups_with_two_modes_end_right_or_untrusted(noise, method, is_trusted):
     rng, group = np.random.default_rng(3), np.arange(80) % 10

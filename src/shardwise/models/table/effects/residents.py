@@ -80,12 +80,6 @@ class Residents:
             parts.append({name: one[at] for name, one in found.items()} | {"unit": units[at[:2]]})
         return pack("peaks", jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts))
 
-    def _other_peaks(self, rng: np.random.Generator, shard: Shard, point: np.ndarray) -> Arrays:
-        state = jax.tree.map(np.asarray, shard[TERM].arrays["state"])
-        return standardising.other_peaks(
-            state, *self._searched(rng, shard, point, _REACHES.ravel())
-        )
-
     def _searched(self, rng: np.random.Generator, shard: Shard, point: Any, reach: Any) -> Any:
         """From pairs of opposite starts, and first from the usual one."""
         ways = rng.standard_normal((*shard[TERM].arrays["present"].shape, len(reach) // 2))
@@ -136,14 +130,15 @@ class Residents:
         tiles, chains = shard[TERM], asked["points"].shape[1]
         z, middle = (np.asarray(tiles.arrays["state"][name]) for name in ("z", "middle"))
         starts = (middle[:, 0] + peaks.START * np.exp(middle[:, 1]))[..., None].repeat(chains, -1)
-        rng, others = _rng(asked, index), None
+        rng = _rng(asked, index)
         if asked["is_first"]:
             z, self._chained[index] = rng.standard_normal(starts.shape), Chained()
         found = (self._climbed(tiles, starts, points, _NEWTON_STEPS) for points in asked["points"])
-        _set_state(shard, state := standardising.fitted(found) | {"z": z})
+        state = standardising.fitted(found) | standardising.no_second_peak(middle[:, 0]) | {"z": z}
         if asked["is_last"] and not self._term.is_gaussian:
-            others = self._other_peaks(rng, shard, asked["points"].mean(axis=(0, 1)))
-        _set_state(shard, state | standardising.second_peak(others, middle[:, 0]))
+            searched = self._searched(rng, shard, asked["points"].mean((0, 1)), _REACHES.ravel())
+            state = standardising.with_second_peak(state, *searched)
+        _set_state(shard, state)
 
     def _refresh(self, index: int, shard: Shard, asked: Arrays) -> None:
         own, tiles = self._chained.get(index), shard[TERM]
@@ -193,10 +188,9 @@ class Residents:
             draws = jax.tree.map(lambda *leaves: np.stack(leaves, axis=-1), *steps)
             answer |= pack("free", {n: x.reshape(*x.shape[:-2], -1) for n, x in draws.items()})
         if not self._term.is_gaussian:
-            others = self._other_peaks(_rng(asked, index), shard, asked["points"][0])
-            shares = standardising.unreached(
-                jax.tree.map(np.asarray, shard[TERM].arrays["state"]), others
-            )
+            given = _rng(asked, index), shard, asked["points"][0], _REACHES.ravel()
+            state = jax.tree.map(np.asarray, shard[TERM].arrays["state"])
+            shares = standardising.unreached(state, *self._searched(*given))
             units = self._unit_of_groups(index, shard[TERM])
             answer |= {"unreached/share": shares[shares > 0], "unreached/unit": units[shares > 0]}
         return answer

@@ -42,7 +42,7 @@ class Sampled(OfTiles):
         state = {name: np.zeros((tiles, *shape, groups)) for name, shape in shapes.items()}
         state["root"] = np.zeros((tiles, 1, 1, groups)) + np.eye(effects)[..., None]
         state["z"] = np.zeros((tiles, effects, groups, len(prepared[1])))
-        state |= standardising.second_peak(None, shard.arrays["present"])
+        state |= standardising.no_second_peak(shard.arrays["present"])
         return replace(shard, arrays=shard.arrays | {"state": state})
 
     @jax.jit

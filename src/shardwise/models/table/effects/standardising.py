@@ -66,7 +66,7 @@ def frame(fit: Any, features: Any) -> tuple[Any, Any]:
 
 
 @np.errstate(all="ignore")
-def other_peaks(fit: Arrays, peak: Peak, features: np.ndarray) -> Arrays:
+def _other_peaks(fit: Arrays, peak: Peak, features: np.ndarray) -> Arrays:
     """Of peaks from several starts at one point, by (tile, group, start, ...) and in terms of z.
 
     Each has a `centre` and a `root`. Its `share` is zero if the fit itself stands for it.
@@ -84,24 +84,33 @@ def other_peaks(fit: Arrays, peak: Peak, features: np.ndarray) -> Arrays:
     return {"centre": z, "root": white @ np.linalg.inv(root).mT, "share": share}
 
 
-def second_peak(others: Arrays | None, like: np.ndarray) -> Arrays:
-    """The rest of the `state`: where half of a group's jumps go, if it has another peak.
-
-    `like` is by (tile, effect, group).
-    """
+def no_second_peak(like: np.ndarray) -> Arrays:
+    """The rest of the `state`. `like` is by (tile, effect, group)."""
     centre = np.zeros(np.moveaxis(like, 1, -1).shape)
-    root, is_there = centre[..., None] + np.eye(like.shape[1]), np.zeros(centre.shape[:2], bool)
-    if others:
-        at = np.nonzero(is_there := others["share"].max(axis=-1) > _FAINT)
-        best = *at, others["share"].argmax(axis=-1)[at]
-        centre[at], root[at] = others["centre"][best], others["root"][best]
+    return _second_peak(centre, centre[..., None] + np.eye(like.shape[1]), np.array(False))
+
+
+def with_second_peak(fit: Arrays, peak: Peak, features: np.ndarray) -> Arrays:
+    """Half of a group's jumps go there. Its scale is then fixed, or that peak would move in z."""
+    is_there = _other_peaks(fit, peak, features)["share"].max(axis=-1) > _FAINT
+    fit = fit | {"slopes": fit["slopes"].copy()}
+    fit["slopes"][:, :, 1] *= ~is_there[:, None, None]
+    others, at = _other_peaks(fit, peak, features), np.nonzero(is_there)
+    centre, root = (np.moveaxis(fit[name], -1, 1).copy() for name in ("second", "colour"))
+    best = *at, others["share"].argmax(axis=-1)[at]
+    centre[at], root[at] = others["centre"][best], others["root"][best]
+    return fit | _second_peak(centre, root, is_there)
+
+
+def _second_peak(centre: np.ndarray, root: np.ndarray, is_there: np.ndarray) -> Arrays:
     found = {"second": centre, "colour": root, "whiten": np.linalg.inv(root)}
     found["log_volume"] = np.where(is_there, np.linalg.slogdet(root)[1], np.inf)
     return {name: np.moveaxis(one, 1, -1) for name, one in found.items()}
 
 
-def unreached(fit: Arrays, others: Arrays) -> np.ndarray:
+def unreached(fit: Arrays, peak: Peak, features: np.ndarray) -> np.ndarray:
     """By (tile, group): the largest share of a peak that no jump is aimed at."""
+    others = _other_peaks(fit, peak, features)
     offsets = others["centre"] - np.moveaxis(fit["second"], 2, 1)[:, :, None]
     white = (np.moveaxis(fit["whiten"], 3, 1)[:, :, None] @ offsets[..., None])[..., 0]
     return np.where(np.linalg.norm(white, axis=-1) > _WITHIN_REACH, others["share"], 0).max(axis=-1)
