@@ -1,6 +1,8 @@
 """Models with group effects, and their data: simulated, or the real ones of `groups`."""
 
+import os
 import runpy
+from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,8 +12,6 @@ import pandas as pd
 import yaml
 from numpyro import handlers
 from scipy.special import expit
-
-from benchmarks.common import data_folder
 
 
 def binary(group, x, y, groups):
@@ -41,9 +41,13 @@ def counts_data(rng, rows):
     return {"x": x, "y": rng.poisson(np.exp(0.5 + 0.4 * x + rng.normal(0, 0.6, rows)))}, {}
 
 
+def real_folder():
+    return Path(os.environ["SHARDWISE_DATA"], "groups")
+
+
 def real(name):
     """The model, its columns and its constants."""
-    folder = data_folder() / "groups"
+    folder = real_folder()
     table, constants = pd.read_csv(folder / f"{name}.csv.gz"), {}
     for key, source in yaml.safe_load((folder / f"{name}.yaml").read_text())["arguments"].items():
         [(kind, column)] = source.items()
@@ -58,7 +62,7 @@ def real(name):
 
 def reference(name):
     """Means and standard deviations, by our names."""
-    table = pd.read_csv(data_folder() / f"groups/{name}_reference.csv")
+    table = pd.read_csv(real_folder() / f"{name}_reference.csv")
     names = table.parameter.str.replace(r"\d+(?=])", lambda at: str(int(at[0]) - 1), regex=True)
     return dict(zip(names, zip(table["mean"], table["sd"], strict=True), strict=True))
 

@@ -20,7 +20,7 @@ import yaml
 
 from benchmarks import group_models as m
 from benchmarks import group_truths, large, speed
-from benchmarks.common import ROOT, data_folder, print_header, print_row
+from benchmarks.common import ROOT, print_header, print_row
 
 REAL = "flights", "ratings", "infusions"
 CASES = [
@@ -42,7 +42,7 @@ FORMULAS = {
 
 def write(case, folder):
     """The config."""
-    source = data_folder() / "groups"
+    source = m.real_folder()
     if case in REAL:
         for name in ("models.py", f"{case}.csv.gz"):
             shutil.copy(source / name, folder)
