@@ -15,15 +15,18 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from functools import cached_property
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 
 from benchmarks import harness
 from benchmarks.common import ROOT, print_header, print_row
 
-SCHEDULER_TESTS = [f"tests/test_{name}.py" for name in ("slurm", "htcondor", "pbs", "dask")]
+SCHEDULERS = "slurm", "slurm_answers", "htcondor", "pbs", "dask"
 CHOSEN = "cancelled or preempted or vanishes or never or lost or held or matches or forgot or left"
+CHOSEN += " or waited_out or lasts or evicted"
 BOUND = 75  # two checks, and what they take
 IDENTICAL, PASSED = "identical result", "passed"
 
@@ -36,8 +39,12 @@ class Study:
             "JAX_COMPILATION_CACHE_DIR": str(scratch / "compiled"),
             "SHARDWISE_CHECKPOINT_SECONDS": "0",
         }
-        self.reference = self.new_folder()
-        assert harness.finish(self.start(self.reference))[0] == 0
+
+    @cached_property
+    def reference(self):
+        folder = self.new_folder()
+        assert harness.finish(self.start(folder))[0] == 0
+        return folder
 
     def new_folder(self):
         self.folders += 1
@@ -114,12 +121,15 @@ class Study:
         outcome = self.settle(folder, *ended) if named else f"CAUSE NOT NAMED: {ended[1][-500:]}"
         self.outcomes["disk full", outcome] += 1
 
-    def schedulers(self):
-        base = self.scratch / "tests"
-        words = [sys.executable, "-m", "pytest", "-n3", *SCHEDULER_TESTS, "-k", CHOSEN]
+    def schedulers(self, chosen, at_once):
+        base, report = self.scratch / "tests", self.scratch / "report.xml"
+        words = [sys.executable, "-m", "pytest", f"-n{at_once}", "-k", chosen, "--basetemp", base]
+        words += ["--junitxml", report, *(f"tests/test_{name}.py" for name in SCHEDULERS)]
         variables = harness.ENVIRONMENT | {"SHARDWISE_REQUIRE_SLURM": "1", "CHECK_SECONDS": "30"}
-        ended = subprocess.run([*words, "--basetemp", base], cwd=ROOT, env=variables)
-        self.outcomes["the tests of schedulers", "FAILED" if ended.returncode else PASSED] += 1
+        subprocess.run(words, cwd=ROOT, env=variables)
+        for case in ElementTree.parse(report).iter("testcase"):
+            name = case.get("name").removeprefix("test_").replace("_", " ")
+            self.outcomes[name, case[0].tag.upper() if len(case) else PASSED] += 1
         for file in sorted({path.resolve() for path in base.rglob("delays.txt")}):
             for fault, seconds in (line.split("|") for line in file.read_text().splitlines()):
                 verdict = PASSED if int(seconds) <= BOUND else "TOO LATE"
@@ -131,10 +141,14 @@ def main():
     parts = ["kills", "files", "disk", "schedulers"]
     parser.add_argument("parts", nargs="*", default=parts, help=", ".join(parts))
     parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--only", default=CHOSEN, help="the schedulers' tests, as for pytest -k")
+    parser.add_argument("--at-once", type=int, default=3, help="how many of those")
     arguments = parser.parse_args()
     start = time.perf_counter()
     with tempfile.TemporaryDirectory() as scratch:
         study = Study(Path(scratch))
+        if set(arguments.parts) - {"schedulers"}:
+            assert study.reference  # which fills the cache of compiled programs
         if "kills" in arguments.parts:
             study.kills(arguments.kills)
         if "files" in arguments.parts:
@@ -145,7 +159,7 @@ def main():
             for kilobytes in (64, 500, 1500):  # full while sampling, refining and writing results
                 study.fill_disk(kilobytes)
         if "schedulers" in arguments.parts:
-            study.schedulers()
+            study.schedulers(arguments.only, arguments.at_once)
     print_header("fault", "outcome", "times")
     for (fault, outcome), times in study.outcomes.items():
         print_row(fault, outcome, times)
