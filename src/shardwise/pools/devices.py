@@ -40,6 +40,7 @@ class OnDevices:
         """A process loads only the shards of its own devices."""
         self.density, self.devices = density, devices
         self._sizes: dict[Any, int] = {}
+        self._most_points = points_at_once or _MOST_POINTS
         waves = -(-shards // devices.data)
 
         def stacked(place: int) -> Shard:
@@ -60,7 +61,7 @@ class OnDevices:
             return bytes_needed(_compiled(job, self.devices, points), self.arguments, shared)
 
         if (key := (job, *((name, one.shape) for name, one in given.items()))) not in self._sizes:
-            size = points_per_call(self._points, max(self._points, _MOST_POINTS), needed)
+            size = points_per_call(self._points, self._most_points, needed)
             self._sizes[key] = size if on_cpu() else int(agreed(size))
         program = _compiled(job, self.devices, self._sizes[key])
         return self.devices.fetch(program(self.arguments, shared))

@@ -20,6 +20,7 @@ exec >>{log} 2>&1
 touch {saved}
 fail() {{ printf '\\n%s\\n' "{cause}on $HOSTNAME, $1"; exit 1; }}
 export HOME=$PWD PYTHONNOUSERSITE=1
+unset JAX_COMPILATION_CACHE_DIR
 {environment}
 {before}
 "$python" -c 'import shardwise.workflow.transfer.sandbox' ||
@@ -72,6 +73,8 @@ def receive(folder: Path, plan: Plan, job: graph.Job) -> None:
     """Take over the log and the work that a job has returned to `folder`."""
     if (folder / LOG).exists():
         text = (folder / LOG).read_text(errors="replace")
+        if re.search(r"error: .*(No such file or directory| not found).*\s*\Z", text):
+            text = f"{text.rstrip()} If it is not among `cluster.files`, the job was not sent it.\n"
         storage.write_text(plan.log_file(job.name), re.sub(rf"/\S*/{MIRROR}(?=/)", "", text))
     unpack(folder / SAVED, plan.work)
 
