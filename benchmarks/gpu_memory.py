@@ -3,10 +3,11 @@
 python -m benchmarks.gpu_memory [CASE ...] [--gigabytes 80]
 
 It needs the `cuda` extra, whose compiler works from a description of the card. Nothing is run on
-one, so there are no times. A serial loop is a sum that the compiler could not do in parallel.
+one, so there are no times. Serial steps are the terms of sums that it could not take in parallel.
 """
 
 import argparse
+import functools
 import os
 import re
 import tempfile
@@ -34,7 +35,7 @@ CASES = {
     "gwtc3": lambda folder: read_yaml(ROOT / "config/gwtc3.yaml"),
     "events_1000": lambda folder: scaling.config_for(1000),
     "logistic_1m": lambda folder: large.write("logistic_1m", folder),
-    "groups_100k": lambda folder: large.write("groups_100k", folder),
+    "groups_10k": lambda folder: large.write("groups_10k", folder),
 }
 H100 = """
 platform_name: "CUDA" device_description_str: "NVIDIA H100 80GB HBM3"
@@ -70,9 +71,14 @@ def measure(case, folder, card, gigabytes):
 
         compiled = program.lower(*jax.tree.map(there, arguments)).compile()
         analysis = compiled.memory_analysis()
-        found["bytes"] = analysis.temp_size_in_bytes + analysis.output_size_in_bytes
-        found["loops"] = len(re.findall(r" while\(.*scatter", compiled.as_text()))
-        return found["bytes"]
+        trips = re.findall(r' while\(.*scatter.*trip_count":\{"n":"(\d+)', compiled.as_text())
+        found["steps"] = sum(map(int, trips))
+        return analysis.temp_size_in_bytes + analysis.output_size_in_bytes
+
+    def points_per_call(usual, wanted, needed, choose=chunks.points_per_call):
+        size = choose(usual, wanted, needed := functools.cache(needed))
+        found["bytes"] = needed(size)
+        return size
 
     def stop(function, points, size):
         raise Sized(size)
@@ -81,6 +87,7 @@ def measure(case, folder, card, gigabytes):
         mock.patch.object(jax, "default_backend", lambda: "gpu"),
         mock.patch.object(chunks, "_room", lambda: JAX_SHARE * gigabytes * 1e9 / 2),
         mock.patch.object(chunks, "bytes_needed", needed),
+        mock.patch.object(chunks, "points_per_call", points_per_call),
         mock.patch.object(evaluation, "in_chunks", stop),
     ):
         jax.clear_caches()
@@ -94,7 +101,7 @@ def measure(case, folder, card, gigabytes):
                 request()
             except Sized as sized:
                 size = sized.args[0]
-            print_row(case, name, size, f"{found['bytes'] / 1e9:.3g}", found["loops"])
+            print_row(case, name, size, f"{found['bytes'] / 1e9:.3g}", found["steps"])
     jax.clear_caches()
 
 
@@ -106,7 +113,7 @@ def main():
     [device] = topologies.get_topology_desc(
         "", "cuda", target_config=H100, topology="1x1x1"
     ).devices
-    print_header("case", "request", "points in a call", "GB", "serial loops")
+    print_header("case", "request", "points in a call", "GB", "serial steps")
     for case in arguments.cases:
         with tempfile.TemporaryDirectory() as scratch, runtime.double_precision():
             card = jax.sharding.make_single_device_sharding(device)

@@ -11,7 +11,7 @@ import numpy as np
 
 from shardwise import runtime
 
-_SIZES = 256, 2048
+_SIZES = 32, 256, 2048
 _local = threading.local()
 
 
