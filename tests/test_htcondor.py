@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -13,8 +14,11 @@ import yaml
 import shardwise
 from benchmarks import harness
 from benchmarks.common import ROOT
+from shardwise.io import storage
 from shardwise.io.config import Cluster
-from shardwise.workflow.transfer import environment, names, parcel
+from shardwise.workflow.graph import Job
+from shardwise.workflow.plan import Plan
+from shardwise.workflow.transfer import environment, inputs, names, parcel
 
 needs_pool = pytest.mark.skipif(
     "SHARDWISE_HTCONDOR" not in os.environ,
@@ -154,6 +158,24 @@ def test_a_population_is_fitted_in_a_packed_environment_with_its_side_file(tmp_p
     assert "samples-0.npz" in sent_to(tmp_path, "refine")
     used = re.search("RUNS (.*)", (tmp_path / "out/logs/refine.log").read_text())[1].split()
     assert [bool(re.search(r"/node2/execute/.*/environment/", one)) for one in used] == [True] * 4
+
+
+def test_a_job_gets_what_shards_share_and_only_refinement_gets_a_variants_base(finished):
+    base = Plan.load(finished / "out")
+    plan = Plan.load(shutil.copytree(base.output, finished / "variant"))
+    plan.description.summary["variant"] = {"of": "out", "is_wider": True}
+    kept = [plan.samples_file(shard).with_suffix(".checkpoint") for shard in (0, 1)]
+    for path in [plan.folder("shards") / "common.npz", plan.request_file(3), *kept]:
+        storage.write_text(path, "")
+
+    def sent(job):
+        return {path.name for path in inputs.of_work(plan, Job.parse(job))} - {"plan.json"}
+
+    own = {"shard-1.npz", "common.npz"}
+    assert sent("sample-1") == own | {"samples-1.npz", "samples-1.checkpoint"}
+    assert sent("evaluate-3-1") == own | {"request.npz"}
+    of_base = {*base.result_files, base.work / "plan.json", base.round_folder(0) / "query.npz"}
+    assert of_base < set(inputs.of_work(plan, Job("refine")))
 
 
 @pytest.mark.parametrize(

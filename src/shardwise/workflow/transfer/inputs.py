@@ -30,6 +30,9 @@ def of_work(plan: Plan, job: graph.Job) -> list[Path]:
         theirs += [plan.answer_file(job.wave, shard) for shard in others]
         stems = {path.stem for path in theirs}
         found = {path for path in found if path.name.partition(".")[0] not in stems}
+    elif plan.base:  # a variant starts from the rounds of its base
+        base = Plan.load(plan.base)
+        found |= {plan_file(base.output), *base.result_files, *stored(base.folder("rounds"))}
     done = plan.done_file(job.name).parent
     return [plan_file(plan.output), *sorted(path for path in found if path.parent != done)]
 
@@ -49,6 +52,8 @@ def of_user(plan: Plan, job: graph.Job) -> list[Path]:
     for path in map(Path, plan.config.cluster.files or []):
         inside = stored(path) if path.is_dir() else [path]
         found += [one for one in inside if not one.is_relative_to(plan.output)]
+    if plan.base and job.stage not in _FOLDERS:
+        found += of_user(Plan.load(plan.base), job)
     return list(dict.fromkeys(found))
 
 
