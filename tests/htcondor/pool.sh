@@ -86,6 +86,8 @@ run_node() {
     export _CONDOR_EPNFS=True _CONDOR_IsPreferred=0 _CONDOR_START='TARGET.ShouldTransferFiles == "NO"'
   else
     export _CONDOR_EPNFS=${NODE2_EPNFS:-False} _CONDOR_IsPreferred=1
+    # A shadow drops a starter that misses three updates, as it would on a busy machine.
+    export _CONDOR_STARTER_UPDATE_INTERVAL=300
   fi
   _CONDOR_LOCAL_DIR=$STATE/run/$1 _CONDOR_DAEMON_LIST="MASTER STARTD" exec condor_master -f
 }
