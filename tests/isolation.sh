@@ -29,7 +29,7 @@ require_user() {
 }
 
 as_user() {
-  exec setpriv --reuid "$USER_NAME" --regid "$USER_NAME" --clear-groups --no-new-privs \
+  exec setpriv --reuid "$USER_NAME" --regid "$USER_NAME" --clear-groups --no-new-privs --pdeathsig keep \
     env HOME="$STATE/home" USER="$USER_NAME" LOGNAME="$USER_NAME" bash "$STATE/scripts/own/run.sh" "$@"
 }
 
