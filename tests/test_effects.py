@@ -113,7 +113,6 @@ def test_too_many_effects_leave_their_moments_and_too_coarse_a_rule_is_raised(mo
 
 def test_where_no_rule_is_fine_enough_the_result_is_untrusted(monkeypatch):
     rules = quadrature.ladder(1)
-    # The same arrays, and so the same programs, but every rule after the first two is that of 7.
     monkeypatch.setattr(quadrature, "ladder", lambda _: [rules[0], rules[0], rules[1]])
     result = fit(group_models.binary, binary_case()[0], loo=False)
     assert "No rule of up to 7 nodes" in " ".join(result.reasons)

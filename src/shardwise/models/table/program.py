@@ -64,7 +64,7 @@ class Layout:
     local: dict[str, list[int]] = field(default_factory=dict)
     """The continuous latent sites that stay on the shards, likewise."""
     derived_local: list[str] = field(default_factory=list)
-    """Deterministic sites that those enter, and that have no value for each row."""
+    """Deterministic sites that those enter, unless they are computed from each row."""
     centring: dict[str, Any] = field(default_factory=dict)
     """See `sites.Centring`."""
 

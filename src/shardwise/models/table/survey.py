@@ -58,7 +58,7 @@ class Survey:
         except (ShardwiseError, MemoryError):
             raise
         except Exception:
-            if config.mode == "each" or len(self.trial) == self.count:
+            if config.mode == "each" or self._has_tried_all:
                 raise
             self.trial, self.runs_on_part = self.rows, False
             self.model, self.traced = bind_types(function, binding, scan.integral, self.trial)
@@ -83,7 +83,7 @@ class Survey:
 
     @cached_property
     def on_all(self) -> Traced:
-        return self.traced if len(self.trial) == self.count else self.model.trace(self.rows)
+        return self.traced if self._has_tried_all else self.model.trace(self.rows)
 
     @cached_property
     def search_on_trial(self) -> Search | None:
@@ -93,7 +93,7 @@ class Survey:
 
     @cached_property
     def search(self) -> Search:
-        if len(self.trial) == self.count and self.search_on_trial:
+        if self._has_tried_all and self.search_on_trial:
             return self.search_on_trial
         return self._search(self.on_all.structure, self.rows)
 
@@ -131,6 +131,11 @@ class Survey:
                 "group alone, as `effect[group]` does, and that is integrated out or sampled on "
                 "the shards. Remove the setting."
             )
+
+    @property
+    def _has_tried_all(self) -> bool:
+        is_sample = np.array_equal(self.trial, self.scan.sample, equal_nan=True)
+        return not self.runs_on_part or (is_sample and len(self.trial) == self.count)
 
     @property
     def _may_be_local(self) -> bool:

@@ -6,6 +6,7 @@ error is not negligible, the rounds are run again with more rows or more nodes.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -82,8 +83,10 @@ class Attempts:
                     continue
             reasons = []
             if rules and level is not None:
-                peaks = self._peaks(rules, draws, number)
-                needed = max(level + (self._excess(error) > 1), peaks.level - 1)
+                peaks, needed = self._peaks(rules, draws, number), level
+                if self._excess(error) > 1:
+                    needed = self._fine_enough(rules, draws.points[at], level + 1, number)
+                needed = max(needed, peaks.level - 1)
                 if level < needed < len(rules.nodes) - 1 and not peaks.reason:
                     level = needed
                     continue
@@ -99,23 +102,31 @@ class Attempts:
         """By the shards' draws, so that the rounds seldom have to be run again."""
         points = self.merged.consensus[approximation.places(self.merged.consensus)]
         self.journal.start("")
-        part = self._part(_FIRST_SIZE)
+        found = self._fine_enough(rules, points, rules.first, -1, self._part(_FIRST_SIZE))
+        # The shards' draws may lie where the posterior's do not.
+        return found if found < len(rules.nodes) - 1 else min(rules.first + 2, found - 1)
 
+    def _fine_enough(
+        self,
+        rules: Quadrature,
+        points: np.ndarray,
+        first: int,
+        number: int,
+        part: Part | None = None,
+    ) -> int:
+        """The first level that the next agrees with by a margin, or else the last of all."""
+
+        @cache
         def heights(level: int) -> np.ndarray:
             if part:
                 return self._at(level, part).evaluate(points).log_target
-            return self._evaluate(self._at(level), -1)(f"level-{level}", points).log_target
+            return self._evaluate(self._at(level), number)(f"level-{level}", points).log_target
 
-        coarse = heights(rules.first)
-        for level in range(rules.first, len(rules.nodes) - 2):
-            finer = heights(level + 1)
-            error = approximation.error_of(coarse, finer)
-            if part:  # where chance has its share of the rule's error, scaled up
-                error = replace(error, offset=error.offset / _MARGIN)
-            if not 1 / _MARGIN < self._excess(error) < np.inf:
+        for level in range(first, len(rules.nodes) - 1):
+            error = approximation.error_of(heights(level), heights(level + 1))
+            if self._excess(error) < (1 / _MARGIN if level + 2 < len(rules.nodes) else 1):
                 return level
-            coarse = finer
-        return len(rules.nodes) - 2
+        return len(rules.nodes) - 1
 
     def _part(self, size: int) -> Part | None:
         plan, merged = self.plan, self.merged

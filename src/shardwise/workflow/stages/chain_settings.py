@@ -18,7 +18,7 @@ def of_fits(plan: Plan) -> Json:
 def of_shards(plan: Plan, *, after_subsample: bool = False) -> Json:
     defaults = plan.description.sampling | (_FLOW_DEFAULTS if plan.sampler == "flow" else {})
     after_subsample &= not plan.description.sampled_effects
-    if plan.sampler == "hmc" and (after_subsample or plan.description.space.is_large):
+    if plan.sampler in ("hmc", "laplace") and (after_subsample or plan.description.space.is_large):
         defaults |= _AFTER_SUBSAMPLE if after_subsample else _OF_MANY_PARAMETERS
     return defaults if plan.has_fits else defaults | _given(plan)
 

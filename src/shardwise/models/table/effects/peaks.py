@@ -44,8 +44,9 @@ def find(
 ) -> Peak:
     """By Newton's steps within a trust region. A group that has arrived moves no more."""
     if is_gaussian:
-        height, step, root, rise, _ = _expansion(heights, start)
-        return Peak(start + step, height + rise / 2, root, jnp.isfinite(height))
+        height, step, root, rise, is_concave = _expansion(heights, start)
+        height = jnp.where(is_concave | (height == -jnp.inf), height + rise / 2, jnp.nan)
+        return Peak(start + step, height, root, jnp.isfinite(height))
 
     def advance(state: Any) -> Any:
         done, (at, height, step, _, is_found), radius = state
@@ -88,7 +89,7 @@ def _cholesky(matrix: jax.Array) -> tuple[jax.Array, Any]:
     columns, is_positive, size = [], jnp.array(True), len(matrix)
     for at in range(size):
         pivot = matrix[at, at]
-        is_positive &= (is_sound := pivot > 1e-8)
+        is_positive &= (is_sound := pivot > 1e-30)
         pivot = jnp.sqrt(jnp.where(is_sound, pivot, jnp.maximum(jnp.abs(pivot), 1)))
         place = jnp.arange(size).reshape(-1, *[1] * pivot.ndim)
         below = jnp.where(is_sound & (place > at), matrix[:, at] / pivot, 0)

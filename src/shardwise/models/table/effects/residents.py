@@ -1,5 +1,6 @@
 """What a shard does when it is asked about its effects. Sampled ones stay here between requests."""
 
+import shutil
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
@@ -8,7 +9,7 @@ import jax
 import numpy as np
 
 from shardwise.core.density import Density, Shard
-from shardwise.errors import ShardwiseError
+from shardwise.errors import DamagedFileError, ShardwiseError
 from shardwise.io import records, storage
 from shardwise.models.analysis import Analysis
 from shardwise.models.table.effects import peaks, standardising
@@ -122,9 +123,10 @@ class Residents:
             values = answer.pop("by_group")[units >= 0]
             answer |= pack("loo", psis_loo(values) | {"unit": units[units >= 0]})
             answer |= {"loo/values": values.astype(np.float32)} if asked["with_values"] else {}
-        return {
-            n: x for n, x in answer.items() if is_kept or not n.startswith("free/")
-        } | self._numbers(index)
+        wanted = {
+            name: one for name, one in answer.items() if is_kept or not name.startswith("free/")
+        }
+        return wanted | self._numbers(index)
 
     def _standardise(self, index: int, shard: Shard, asked: Arrays) -> None:
         tiles, chains = shard[TERM], asked["points"].shape[1]
@@ -172,7 +174,14 @@ class Residents:
 
     def _resume(self, index: int, shard: Shard, asked: Arrays) -> None:
         if index not in self._chained or self._chained[index].step != asked["step"]:
-            own = records.load(self._analysis.effects_file(index, int(asked["step"])), Chained)[0]
+            path = self._analysis.effects_file(index, int(asked["step"]))
+            try:
+                own = records.load(path, Chained)[0]
+            except (FileNotFoundError, DamagedFileError):
+                shutil.rmtree(self._analysis.folder("rounds"), ignore_errors=True)
+                raise ShardwiseError(
+                    f"{path} is missing or damaged. Run the same command again, to refine anew."
+                ) from None
             _set_state(shard, own.state)
             self._chained[index] = replace(own, state={})
 

@@ -38,7 +38,7 @@ class Rules:
     def too_coarse(self, error: float) -> str:
         return (
             f"No rule of up to {self.nodes[-1]:,} nodes integrates the effects in {self._sites} "
-            f"well enough: the log-density is still off by {error:.2g}. Some group's posterior has "
+            f"well enough: the log-density of the draws is off by {error:.2g}. Some group's posterior has "
             f"an edge, a kink or a long tail. `effects: {{method: sample}}` samples them, and "
             f"{_OTHERWISE}"
         )

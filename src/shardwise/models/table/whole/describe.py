@@ -152,7 +152,9 @@ def _with_roles(whole: Whole, traced: Traced) -> Layout:
     # What a discrete latent enters is summed over with it, and has no one value.
     drawn = roles.entered_by_discrete(traced)
     computed = [n for n in shapes if n not in [*layout.free, *layout.local, *drawn]]
-    kept = [name for name in computed if whole.rows not in shapes[name]]
+    by_row = [name for name in computed if whole.rows in shapes[name]]
+    by_row = [name for name in by_row if whole.model.concrete or whole.values[name].depends & DATA]
+    kept = [name for name in computed if name not in by_row]
     return replace(
         layout,
         prior=[*layout.free, *steady],
