@@ -10,8 +10,6 @@ from shardwise.models.table.facts import WholeFacts
 from shardwise.numerics import quadrature
 from shardwise.types import Arrays, Json
 
-_OTHERWISE = "`effects: {method: global}` keeps them with the other parameters."
-
 
 class Rules:
     first = 1
@@ -38,9 +36,9 @@ class Rules:
     def too_coarse(self, error: float) -> str:
         return (
             f"No rule of up to {self.nodes[-1]:,} nodes integrates the effects in {self._sites} "
-            f"well enough: the log-density of the draws is off by {error:.2g}. Some group's posterior has "
-            f"an edge, a kink or a long tail. `effects: {{method: sample}}` samples them, and "
-            f"{_OTHERWISE}"
+            f"well enough: the log-density of the draws is off by {error:.2g}. Some group's "
+            "posterior has an edge, a kink or a long tail. `effects: {method: sample}` samples "
+            "them, and `global` keeps them with the other parameters."
         )
 
 
