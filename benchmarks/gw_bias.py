@@ -85,7 +85,8 @@ def fitted_briefly(config, logs):
     config["gw"]["correct_bias"] = True
     config["priors"] = {"width": {"uniform": [0.18, 0.23]}}
     plan = replace(make_plan(read_config(config | {"shards": 16}, "gw_bias")), is_brief=True)
-    events = [{"name": f"{at:06d}", "size": logs.shape[1]} for at in range(len(logs))]
+    first = plan.description.facts["events"][0]
+    events = [first | {"name": f"{at:06d}"} for at in range(len(logs))]
     plan.description.facts["events"] = events
 
     def load_event(event, *_):
@@ -102,7 +103,7 @@ def fitted_briefly(config, logs):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in (("events", 100_000), ("samples", 256), ("seed", 111)):
+    for name, default in (("events", 100_000), ("samples", 100), ("seed", 111)):
         parser.add_argument(f"--{name}", type=int, default=default)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
