@@ -6,6 +6,7 @@ the one to the other as the scale changes.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from shardwise.models.sites import unpacked
 from shardwise.models.table.bound import BoundModel
 from shardwise.models.table.program import Layout, Program
 from shardwise.models.table.whole.traced import Whole
@@ -20,6 +22,7 @@ from shardwise.program import compiled
 from shardwise.program.graph import POINT
 from shardwise.types import Json
 
+_SOLVER_STEPS = 6
 _FEWEST_ELEMENTS, _MOST_STEPS, _PROBES, _STEP = 3, 150, 24, 1e-5
 
 
@@ -63,6 +66,11 @@ def measured(
     start = 0.1 * rng.standard_normal(layout.dimension + layout.local_size)
     x = minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": _MOST_STEPS}).x
     (_, values), slope = jax.tree.map(np.array, evaluate(x, np.float64(0), data))
+
+    def curved(way: np.ndarray) -> np.ndarray:
+        size = _STEP / max(np.abs(way).max(), 1e-300)
+        return (loss(x + size * way, 0)[1] - slope) / size
+
     found = {}
     for name in sites:
         own = np.flatnonzero(np.array(layout.axes) == name)
@@ -72,9 +80,9 @@ def measured(
         )
         curvature = np.zeros(len(own))
         for sign in signs:
-            moved = x.copy()
-            moved[own] += _STEP * sign
-            curvature += sign * (loss(moved, 0)[1] - slope)[own] / _STEP
+            way = np.zeros(len(x))
+            way[own] = sign
+            curvature += sign * _beyond_local(curved, way, x, layout)[own]
         curvature /= np.abs(signs).sum(axis=0)
         value, scale = (one.ravel() for one in values[name])
         precision, mean = curvature / scale**2, value - scale * slope[own] / curvature
@@ -83,3 +91,24 @@ def measured(
         # Few digits, so that another processor's rounding seldom gives another run.
         found[name] = np.vectorize(lambda one: float(f"{one:.4g}"))(both).tolist()
     return found
+
+
+def _beyond_local(
+    curved: Callable[[np.ndarray], np.ndarray], way: np.ndarray, x: np.ndarray, layout: Layout
+) -> np.ndarray:
+    """The likelihood's curvature times `way`, less what the local sites would take up."""
+    from scipy.sparse.linalg import LinearOperator, cg
+
+    found, first, size = curved(way), layout.dimension, layout.local_size
+    if not size:
+        return found
+    # At a mode their scale is too large, and they are too small to match.
+    parts = unpacked(layout.local, x[first:]).values()
+    prior = np.concatenate([np.full(one.size, 1 / (np.mean(one**2) + 1e-12)) for one in parts])
+
+    def product(own: np.ndarray) -> np.ndarray:
+        return curved(np.pad(own, (first, 0)))[first:] + prior * own
+
+    operator = LinearOperator((size, size), product, dtype=float)
+    taken = cg(operator, found[first:], rtol=0.01, maxiter=_SOLVER_STEPS)[0]
+    return found - curved(np.pad(taken, (first, 0)))
