@@ -49,7 +49,7 @@ def test_a_mean_a_deviation_and_a_count_are_those_of_the_whole_table():
 
 def test_a_cox_model_runs_in_one_shard_and_says_why():
     def model(x, y):
-        eta = (sample("b", dist.Normal(0, 1)) * x)[jnp.argsort(-y)]
+        eta = sample("b", dist.Normal(0, 1)) * x[jnp.argsort(-y)]
         factor("partial", jnp.sum(eta - jax.lax.cumlogsumexp(eta)))
 
     result = fit(model, DATA)

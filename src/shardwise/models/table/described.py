@@ -154,7 +154,7 @@ def _observed(survey: Survey, program: Program, checked: Checked) -> str | None:
         every = np.concatenate([every, checked.template]) if checked.style == "anchored" else every
 
     def values(x: Any) -> list[Any]:
-        sites = program.trace(x, binding.arguments(binding.data(every))).items()
+        sites = program.trace(x, checked.model.arguments(every)).items()
         found = [
             site["value"]
             for name, site in sites

@@ -130,7 +130,7 @@ class Review:
     def _with_prior(
         self, outcome: Outcome, draws: Draws, points: np.ndarray, sites: list[str]
     ) -> Outcome:
-        arguments = self._model.binding.arguments(self._model.binding.data(self._own.rows))
+        arguments = self._model.arguments(self._own.rows)
         found = log_prior.of_sites(lambda x: self._program.trace(x, arguments), sites, points)
         outcome.groups["log_prior"] = log_prior_group(found, draws.chains)
         return outcome
