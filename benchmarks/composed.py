@@ -189,7 +189,7 @@ def predict_case(rng, model, table, plan, values, folder, *, is_sum):
         found = next(Predictor(model, recipe, draws, [str(folder / "new.csv")], 1).pieces([site]))
     except InputError as error:
         is_fair = spoilt not in (None, "y") and f"column '{spoilt}'" in str(error)
-        is_fair |= not is_sum and "comes out otherwise" in str(error)
+        is_fair |= not is_sum and bool(re.search("comes out otherwise|ties the rows", str(error)))
         return "prediction refused" if is_fair else "REFUSED A SUM", f"{spoilt}: {error}"
     expected = np.asarray(trace[site]["value"])[slice(None) if is_sum else picked.index]
     matches = np.allclose(found[site][0], expected, rtol=1e-9, atol=1e-9)

@@ -43,7 +43,7 @@ def test_a_mean_a_deviation_and_a_count_are_those_of_the_whole_table():
     assert_on_grid(result, heights + stats.norm.logpdf(GRID, 0, y.std() / 90**0.5))
     assert result.summary["shards"] == 4
     assert result.summary["loo"]["observations"] == 90
-    with pytest.raises(InputError, match="independent of the other rows"):
+    with pytest.raises(InputError, match="ties the rows"):
         result.predict({"x": [1.0, 2.0, 4.0], "y": [0.0, 0.0, 1.0]})
 
 

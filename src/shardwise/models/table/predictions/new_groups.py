@@ -61,12 +61,11 @@ def _require_predictable(recipe: Json, samples: Arrays, new: NewRows) -> None:
     effects, known = recipe.get("effects", {}), open_fields(recipe)
     unplaced = [name for name in recipe.get("local", []) if name not in effects]
     if unplaced or not recipe.get("is_by_row", True):
-        cause = (
-            f"no column says which of '{unplaced[0]}' is a row's" if unplaced else "it is no sum"
-        )
+        why = f", as no column says which of '{unplaced[0]}' is a row's" if unplaced else ""
         raise InputError(
-            f"The model ties the rows of its fit together ({cause}), so it says nothing of other "
-            "rows. Put those in the table, with their outcome masked, and fit again."
+            f"The model ties the rows of its fit together{why}, so it says nothing of other rows. "
+            "If it computes a mean or the like, pass that as a constant. Otherwise put the new "
+            "rows in the table, with their outcome masked. Then fit again."
         )
     for name, at in ((n, one["field"]) for n, one in effects.items() if n not in samples):
         if at is not None and (at not in known or new.ends[at][0] <= known[at][-1]):

@@ -87,24 +87,24 @@ def describe(survey: Survey, why: InputError | None, to_mask: list[int]) -> Desc
         _cost(survey, own, shards, probe.seconds_per_row()),
         "anchored" if model.concrete else "padded",
     )
-    return _completed(description(survey, checked, survey.search), own, local, layout)
+    return _completed(description(survey, checked, survey.search), own, local, whole)
 
 
 def _completed(
-    found: Description, own: WholeFacts, local: Local | None, layout: Layout
+    found: Description, own: WholeFacts, local: Local | None, whole: Whole
 ) -> Description:
     """Here the shards hold what the model makes of the rows, and so depend on it."""
     of_model, of_shards = found.depends["samples"], found.depends["shards"]
     depends = found.depends | {
         "shards": replace(of_shards, values=[of_shards.values, of_model.values])
     }
-    is_sampled = own["method"] == "sample"
+    layout, is_sampled = whole.layout, own["method"] == "sample"
     is_costly = own["largest_array"] > _COSTLY_ARRAY and layout.dimension <= _FEW_PARAMETERS
     climbs = not found.space.is_large and (
         own["method"] == "quadrature" or (own["method"] == "one shard" and is_costly)
     )
     found.summary["prediction"] |= {"local": list(layout.local), "is_whole": True}
-    found.summary["prediction"]["is_by_row"] = own["method"] != "one shard"
+    found.summary["prediction"]["is_by_row"] = own["method"] != "one shard" and not whole.mixes_rows
     return replace(
         found,
         kind="whole",

@@ -17,7 +17,7 @@ from shardwise.models.table.program import Layout, Program, run_with
 from shardwise.program import compiled, digests
 from shardwise.program.compiled import Function
 from shardwise.program.graph import DATA, POINT, Graph, Node, called, evaluate, in_order
-from shardwise.program.slicing.spaces import Names
+from shardwise.program.slicing.spaces import MixedError, Names, Spaces, addends
 
 LOCAL = 4
 """Beside `DATA` and `POINT`: what depends on the local sites."""
@@ -70,6 +70,18 @@ class Whole:
     def prior(self) -> Any:
         """As `Program.prior` gives it."""
         return self._traced(Program(self.model.function, self.layout).prior, self.x)
+
+    @property
+    def mixes_rows(self) -> bool:
+        """Whether some row's term reads another row's cells, as far as the program shows."""
+        spaces = Spaces(self.names, {name: (node, 0) for name, node in self._columns.items()})
+        terms = [one for term in self.likelihood.values() for one in addends(self.graph, term)]
+        by_row = [node for node in self.values.values() if self.rows in node.shape]
+        try:
+            spaces.follow([*terms, *by_row])
+        except MixedError:
+            return True
+        return bool(spaces.links)
 
     def unused(self, names: list[str]) -> list[str]:
         """Those of the global sites that enter no other site's density."""
