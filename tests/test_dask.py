@@ -63,7 +63,7 @@ def test_each_worker_reads_only_its_own_shards_while_chains_run(client, referenc
     client.wait_for_workers(2)
     harness.copy_samples(reference, tmp_path)
     config = harness.write_regression(
-        tmp_path, refinement={"method": "hmc", "warmup": 50}, target_ess=800
+        tmp_path, refinement={"method": "hmc", "warmup": 100}, target_ess=800
     )
     client.run(listen)
     found = shardwise.run(config, client=client)
