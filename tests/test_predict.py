@@ -56,8 +56,8 @@ def predictor(model, tmp_path, table=ROWS):
     def predict(rows):
         rows.to_csv(tmp_path / "new.csv", index=False)
         with runtime.double_precision():
-            own = Predictor(model, recipe, {"b": np.full(2, 2.0)}, [str(tmp_path / "new.csv")])
-            return next(own.pieces(None, 1))["mean"][0]
+            own = Predictor(model, recipe, {"b": np.full(2, 2.0)}, [str(tmp_path / "new.csv")], 1)
+            return next(own.pieces(None))["mean"][0]
 
     return predict
 

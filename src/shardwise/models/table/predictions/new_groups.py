@@ -11,7 +11,7 @@ import numpy as np
 import numpyro
 from numpyro import handlers
 
-from shardwise.errors import InputError
+from shardwise.errors import InputError, suggest
 from shardwise.io.tables.new_rows import NewRows
 from shardwise.models.sites import Site, is_latent
 from shardwise.models.table.bound import BoundModel
@@ -84,10 +84,15 @@ def _grown(model: BoundModel, name: str, effect: Json, more: int, new: NewRows) 
         traced = other.attempt(rows)
         if traced and traced.structure.shapes[name][effect["axis"]] == size + more:
             return other
+    column, is_coded, _ = model.binding.fields[effect["field"]]
+    first = int(effect["last"]) + 1
+    level = f"such level as {first + more - 1}."
+    if is_coded:
+        labels = model.binding.levels[column]
+        level = f"level {labels[first]!r}. {suggest(labels[first], labels[:first])}"
     raise InputError(
-        f"{new.where}, column '{model.binding.fields[effect['field']][0]}': the fit had no such "
-        f"level as some rows have, and '{name}' cannot be given an element for it. Remove those "
-        "rows, or let the site's size be an argument, such as `{levels: NAME}`."
+        f"{new.where}, column '{column}': the fit had no {level} Correct or remove its rows. For a "
+        f"new group, the size of '{name}' must be an argument, such as `{{levels: NAME}}`."
     )
 
 
