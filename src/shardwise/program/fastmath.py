@@ -30,7 +30,7 @@ def exp(x: jax.Array) -> jax.Array:
 
 @jax.custom_jvp
 def _exp32(x: jax.Array) -> jax.Array:
-    power = lax.clamp(np.float32(-127), x * np.float32(np.log2(np.e)), np.float32(127))
+    power = lax.clamp(np.float32(-127), x * np.float32(1 / np.log(2)), np.float32(127))
     if not on_cpu():
         return jnp.exp2(power)
     nearest = lax.round(power, lax.RoundingMethod.TO_NEAREST_EVEN)
