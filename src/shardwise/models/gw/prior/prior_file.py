@@ -16,7 +16,7 @@ from shardwise.io.text import read_text
 from shardwise.models.gw.prior.condition_function import changed_arguments
 from shardwise.models.gw.prior.constraints import evaluate
 
-_CONSTANTS = {"pi": np.pi, "e": np.e, "inf": np.inf}
+_CONSTANTS = {"pi": np.pi, "e": np.exp(1), "inf": np.inf}
 # Each class's arguments in bilby's order, and the key of `priors` that takes them in that order.
 _CLASSES = {
     "Uniform": (("minimum", "maximum"), "uniform"),
