@@ -9,6 +9,7 @@ deviations in their Monte Carlo errors: the root mean square, which should be 1,
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -35,7 +36,11 @@ def by_nuts(summary):
     kernel = NUTS(load_reference(config["model"]), target_accept_prob=0.9)
     mcmc = MCMC(kernel, num_warmup=600, num_samples=3000, progress_bar=False)
     with jax.enable_x64():
-        mcmc.run(jax.random.key(0), extra_fields=["diverging"], **arguments)
+        run = partial(mcmc.run, jax.random.key(0), extra_fields=["diverging"])
+        try:
+            run(**arguments)
+        except jax.errors.TracerArrayConversionError:  # it indexes a column by a value of JAX's
+            run(**jax.device_put(arguments))
         draws = {name: np.array(mcmc.get_samples()[name])[None] for name in recipe["parameters"]}
     return draws, float(np.mean(mcmc.get_extra_fields()["diverging"]))
 

@@ -4,14 +4,17 @@ import numpy as np
 import pytest
 import toy_survey as toy
 from scipy.special import ndtri
+from scipy.stats import qmc
 
 import shardwise
 from shardwise import InputError, runtime
 from shardwise.core.draws import Draws
+from shardwise.io import storage
 from shardwise.io.config.loading import parse_config
 from shardwise.models.gw.coverage import effect
 from shardwise.models.gw.likelihood import trial
 from shardwise.models.gw.model import GWModel
+from shardwise.models.gw.reading import store
 from shardwise.models.kinds import model_of
 from shardwise.workflow.check import make_plan
 from shardwise.workflow.stages.compare import bayes_factor
@@ -44,6 +47,18 @@ def plan_of(tmp_path, monkeypatch):
     return lambda events, **files: make_plan(
         parse_config(config_of(tmp_path, events, **files), tmp_path, "config")
     )
+
+
+def test_thinning_leaves_no_hole_in_injections_that_follow_sobols_sequence(tmp_path):
+    unit = qmc.Sobol(2, scramble=False).random(2**14).T
+    paths = [tmp_path / f"{at}.npz" for at in range(2)]
+    for path, own in zip(paths, np.hsplit(unit, 2), strict=True):
+        table = np.vstack([own, np.ones(2**13)])
+        storage.save(path, {"table": table}, {"columns": ["a_1", "a_2", "prior"]})
+    some = store.load_some(paths, 1000)
+    assert 1000 <= len(some["prior"]) <= 2000
+    counts = np.histogram2d(some["a_1"], some["a_2"], 4, [(0, 1)] * 2, weights=1 / some["prior"])[0]
+    np.testing.assert_allclose(counts, 2**14 / 16, rtol=0.3)
 
 
 def event_at(mass, **columns):

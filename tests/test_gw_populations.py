@@ -16,6 +16,7 @@ from shardwise import InputError, runtime
 from shardwise.io.config.loading import parse_config
 from shardwise.models.gw.likelihood import trial
 from shardwise.models.gw.model import GWModel
+from shardwise.models.gw.review.distributions import Distributions
 from shardwise.models.gw.simulation.simulate import TRUTH
 from shardwise.models.outcome import scalar_columns
 from shardwise.program.staging import rewrites
@@ -75,6 +76,19 @@ def two_kinds(dataset):
         light=jnp.log1p(-share) + light + 2 * jnp.log1p(z), heavy=jnp.log(share) + heavy
     )
     return both + populations.power_law(q, 1.0, 0, 1) + 7
+
+def nested(dataset):
+    share = numpyro.sample("share", dist.Uniform(0, 1))
+
+    @jax.jit
+    def peaks(m):
+        low, high = (populations.truncated_normal(m, at, 3, 4, 100) for at in (15, 35))
+        return populations.mixture(low=jnp.log(0.25) + low, high=jnp.log(0.75) + high)
+
+    m = dataset["mass_1"]
+    smooth = populations.power_law(m, -2.5, 4, 100)
+    both = populations.mixture(peaks=jnp.log(share) + peaks(m), smooth=jnp.log1p(-share) + smooth)
+    return both + populations.power_law(dataset["mass_ratio"], 1.0, 0, 1)
 
 def tiny(dataset):
     b = numpyro.sample("b", dist.Uniform(0, 1))
@@ -355,6 +369,20 @@ def test_a_model_that_couples_everything_has_its_distributions_sub_populations_a
     ).T
     np.testing.assert_allclose(own, result.posterior["slope"][0] ** 2)
     np.testing.assert_allclose(ours, result.draws["sample_stats"]["variance"][0])
+
+
+def test_the_parts_of_a_mixture_within_another_have_their_own_shares(folder):
+    likelihood = GWModel(plan_of(folder, "nested")).likelihood
+    with runtime.double_precision():
+        found = Distributions(likelihood, special.ndtri([[0.2], [0.6]])).subpopulations
+    share = np.array([0.2, 0.6])
+    expected = {"low": share / 4, "high": 3 * share / 4, "peaks": share, "smooth": 1 - share}
+    assert found.keys() == expected.keys()
+    for name, own in found.items():
+        np.testing.assert_allclose(own["mass_1"].masses.sum(axis=1), expected[name], atol=0.003)
+    low = found["low"]["mass_1"]
+    curve = np.outer(share / 4, stats.norm.pdf(low.centres, 15, 3)) * (low.centres > 4)
+    np.testing.assert_allclose(low.density, curve, rtol=0.03, atol=1e-4)
 
 
 def detector_frame(samples):

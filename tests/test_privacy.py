@@ -7,6 +7,9 @@ import psutil
 import pytest
 
 from benchmarks import harness
+from shardwise.io.config.loading import parse_config
+from shardwise.models.gw.likelihood import trial
+from shardwise.workflow.check import make_plans_privately
 
 
 def test_only_their_owner_can_read_the_working_files_and_results_follow_the_umask(reference):
@@ -17,6 +20,16 @@ def test_only_their_owner_can_read_the_working_files_and_results_follow_the_umas
     usual = (reference / "rows.csv").stat().st_mode
     for name in ("posterior.nc", "report.html"):
         assert (reference / "out" / name).stat().st_mode == usual
+
+
+def test_an_output_folder_that_the_check_of_a_gw_run_makes_follows_the_umask(tmp_path, monkeypatch):
+    monkeypatch.setattr(trial, "check", lambda density, *_: trial.Findings(density))
+    gw = {"simulate": {"events": 3, "samples": 20, "injections": 500}}
+    make_plans_privately(parse_config({"output": "paper/out", "gw": gw}, tmp_path, ""))
+    (tmp_path / "usual").mkdir()
+    modes = [(tmp_path / name).stat().st_mode for name in ("usual", "paper", "paper/out")]
+    assert len(set(modes)) == 1
+    assert not (tmp_path / "paper/out/work").stat().st_mode & 0o077
 
 
 def is_alive(process):

@@ -192,7 +192,7 @@ def test_rounds_run_on_two_nodes_and_outlast_a_lost_task(tmp_path, reference):
     harness.write_regression(tmp_path, cluster=TWO_NODES)
     script = """
         start --profile slurm --retries 0
-        freeze node2; kill -KILL $(refiners node2)
+        freeze node2; ss -Hltnp > listening.txt; kill -KILL $(refiners node2)
         told "task of a two-node job lost" "and goes on from its checkpoint"
         finish; exit $status
     """
@@ -200,6 +200,10 @@ def test_rounds_run_on_two_nodes_and_outlast_a_lost_task(tmp_path, reference):
     assert status == 0, output
     assert_on_two_nodes(tmp_path / "out")
     assert harness.same_result(tmp_path / "out", reference / "out")
+    sockets = [line.split() for line in (tmp_path / "listening.txt").read_text().splitlines()]
+    ours = [one[3] for one in sockets if "python" in one[-1]]
+    assert len(ours) >= 3  # the coordinator, and each task's collectives
+    assert all("127.0.0." in address for address in ours), ours
 
 
 @needs_slurm

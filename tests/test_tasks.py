@@ -2,6 +2,9 @@
 
 import sys
 
+import pytest
+
+from shardwise.errors import ShardwiseError
 from shardwise.pools import processes
 
 # The first task waits for the second. That one lets two strangers try its place before it joins.
@@ -11,7 +14,7 @@ from pathlib import Path
 from shardwise import runtime
 from shardwise.pools import keys, processes
 
-index, tasks, port = os.environ["SHARDWISE_TASK"].split()
+index, port = os.environ["SHARDWISE_TASK"].split()[0], os.environ["JAX_COORDINATOR_PORT"]
 PLACE = f"'127.0.0.1:{port}', 2, 1, None, 'deactivate', initialization_timeout=4"
 STRANGER = f"import jax; jax.distributed.initialize({PLACE})"
 runtime.claim(1, gpus=0)
@@ -29,6 +32,33 @@ with processes.joined(0):
     from jax.experimental.multihost_utils import process_allgather
     print("SUM", int(process_allgather(int(index) + 1).sum()), flush=True)
 """
+
+
+# The second task gets as far as the collectives, and has no key to show there.
+IMPOSTOR = """
+import os
+from shardwise import runtime
+from shardwise.pools import keys, processes
+
+runtime.claim(1, gpus=0)
+if os.environ["SHARDWISE_TASK"].startswith("1"):
+    keys.proof = lambda _: bytes(32)
+try:
+    with processes.joined(0):
+        print("WENT ON", flush=True)
+except Exception as error:
+    print(error, flush=True)
+    if os.environ["SHARDWISE_TASK"].startswith("0"):
+        os._exit(1)
+"""
+
+
+def test_nothing_is_sent_to_a_peer_of_the_collectives_without_the_key(tmp_path, capsys):
+    with pytest.raises(ShardwiseError):
+        processes.launch([sys.executable, "-c", IMPOSTOR], tasks=2, cores=2, folder=tmp_path)
+    output = capsys.readouterr().out
+    assert "without the job's key" in output
+    assert "WENT ON" not in output
 
 
 def test_a_client_without_the_key_is_turned_away_and_the_run_goes_on(tmp_path, capsys):

@@ -101,13 +101,19 @@ def follow(last_words: str = "") -> None:
 
 
 @contextmanager
-def private_files() -> Iterator[None]:
-    """Around work on the data, whose copies only their owner may read."""
+def private_files(output: Path | None = None) -> Iterator[None]:
+    """Around work on the data, whose copies only their owner may read.
+
+    If that makes the `output` folder, or any above it, those follow the user's own umask.
+    """
+    new = [one for one in (output, *output.parents) if not os.path.lexists(one)] if output else []
     before = os.umask(0o077)
     try:
         yield
     finally:
         os.umask(before)
+        for folder in filter(os.path.isdir, new):
+            folder.chmod(folder.stat().st_mode | 0o777 & ~before)
 
 
 def cache_home() -> Path:

@@ -1,6 +1,8 @@
 """A key for one launch of a job's tasks, by which they know each other."""
 
 import datetime
+import hmac
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,6 +33,11 @@ def made_in(parent: Path | None) -> Iterator[Path]:
         Path(folder, "key").write_bytes(key.private_bytes(pem, form, serialization.NoEncryption()))
         Path(folder, "certificate").write_bytes(certificate.public_bytes(pem))
         yield Path(folder).absolute()
+
+
+def proof(index: int) -> bytes:
+    """In a task: what only a holder of its key can give as the task of that index."""
+    return hmac.digest(Path(os.environ["JAX_MTLS_KEY_FILE"]).read_bytes(), b"%d" % index, "sha256")
 
 
 def settings(folder: Path) -> dict[str, str]:

@@ -15,7 +15,8 @@ from typing import IO
 from shardwise.errors import CAUSES, EXIT_BAD_INPUT, InputError, ShardwiseError
 
 _VARIABLE = "SHARDWISE_TASK"
-"""In a task: `slurm`, or else its index, the number of tasks and the coordinator's port."""
+"""In a task: `slurm`, or else its index and the number of tasks."""
+_PORT = "JAX_COORDINATOR_PORT"
 LOST = "processes was lost"
 _LOOPBACK = "127.0.0.1"
 _NO_STEP = "srun: error: Unable to create step"
@@ -40,8 +41,10 @@ def launch(
     """
     from shardwise.pools import keys  # which every other job does without
 
+    with socket.create_server((_LOOPBACK, 0)) as probe:
+        port = {_PORT: str(probe.getsockname()[1])}
     with keys.made_in(folder) as own:
-        _launch(command, tasks, cores, by_srun, keys.settings(own))
+        _launch(command, tasks, cores, by_srun, keys.settings(own) | port)
 
 
 def _launch(
@@ -56,10 +59,8 @@ def _launch(
         srun = ["srun", f"--ntasks={tasks}", f"--cpus-per-task={cores}", "--kill-on-bad-exit=1"]
         starts = {"slurm": [*srun, "--export=ALL", *command]}
     else:
-        with socket.create_server((_LOOPBACK, 0)) as probe:
-            port = probe.getsockname()[1]
         own = [*command, "--cores", str(max(1, cores // tasks))]
-        starts = {f"{index} {tasks} {port}": own for index in range(tasks)}
+        starts = {f"{index} {tasks}": own for index in range(tasks)}
     children = [
         subprocess.Popen(
             words,
@@ -114,15 +115,31 @@ def joined(gpus: int) -> Iterator[None]:
         verify_secure_credentials=True,
     )
     if os.environ[_VARIABLE] == "slurm":
-        start(cluster_detection_method="slurm", local_device_ids=range(gpus) or None)
+        address = f"{os.environ['SLURMD_NODENAME']}:{os.environ[_PORT]}"
+        own = range(gpus) or None
+        start(None, None, None, own, "slurm", coordinator_bind_address=address)
     else:
-        index, tasks, port = map(int, os.environ[_VARIABLE].split())
-        address = f"{_LOOPBACK}:{port}"
+        index, tasks = map(int, os.environ[_VARIABLE].split())
+        address = f"{_LOOPBACK}:{os.environ[_PORT]}"
         _keep_gloo_on_loopback()
         own = range(index, gpus, tasks) or None
         start(address, tasks, index, own, "deactivate", coordinator_bind_address=address)
+    _require_peers()
     yield
     jax.distributed.shutdown()
+
+
+def _require_peers() -> None:
+    """The collectives take any connection, so the first thing sent over them is a proof of the key."""
+    import jax
+    import numpy as np
+    from jax.experimental.multihost_utils import process_allgather
+
+    from shardwise.pools import keys
+
+    shown = process_allgather(np.frombuffer(keys.proof(jax.process_index()), np.uint8))
+    if any(one.tobytes() != keys.proof(index) for index, one in enumerate(shown)):
+        raise ShardwiseError("a process without the job's key took the place of one of its tasks.")
 
 
 def _keep_gloo_on_loopback() -> None:

@@ -128,7 +128,7 @@ def _is_shut(folder: Path) -> bool:
 def make_plans_privately(config: Config, *, keep: bool = True) -> list[Plan]:
     """For a process of our own, in which every failure has to become one message."""
     try:
-        with runtime.private_files():
+        with runtime.private_files(Path(config.output)):
             return make_plans(config, {}, keep=keep)
     except (ShardwiseError, OSError, MemoryError):
         raise

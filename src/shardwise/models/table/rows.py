@@ -17,6 +17,7 @@ from shardwise.models.table.facts import Facts
 from shardwise.models.table.program import Layout, Program
 from shardwise.models.table.sums import Rows, RowShard
 from shardwise.program import compiled
+from shardwise.program.chunks import on_cpu
 from shardwise.types import Arrays, Json, Parameters
 
 _POINTS, _VALUES_PER_CALL = (16, 64), 2**15
@@ -197,7 +198,7 @@ class RowDensity(Likelihood):
     def _tiling(self, rows: int) -> tuple[int, int]:
         """How many tiles hold `rows`, and their size."""
         size = max(_TILE_ROWS, self.program.layout.dimension)
-        count = -(-rows // size) if jax.default_backend() == "cpu" else 1
+        count = -(-rows // size) if on_cpu() else 1
         return count, -(-rows // count)
 
 

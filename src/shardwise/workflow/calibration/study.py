@@ -38,7 +38,7 @@ class Study:
         }
         config = config.model_copy(update=changed)
         storage.require_writable(own, "Name another folder as `output`.")
-        with runtime.private_files():
+        with runtime.private_files(output):
             plan = check.make_plan(config, stores=[store_folder(own), store_folder(output)])
         if improper := plan.description.improper:
             raise InputError(

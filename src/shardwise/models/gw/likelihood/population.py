@@ -1,6 +1,7 @@
 """A whole population model: its components and priors, and each sample's weight under it."""
 
 from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -27,9 +28,9 @@ from shardwise.types import Arrays, Parameters
 if TYPE_CHECKING:
     from shardwise.models.gw.prior.sampled import Model, Sites
 
-CHOICE = "sub-population"
-"""A column that holds the index of the only one to count, or −1 for all."""
 LEFT_OUT = "sub-population left out"
+"""A column that holds its index, or −1 for none. A part is the whole less the rest, which also
+holds for a mixture within another, or beside a further term."""
 
 
 @dataclass(frozen=True)
@@ -68,15 +69,15 @@ class Population:
 
     def log_weight(self, point: Parameters, samples: dict[str, Any]) -> Any:
         """All that a parameter can change of the weights of samples as `stored` gives them."""
-        if not self.is_partial:
+        with self._without(samples[LEFT_OUT]) if self.is_partial else nullcontext():
             return self._log_weight(point, samples)
 
+    def _without(self, index: Any) -> AbstractContextManager[Any]:
         def others(parts: dict[str, Any]) -> dict[str, Any]:
-            is_out = {name: samples[LEFT_OUT] == self.subpopulations.index(name) for name in parts}
+            is_out = {name: index == self.subpopulations.index(name) for name in parts}
             return {name: jnp.where(is_out[name], -jnp.inf, one) for name, one in parts.items()}
 
-        with selecting(others):
-            return self._log_weight(point, samples)
+        return selecting(others)
 
     def _log_weight(self, point: Parameters, samples: dict[str, Any]) -> Any:
         if not self.universe.is_fitted:
@@ -117,20 +118,15 @@ class Population:
 
     @cached_property
     def staged_rate(self) -> Staged:
-        """Of `log_rate`. If there are sub-populations, it reads the column `CHOICE` too."""
+        """Of `log_rate`. If there are sub-populations, it reads the column `LEFT_OUT` too."""
         if not self.subpopulations:
             return self._staged(self.log_rate) if self.universe.is_fitted else self.staged
 
         def log_rate(point: Parameters, samples: dict[str, Any]) -> Any:
-            def select(parts: dict[str, Any]) -> dict[str, Any]:
-                own = {name: samples[CHOICE] == self.subpopulations.index(name) for name in parts}
-                is_free = sum(own.values()) == 0
-                return {n: jnp.where(own[n] | is_free, one, -jnp.inf) for n, one in parts.items()}
-
-            with selecting(select):
+            with self._without(samples[LEFT_OUT]):
                 return self.log_rate(point, samples)
 
-        return self._staged(log_rate, [CHOICE])
+        return self._staged(log_rate, [LEFT_OUT])
 
     def fingerprint(self) -> Fingerprint:
         """Of all that it computes, with every number that it reads, wherever that came from."""

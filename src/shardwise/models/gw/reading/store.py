@@ -16,6 +16,7 @@ from shardwise.io import storage
 from shardwise.models.gw.columns import COLUMNS
 from shardwise.models.gw.coverage import gaps
 from shardwise.models.gw.reading.injections import Piece
+from shardwise.numerics.lattice import even_quantiles
 from shardwise.types import Arrays, Json
 
 _INDEX_FORMAT = 4
@@ -57,15 +58,19 @@ def load(path: str) -> Arrays:
 
 
 def load_some(paths: Sequence[str], most: int) -> Arrays:
-    """Evenly spaced injections from these pieces, with `prior` lowered to stand for them all."""
+    """Injections from all over these pieces, with `prior` lowered to stand for them all.
+
+    Their spacing has no period, which would leave holes in a grid or in Sobol's sequence.
+    """
     some: Arrays = {}
-    step = 1
-    for path in paths:
-        own = {name: values[::step] for name, values in load(path).items()}
-        some = {name: np.append(some.get(name, []), values) for name, values in own.items()}
-        while len(some["prior"]) > 2 * most:
-            some, step = {name: values[::2] for name, values in some.items()}, 2 * step
-    return some | {"prior": some["prior"] / step}
+    marks, share = np.zeros(0), 1.0
+    for own in map(load, paths):
+        marks = np.append(marks, even_quantiles(len(own["prior"]), 1))
+        while np.sum(kept := marks < share) > 2 * most:
+            share /= 2
+        some = {name: np.append(some.get(name, []), values)[kept] for name, values in own.items()}
+        marks = marks[kept]
+    return some | {"prior": some["prior"] * share}
 
 
 def event_item(name: str, samples: Arrays, **facts: object) -> Item:

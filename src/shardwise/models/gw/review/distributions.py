@@ -13,7 +13,7 @@ from shardwise.io.config import GravitationalWaves
 from shardwise.models.gw.columns import RANGES, SPINS
 from shardwise.models.gw.cosmology import volume_slope
 from shardwise.models.gw.likelihood.catalogue import CatalogueLikelihood
-from shardwise.models.gw.likelihood.population import CHOICE
+from shardwise.models.gw.likelihood.population import LEFT_OUT
 from shardwise.models.gw.review import effective_spin
 from shardwise.models.gw.review.integrals import Factor, Prepared
 from shardwise.numerics.blocks import BLOCK
@@ -77,9 +77,9 @@ class Distributions:
         self.draws = Prepared.of(self._prepare, points)
 
         columns = self.population.conversion.columns[:-1]
-        read = [{*one.columns} - {CHOICE} for one in staged.factors]
+        read = [{*one.columns} - {LEFT_OUT} for one in staged.factors]
         read[0] |= set(columns).difference(*read)  # in which the rate is flat
-        held = {"redshift": max(self.reference, NEAR_ZERO), CHOICE: -1.0}
+        held = {"redshift": max(self.reference, NEAR_ZERO), LEFT_OUT: -1.0}
         self.factors = [
             Factor(kernel, likelihood.dtype, {n: self._edges(n) for n in columns if n in own}, held)
             for kernel, own in zip(staged.factors, read, strict=True)
@@ -167,13 +167,14 @@ class Distributions:
         """Each one's part of every marginal, which integrates to its share."""
         found: dict[str, dict[str, Marginal]] = {n: {} for n in self.population.subpopulations}
         for name, one in self._of.items():
-            if CHOICE not in one.kernel.columns:
+            if LEFT_OUT not in one.kernel.columns:
                 continue
             edges = one.edges[name]
             integral = partial(one.integral, self.draws, {name: edges}, one.size)
             whole = np.maximum(integral() if name == "redshift" else self._masses[name], 1e-300)
             for index, own in enumerate(found.values()):
-                share = integral(**{CHOICE: float(index)}) / whole
+                rest = integral(**{LEFT_OUT: float(index)})
+                share = np.maximum(1 - rest / whole, 0)
                 own[name] = Marginal(edges, self.marginals[name].density * share)
         return {name: own for name, own in found.items() if own}  # a lone part has no column
 

@@ -21,8 +21,6 @@ _SHOWN = 5
 
 
 class Membership:
-    """A part is the whole less the rest, which also holds within nested mixtures."""
-
     def __init__(self, likelihood: CatalogueLikelihood) -> None:
         self._partial = replace(
             likelihood, population=replace(likelihood.population, is_partial=True)

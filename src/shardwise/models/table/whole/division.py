@@ -13,6 +13,7 @@ import numpy as np
 from shardwise.models.table.effects.tiles import stored
 from shardwise.models.table.whole.traced import LOCAL, Whole, closed, fixed_nodes
 from shardwise.program import fastmath
+from shardwise.program.chunks import on_cpu
 from shardwise.program.compiled import Function
 from shardwise.program.graph import POINT, Graph, Node, in_order
 from shardwise.program.slicing.dealing import Slots, groups_of
@@ -209,7 +210,7 @@ def _before_effects(outputs: list[Node]) -> list[Node]:
 
 
 def _copied(node: Node, *args: Node) -> Node:
-    if node.name in _FASTER and node.dtype == float and jax.default_backend() == "cpu":
+    if node.name in _FASTER and node.dtype == float and on_cpu():
         return Graph().call(lambda x: _FASTER[node.name](stored(x)), *args)
     copy = replace(node, args=args)
     is_moved = node.name == "gather" or (node.name == "result" and args[0].name == "unstack")
