@@ -168,6 +168,13 @@ def free_shape(site: Site) -> tuple[int, ...]:
     return tuple(biject_to(site["fn"].support).inverse_shape(shape_of(site)))
 
 
+def by_row(term: Any, rows: int) -> Any:
+    """A site's log-density summed within each row, or None if no one axis runs over the rows."""
+    if np.shape(term).count(rows) != 1:
+        return None
+    return jnp.moveaxis(term, term.shape.index(rows), 0).reshape(rows, -1).sum(axis=1)
+
+
 def site_log_prob(site: Site) -> jax.Array:
     log_prob = site["fn"].log_prob(site["value"])
     return log_prob if site["scale"] is None else site["scale"] * log_prob

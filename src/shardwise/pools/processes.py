@@ -130,7 +130,7 @@ def joined(gpus: int) -> Iterator[None]:
 
 
 def _require_peers() -> None:
-    """The collectives take any connection, so the first thing sent over them is a proof of the key."""
+    """The collectives take any connection, so the first thing that they carry is a proof."""
     import jax
     import numpy as np
     from jax.experimental.multihost_utils import process_allgather

@@ -54,49 +54,52 @@ class Attempts:
     rounds: Rounds
 
     def run(self) -> Refined:
-        rules, size = self.likelihood.quadrature, _FIRST_SIZE
-        level = self._first_level(rules) if rules else None
-        while True:
-            self.journal.start(self._name(level, size))
-            shortcut = self._shortcut(level, size) if size else None
-            if size and not shortcut:
-                self.journal.start(self._name(level, size := 0))
-            merged, pool, share = shortcut or (self.merged, self._at(level), 1.0)
-            finished = self.rounds(merged, pool, self.journal.attempt, bool(shortcut))
-            draws, finer = finished.draws, self._at(None if level is None else level + 1)
-            if shortcut and finished.found.objections:
-                size = 0
-                continue
-            if not (shortcut or rules) or not len(draws.chosen):
-                return Refined(finished, draws, draws, Outcome(), finer)
+        rules = self.likelihood.quadrature
+        found = self._attempt(self._first_level(rules) if rules else None, _FIRST_SIZE)
+        while not isinstance(found, Refined):
+            found = self._attempt(*found)
+        return found
 
-            number = len(finished.history) - 1
-            at = draws.chosen[approximation.places(draws.posterior, draws.log_target[draws.chosen])]
-            exact = self._evaluate(finer, number)("exact", draws.points[at]).log_target
-            error = of_rule = approximation.error_of(draws.log_target[at], exact)
-            if shortcut and self._excess(error) > 1:
-                own = self._evaluate(self._at(level), number)
-                coarse = own("coarse", draws.points[at]).log_target if rules else exact
-                if self._excess(of_rule := approximation.error_of(coarse, exact)) < 1 / _MARGIN:
-                    # The error falls as the root of the rows.
-                    size *= int(min(2 * _MARGIN * self._excess(error) ** 2, 2**20))
-                    continue
-            reasons = []
-            if rules and level is not None:
-                peaks, needed = self._peaks(rules, draws, number), level
-                if self._excess(error) > 1:
-                    needed = self._fine_enough(rules, draws.points[at], level + 1, number)
-                needed = max(needed, peaks.level - 1)
-                if level < needed < len(rules.nodes) - 1 and not peaks.reason:
-                    level = needed
-                    continue
-                if needed > level or peaks.reason:
-                    reasons = [peaks.reason or rules.too_coarse(of_rule.spread)]
-            outcome = self._outcome(finished, error, share, level, len(at))
-            outcome.reasons += reasons
-            checked = Draws(draws.points[at], 0 * exact, exact, {}, np.arange(len(at)))
-            draws = replace(draws, error=abs(error.offset) + 3 * error.largest)
-            return Refined(finished, draws, checked, outcome, finer)
+    def _attempt(self, level: int | None, size: int) -> Refined | tuple[int | None, int]:
+        """The result, or else the level of the rule and the size of the subsample to try next."""
+        rules = self.likelihood.quadrature
+        self.journal.start(self._name(level, size))
+        shortcut = self._shortcut(level, size) if size else None
+        if size and not shortcut:
+            self.journal.start(self._name(level, size := 0))
+        merged, pool, share = shortcut or (self.merged, self._at(level), 1.0)
+        finished = self.rounds(merged, pool, self.journal.attempt, bool(shortcut))
+        draws, finer = finished.draws, self._at(None if level is None else level + 1)
+        if shortcut and finished.found.objections:
+            return level, 0
+        if not (shortcut or rules) or not len(draws.chosen):
+            return Refined(finished, draws, draws, Outcome(), finer)
+
+        number = len(finished.history) - 1
+        at = draws.chosen[approximation.places(draws.posterior, draws.log_target[draws.chosen])]
+        exact = self._evaluate(finer, number)("exact", draws.points[at]).log_target
+        error = of_rule = approximation.error_of(draws.log_target[at], exact)
+        if shortcut and self._excess(error) > 1:
+            own = self._evaluate(self._at(level), number)
+            coarse = own("coarse", draws.points[at]).log_target if rules else exact
+            if self._excess(of_rule := approximation.error_of(coarse, exact)) < 1 / _MARGIN:
+                # The error falls as the root of the rows.
+                return level, size * int(min(2 * _MARGIN * self._excess(error) ** 2, 2**20))
+        reasons = []
+        if rules and level is not None:
+            peaks, needed = self._peaks(rules, draws, number), level
+            if self._excess(error) > 1:
+                needed = self._fine_enough(rules, draws.points[at], level + 1, number)
+            needed = max(needed, peaks.level - 1)
+            if level < needed < len(rules.nodes) - 1 and not peaks.reason:
+                return needed, size
+            if needed > level or peaks.reason:
+                reasons = [peaks.reason or rules.too_coarse(of_rule.spread)]
+        outcome = self._outcome(finished, error, share, level, len(at))
+        outcome.reasons += reasons
+        checked = Draws(draws.points[at], 0 * exact, exact, {}, np.arange(len(at)))
+        draws = replace(draws, error=abs(error.offset) + 3 * error.largest)
+        return Refined(finished, draws, checked, outcome, finer)
 
     def _first_level(self, rules: Quadrature) -> int:
         """By the shards' draws, so that the rounds seldom have to be run again."""

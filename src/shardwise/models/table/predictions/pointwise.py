@@ -12,7 +12,7 @@ from shardwise.io import storage
 from shardwise.models import loo
 from shardwise.models.analysis import Analysis
 from shardwise.models.outcome import Outcome
-from shardwise.models.sites import site_log_prob
+from shardwise.models.sites import by_row, site_log_prob
 from shardwise.models.table.rows import RowDensity
 from shardwise.numerics.loo import psis_loo
 from shardwise.program import compiled
@@ -109,10 +109,8 @@ class ShardInspector:
             total: Any = jax.numpy.zeros(len(every))
             for name, site in program.trace(x, arguments).items():
                 if site["type"] == "sample" and name not in program.layout.prior:
-                    term = site_log_prob(site)
-                    if np.shape(term).count(len(every)) == 1:  # else the totals will not agree
-                        term = jax.numpy.moveaxis(term, term.shape.index(len(every)), 0)
-                        total += term.reshape(len(every), -1).sum(axis=1)
+                    term = by_row(site_log_prob(site), len(every))
+                    total += 0 if term is None else term  # the totals will then not agree
             return total
 
         return compiled.jit(jax.vmap(terms))

@@ -46,9 +46,10 @@ class WholeLikelihood(Likelihood):
     def split(self, rows: np.ndarray) -> None:
         analysis, whole = self.analysis, self._whole(self.model.binding.data(rows))
         shards: Any = [{}]
-        fixed = fixed_nodes(jax.tree.leaves([whole.prior, whole.likelihood]), [])
         meta: Json = {}
-        if self.facts["method"] != "one shard":
+        if self.facts["method"] == "one shard":
+            fixed = fixed_nodes(jax.tree.leaves([whole.prior, whole.likelihood]), [])
+        else:
             division = Division(whole, self.facts["axes"])
             groups = grouping(whole, division.spaces, whole.local)
             deal = dealing.dealt(analysis.rng("shard"), division, groups, analysis.shards)

@@ -13,7 +13,7 @@ from shardwise.io.tables.table import Table
 from shardwise.io.tables.whole import whole_columns
 from shardwise.models import loading, log_prior, loo
 from shardwise.models.outcome import Outcome, as_chains, effects_group, log_prior_group
-from shardwise.models.sites import site_log_prob
+from shardwise.models.sites import by_row, site_log_prob
 from shardwise.models.table.checks import audit, forms, terms
 from shardwise.models.table.effects.results import Effects
 from shardwise.models.table.predictions import fitted, pointwise, predictive_check
@@ -143,21 +143,20 @@ class Review:
         if not (is_sum and pointwise.is_wanted(self._analysis)):
             return Outcome(notes=pointwise.lacking(self._analysis))
 
-        def by_row(run: Any) -> jax.Array:
+        def of_rows(run: Any) -> jax.Array:
             total = jnp.zeros(rows)
             for name in observed:
-                term = site_log_prob(run.trace[name])
-                if term.shape.count(rows) == 1:
-                    total += jnp.moveaxis(term, term.shape.index(rows), 0).reshape(rows, -1).sum(1)
-                else:
+                if (term := by_row(site_log_prob(run.trace[name]), rows)) is None:
                     others.append(name)
+                else:
+                    total += term
             return total
 
         count, is_kept = len(final.points), rows * len(final.points) <= pointwise.MOST_STORED
         used = np.linspace(
             0, count - 1, count if is_kept else min(pointwise.draws_for(rows), count)
         )
-        values = self._at_draws(by_row, final.points[used.round().astype(int)])
+        values = self._at_draws(of_rows, final.points[used.round().astype(int)])
         counted = np.flatnonzero(values.any(axis=0))  # a row that the model masks is no observation
         if not len(counted) or any(whole.densities[name].depends & DATA for name in others):
             return Outcome(notes=pointwise.lacking(self._analysis))
