@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+from jax.experimental.ode import odeint
 from numpyro import factor, plate, sample
 from numpyro.contrib.control_flow import scan
 from scipy import special, stats
@@ -73,6 +74,24 @@ def test_a_gaussian_process():
     values, vectors = np.linalg.eigh(np.exp(-((x - x[:, None]) ** 2) / 8))
     heights = stats.norm.logpdf(y @ vectors, 0, np.sqrt(np.exp(GRID[:, None]) * values + 1))
     assert_on_grid(fit(model, {"x": x, "y": y}), heights.sum(1) + stats.norm.logpdf(GRID, 0, 0.5))
+
+
+def decay(step, y):
+    rate = sample("rate", dist.Uniform(0, 2))
+    level = odeint(lambda x, _, k: -k * x, jnp.ones(()), jnp.arange(5.0), rate)
+    sample("y", dist.Normal(level[step], 0.2), obs=y)
+
+
+def test_a_solver_is_not_repeated_in_several_shards():
+    step, rate = np.arange(40) % 5, np.linspace(0, 2, 2001)
+    y = np.random.default_rng(0).normal(np.exp(-0.5 * step), 0.2)
+    result = shardwise.fit(decay, {"step": step, "y": y}, progress=False, products=False, loo=False)
+    heights = stats.norm.logpdf(y, np.exp(-rate[:, None] * step), 0.2).sum(axis=1)
+    shares, found = special.softmax(heights), result.summary["parameters"]["rate"]
+    sd = np.sqrt(shares @ rate**2 - (shares @ rate) ** 2)
+    assert result.trusted, result.reasons
+    np.testing.assert_allclose([found["mean"], found["sd"]], [shares @ rate, sd], atol=0.1 * sd)
+    assert result.summary["shards"] == 1
 
 
 def test_states_are_enumerated_inside_scan():

@@ -12,7 +12,7 @@ from shardwise.io.config import Config
 from shardwise.models.dimensions import Dimensions
 from shardwise.types import Json
 
-_FEWEST_SHARDS = 4
+FEWEST_SHARDS = 4
 _COSTLY_VALUES = 100_000
 _JOB_MB, _IDLE_MB = 2000, 900
 _MEMORY_PER_BYTE = 16  # of a shard file, once it is laid out and being worked on
@@ -135,12 +135,19 @@ def free_bytes(config: Config, default_mb: float) -> float:
     return max((config.cluster.memory_mb or default_mb) - _IDLE_MB, 100) * 2**20
 
 
-def resolve_shards(config: Config, units: int, unit_name: str, source: str, size: float) -> int:
+def resolve_shards(
+    config: Config,
+    units: int,
+    unit_name: str,
+    source: str,
+    size: float,
+    fewest: int = FEWEST_SHARDS,
+) -> int:
     """`size` is that of all the data, in bytes."""
     if config.shards is None:
         room = free_bytes(config, _JOB_MB)
         needed = int(np.ceil(size * _MEMORY_PER_BYTE / room))
-        return min(max(_FEWEST_SHARDS, needed), units, limits.MAX_SHARDS)
+        return min(max(fewest, needed), units, limits.MAX_SHARDS)
     if config.shards > units:
         raise InputError(
             f"{source}: `shards` is {config.shards}, but there are only {units} {unit_name}. "

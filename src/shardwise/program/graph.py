@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
+from jax.extend.linear_util import WrappedFun
 
 CONSTANT, DATA, POINT, BOTH = range(4)
 """What a value depends on. `DATA | POINT` is `BOTH`."""
@@ -142,7 +143,9 @@ class Graph:
     ) -> Node:
         own = dict(settings or {})
         node = Node(name, shape, dtype, depends_of(args), tuple(args), primitive, own, value)
-        return self._nodes.setdefault((name, *args, value, *own.items()), node)
+        # A function's own derivative may hold anything, and so has no hash.
+        keys = [(key, id(one) if isinstance(one, WrappedFun) else one) for key, one in own.items()]
+        return self._nodes.setdefault((name, *args, value, *keys), node)
 
 
 def inputs_of(jaxpr: Any) -> list[Node]:

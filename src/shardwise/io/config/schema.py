@@ -90,7 +90,7 @@ class Config(Section):
     seed: Count = Field(1, ge=0, lt=2**53)
     """All sampling derives from this."""
     shards: Annotated[Count | None, AUTO] = Field(None, ge=1, le=limits.MAX_SHARDS)
-    """Number of shards (in `each` mode, of jobs). The default, `auto`, is 4, or as many more as keep a job within `cluster.memory_mb` (else 2 GB)."""  # noqa: E501
+    """Number of shards (in `each` mode, of jobs). The default, `auto`, is 4 (1 for a model with an ODE solver), or as many more as keep a job within `cluster.memory_mb` (else 2 GB)."""  # noqa: E501
     target_ess: Count = Field(2000, ge=100, le=limits.MAX_TARGET_ESS)
     """Refinement goes on until the effective sample size reaches this, for every parameter."""
     max_rounds: Count = Field(20, ge=1, le=200)

@@ -19,7 +19,7 @@ from shardwise.io.tables.scan import Scan, scan
 from shardwise.io.tables.table import Table
 from shardwise.models import loading
 from shardwise.models.analysis import Functions
-from shardwise.models.description import Cost, Description, Fits, resolve_shards
+from shardwise.models.description import Cost, Description, Fits
 from shardwise.models.table import dimensions, structure
 from shardwise.models.table.checks import missing
 from shardwise.models.table.checks.additivity import Examined, NotASumError, examine
@@ -150,7 +150,7 @@ def _by_rows(survey: Survey, examined: Examined, to_mask: list[int]) -> Descript
     if each or config.group_by:
         units, word = len(unit_rows), "datasets" if each else f"groups in '{config.group_by}'"
     size = 8 * rows * len(binding.fields)
-    shards = resolve_shards(config, units, word, str(survey.table.files[0]), size)
+    shards = survey.shards(units, word, size)
     largest = max(-(-rows // shards), unit_rows.max() if word != "rows" else 0)
     values, shapes = largest * len(binding.fields), examined.structure.shapes
     stored = {name: shapes[name] for name in [*layout.free, *layout.derived]}

@@ -1,7 +1,7 @@
 """The description of a table's model, once it has been checked by rows or on the whole table."""
 
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,11 @@ from shardwise.program import compiled
 from shardwise.types import Json
 
 _ROWS_NAMED, _MOST_CLIMBED = 200, 60
+_SOLVER_STEPS = 1000
+FEW_PARAMETERS = 30
+"""Up to so many, the shards of a costly model climb to their modes."""
+CLIMBS = {"chains": 8, "draws": 200}
+SHORT_CHAINS = {"warmup": 50, "draws": 10, "max_tree_depth": 3}
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,7 @@ def description(survey: Survey, checked: Checked, search: Search | None) -> Desc
         "rows": survey.count,
         "layout": asdict(layout),
         "style": checked.style,
+        "has_solver": survey.has_solver,
         "fingerprints": checked.fingerprints,
     }
     arguments = describe_arguments(binding, survey.scan, is_concrete=model.concrete)
@@ -101,7 +107,7 @@ def description(survey: Survey, checked: Checked, search: Search | None) -> Desc
         storage.digest(facts["binding"]),
     ]
     dealing = [config.mode, config.group_by, config.stratify_by]
-    return Description(
+    found = Description(
         headline=f"{survey.count:,} rows",
         shards=checked.shards,
         space=checked.space,
@@ -127,6 +133,23 @@ def description(survey: Survey, checked: Checked, search: Search | None) -> Desc
         summary=summary,
         dimensions=checked.dimensions,
     )
+    return _with_solver(found, config) if survey.has_solver else found
+
+
+def _with_solver(found: Description, config: Config) -> Description:
+    """It is slowest far from the posterior, and chains in step all wait for the slowest."""
+    note = (
+        "The model has a loop of unknown length, such as an ODE solver, which each shard may have "
+        "to repeat. So `shards: auto` takes as few as fit in memory."
+    )
+    cost = replace(found.cost, values=_SOLVER_STEPS * found.cost.values)
+    found = replace(found, cost=cost, notes=found.notes + ([] if config.shards else [note]))
+    if config.sampler != "auto" or _asks_for_chains(config):
+        return found
+    if found.space.dimension <= FEW_PARAMETERS:
+        return replace(found, sampler="laplace", sampling=found.sampling | CLIMBS)
+    sampling = found.sampling | SHORT_CHAINS
+    return replace(found, sampling=sampling, has_short_chains=True, refiner="chains")
 
 
 def _effects(survey: Survey, search: Search, shapes: dict[str, list[int]]) -> Json:
@@ -172,8 +195,11 @@ def _observed(survey: Survey, program: Program, checked: Checked) -> str | None:
 def _climbs(config: Config, checked: Checked) -> bool:
     """Whether a large shard is likely to be nearly normal, and no setting asks for chains."""
     is_large = config.subsample and checked.cost.is_subsampled
-    of_chains = config.sampling.model_fields_set - {"initial_values", "chains"}
-    return is_large and checked.layout.dimension <= _MOST_CLIMBED and not of_chains
+    return is_large and checked.layout.dimension <= _MOST_CLIMBED and not _asks_for_chains(config)
+
+
+def _asks_for_chains(config: Config) -> bool:
+    return bool(config.sampling.model_fields_set - {"initial_values", "chains"})
 
 
 def _sampling(config: Config, shards: int) -> Json:

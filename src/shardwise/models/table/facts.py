@@ -28,6 +28,7 @@ class Facts(TypedDict):
     layout: Json
     template: list[list[float]]
     style: str
+    has_solver: bool
     fingerprints: Json
     """Of the model on the `template`, of any `population`, and on the `table` if it calls NumPy."""
     anchors: list[list[float]]

@@ -133,9 +133,9 @@ class TableModel(Model):
         from shardwise.models.table.rows import RowDensity
 
         function = load_function(self.analysis.config, "model", self.analysis.functions)
-        return RowDensity.from_facts(
-            function, self.facts, tries_single=self.analysis.description.is_costly
-        )
+        # A solver cannot reach its tolerance in single precision.
+        tries_single = self.analysis.description.is_costly and not self.facts["has_solver"]
+        return RowDensity.from_facts(function, self.facts, tries_single=tries_single)
 
     def _numbered(self) -> Iterator[tuple[Arrays, np.ndarray]]:
         start = 0

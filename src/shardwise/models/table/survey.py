@@ -17,6 +17,7 @@ from shardwise.io.tables import deal
 from shardwise.io.tables.binding import Binding
 from shardwise.io.tables.scan import Scan
 from shardwise.io.tables.table import Table
+from shardwise.models.description import FEWEST_SHARDS, resolve_shards
 from shardwise.models.table.checks.additivity import trial_rows
 from shardwise.models.table.checks.forms import bind_types
 from shardwise.models.table.structure import Structure, Traced
@@ -24,13 +25,14 @@ from shardwise.models.table.whole.division import Division, Grouping, grouping
 from shardwise.models.table.whole.search import Axes, Search
 from shardwise.models.table.whole.traced import Whole
 from shardwise.numerics import quadrature
+from shardwise.program.digests import equations
 from shardwise.program.slicing.spaces import MixedError
 from shardwise.types import Json
 
 _FEWEST_GROUPS, _MOST_ROWS_EACH = 8, 200
 """Fewer or larger groups of a small model are as quickly fitted with the other parameters."""
 _FEW_GLOBAL, _MOST_TOGETHER = 60, 20_000
-_MOST_INTEGRATED, _MOST_IF_GAUSSIAN = 2, 4
+_MOST_INTEGRATED, _MOST_IF_GAUSSIAN = 2, 8
 """Effects of a group. Nodes multiply with each."""
 
 
@@ -84,6 +86,17 @@ class Survey:
     @cached_property
     def on_all(self) -> Traced:
         return self.traced if self._has_tried_all else self.model.trace(self.rows)
+
+    @cached_property
+    def has_solver(self) -> bool:
+        """A loop of unknown length, whose cost the size of the table does not show."""
+        names = (one.primitive.name for one in equations(self.traced.jaxpr))
+        return self.config.mode != "each" and "while" in names
+
+    def shards(self, units: int, unit_name: str, size: float) -> int:
+        """Each shard may have to repeat all of a solver's work."""
+        fewest = 1 if self.has_solver else FEWEST_SHARDS
+        return resolve_shards(self.config, units, unit_name, str(self.table.files[0]), size, fewest)
 
     @cached_property
     def search_on_trial(self) -> Search | None:

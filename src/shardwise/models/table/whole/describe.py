@@ -11,11 +11,18 @@ from shardwise import limits
 from shardwise.errors import InputError
 from shardwise.io import storage
 from shardwise.io.tables.binding import unwrapped
-from shardwise.models.description import Cost, Description, Effort, resolve_shards
+from shardwise.models.description import Cost, Description, Effort
 from shardwise.models.table import dimensions, structure
 from shardwise.models.table.checks import booleans, labels, missing, reach, roles
 from shardwise.models.table.checks.probes import Probe
-from shardwise.models.table.described import Checked, centring_of, description
+from shardwise.models.table.described import (
+    CLIMBS,
+    FEW_PARAMETERS,
+    SHORT_CHAINS,
+    Checked,
+    centring_of,
+    description,
+)
 from shardwise.models.table.facts import WholeFacts
 from shardwise.models.table.program import Layout, Program
 from shardwise.models.table.rows import points_at_once, subsample_rows
@@ -31,11 +38,7 @@ _MOST_PROBED = 50_000
 """Rows. A larger table is not tried at many draws from the prior."""
 _PASSES = {"quadrature": 16, "gaussian": 3, "sample": 2}
 """Through the rows, for one value of the likelihood."""
-_CLIMBS, _SHORT_CHAINS = (
-    {"chains": 8, "draws": 200},
-    {"warmup": 50, "draws": 10, "max_tree_depth": 3},
-)
-_COSTLY_ARRAY, _FEW_PARAMETERS = 20_000, 30
+_COSTLY_ARRAY = 20_000
 
 
 def describe(survey: Survey, why: InputError | None, to_mask: list[int]) -> Description:
@@ -99,7 +102,7 @@ def _completed(
         "shards": replace(of_shards, values=[of_shards.values, of_model.values])
     }
     layout, is_sampled = whole.layout, own["method"] == "sample"
-    is_costly = own["largest_array"] > _COSTLY_ARRAY and layout.dimension <= _FEW_PARAMETERS
+    is_costly = own["largest_array"] > _COSTLY_ARRAY and layout.dimension <= FEW_PARAMETERS
     climbs = not found.space.is_large and (
         own["method"] == "quadrature" or (own["method"] == "one shard" and is_costly)
     )
@@ -112,8 +115,8 @@ def _completed(
         depends=depends,
         headline=found.headline + (f" in {local.grouping.count:,} groups" if local else ""),
         sampler="laplace" if climbs else "hmc" if is_sampled else found.sampler,
-        sampling=found.sampling | (_CLIMBS if climbs else _SHORT_CHAINS if is_sampled else {}),
-        has_short_chains=is_sampled,
+        sampling=found.sampling | (CLIMBS if climbs else SHORT_CHAINS if is_sampled else {}),
+        has_short_chains=is_sampled or (found.has_short_chains and not climbs),
         refiner="chains" if is_sampled else found.refiner,
         sampled_effects=list(layout.local) if is_sampled else [],
         effort=Effort(most_seconds=None) if is_sampled else found.effort,
@@ -182,7 +185,7 @@ def _shards(survey: Survey, groups: Grouping | None, why: InputError | None) -> 
                 f"{limits.MAX_LEVELS:,}. Use coarser groups."
             )
         units = "groups" if survey.local else "rows"
-        return resolve_shards(config, groups.count, units, file, survey.rows.nbytes)
+        return survey.shards(groups.count, units, survey.rows.nbytes)
     if (config.shards or 1) > 1:
         raise InputError(f"{why} With `shards: auto` or 1, the model runs as it is, in one shard.")
     return 1
