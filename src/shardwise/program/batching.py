@@ -10,6 +10,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from shardwise.program.chunks import on_cpu
+from shardwise.program.digests import has_solver
 from shardwise.program.graph import bind, walk
 
 _ELEMENTWISE = {"add", "sub", "mul", "div", "max", "min", "select_n", "clamp", "and", "or"}
@@ -55,8 +57,18 @@ def _apply(eqn: Any, inputs: list[Value]) -> list[Value]:
         operand, updates = (one if has else _repeated(one, count) for one, has in inputs[::2])
         wider = numbers._replace(update_window_dims=window)
         return [(bind(eqn, [operand, values[1], updates], dimension_numbers=wider)[0], True)]
+    if on_cpu() and has_solver([eqn]):  # in step, all points would take as long as the slowest
+        return [(one, True) for one in _in_turn(eqn, inputs)]
     axes = [-1 if has else None for has in batched]
     return [(one, True) for one in jax.vmap(lambda *own: bind(eqn, own), axes, -1)(*values)]
+
+
+def _in_turn(eqn: Any, inputs: list[Value]) -> list[jax.Array]:
+    def at(index: jax.Array) -> list[jax.Array]:
+        return bind(eqn, [one[..., index] if has else one for one, has in inputs])
+
+    count = next(one.shape[-1] for one, has in inputs if has)
+    return [jnp.moveaxis(one, 0, -1) for one in jax.lax.map(at, jnp.arange(count))]
 
 
 def _repeated(value: Any, count: int) -> jax.Array:

@@ -71,6 +71,14 @@ def equations(jaxpr: Any) -> Iterator[Any]:
             yield from equations(inner)
 
 
+def has_solver(eqns: Sequence[Any]) -> bool:
+    """Whether any is or holds a loop of unknown length."""
+    inner = (one for eqn in eqns for one in jaxprs_in_params(eqn.params))
+    return any(eqn.primitive.name == "while" for eqn in eqns) or any(
+        has_solver(one.eqns) for one in inner
+    )
+
+
 def largest_array(jaxpr: Any) -> int:
     arrays = (var.aval for eqn in equations(jaxpr) for var in [*eqn.invars, *eqn.outvars])
     return max((math.prod(getattr(array, "shape", ())) for array in arrays), default=1)

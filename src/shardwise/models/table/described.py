@@ -29,7 +29,7 @@ from shardwise.program import compiled
 from shardwise.types import Json
 
 _ROWS_NAMED, _MOST_CLIMBED = 200, 60
-_SOLVER_STEPS = 1000
+_SOLVER_STEPS, _SOLVER_CHAINS = 1000, 16
 FEW_PARAMETERS = 30
 """Up to so many, the shards of a costly model climb to their modes."""
 CLIMBS = {"chains": 8, "draws": 200}
@@ -137,12 +137,12 @@ def description(survey: Survey, checked: Checked, search: Search | None) -> Desc
 
 
 def _with_solver(found: Description, config: Config) -> Description:
-    """It is slowest far from the posterior, and chains in step all wait for the slowest."""
+    """It is slowest far from the posterior, and gains nothing from many points at once."""
     note = (
         "The model has a loop of unknown length, such as an ODE solver, which each shard may have "
         "to repeat. So `shards: auto` takes as few as fit in memory."
     )
-    cost = replace(found.cost, values=_SOLVER_STEPS * found.cost.values)
+    cost = replace(found.cost, values=_SOLVER_STEPS * found.cost.values, points=_SOLVER_CHAINS)
     found = replace(found, cost=cost, notes=found.notes + ([] if config.shards else [note]))
     if config.sampler != "auto" or _asks_for_chains(config):
         return found

@@ -25,7 +25,7 @@ from shardwise.models.table.whole.division import Division, Grouping, grouping
 from shardwise.models.table.whole.search import Axes, Search
 from shardwise.models.table.whole.traced import Whole
 from shardwise.numerics import quadrature
-from shardwise.program.digests import equations
+from shardwise.program import digests
 from shardwise.program.slicing.spaces import MixedError
 from shardwise.types import Json
 
@@ -89,9 +89,8 @@ class Survey:
 
     @cached_property
     def has_solver(self) -> bool:
-        """A loop of unknown length, whose cost the size of the table does not show."""
-        names = (one.primitive.name for one in equations(self.traced.jaxpr))
-        return self.config.mode != "each" and "while" in names
+        """The size of the table does not show what that costs."""
+        return self.config.mode != "each" and digests.has_solver(self.traced.jaxpr.eqns)
 
     def shards(self, units: int, unit_name: str, size: float) -> int:
         """Each shard may have to repeat all of a solver's work."""
