@@ -120,7 +120,9 @@ def by_peer(case, peer, seconds, reuse=False):
             resource.setrlimit(resource.RLIMIT_DATA, (PEER_BYTES, PEER_BYTES))
             resource.setrlimit(resource.RLIMIT_CPU, (3 * int(seconds), 3 * int(seconds)))
 
-        subprocess.run(words, env=cold, stderr=subprocess.DEVNULL, preexec_fn=capped)
+        done = subprocess.run(words, env=cold, stderr=subprocess.PIPE, preexec_fn=capped)
+        if done.returncode:
+            print(case, peer, done.returncode, done.stderr[-200:], file=sys.stderr)
     return dict(np.load(file)) if file.exists() else {}
 
 

@@ -12,6 +12,7 @@ import time
 
 import jax
 import numpy as np
+import numpyro
 from jax.flatten_util import ravel_pytree
 
 from benchmarks.large import CASES, TARGET, moments
@@ -59,8 +60,9 @@ def nutpie(model, arguments):
         [(len(first),)],
         ["x"],
     )
+    draws = min(10**5, 2**27 // len(first))  # it makes room for them all at the start
     running = nutpie.sample(
-        compiled, tune=400, draws=10**5, chains=1, seed=1, progress_bar=False, blocking=False
+        compiled, tune=400, draws=draws, chains=1, seed=1, progress_bar=False, blocking=False
     )
     seen, began = 0, None
     while True:
@@ -101,6 +103,7 @@ def newton(_, arguments):
 
 
 def main(case, peer, seconds, out):
+    numpyro.enable_validation(False)  # which would refuse a start that gives NaN, and not try again
     began = time.process_time()
     model, columns, constants = CASES[case]()
     FREE.append(time.process_time() - began)  # making the data
