@@ -60,7 +60,7 @@ def nutpie(model, arguments):
         [(len(first),)],
         ["x"],
     )
-    draws = min(10**5, 2**27 // len(first))  # it makes room for them all at the start
+    draws = min(10**5, 2**25 // len(first))  # it makes room for them all at the start
     running = nutpie.sample(
         compiled, tune=400, draws=draws, chains=1, seed=1, progress_bar=False, blocking=False
     )
