@@ -141,7 +141,7 @@ def main():
     for case in given.cases:
         with tempfile.TemporaryDirectory() as scratch:
             config = write(case, Path(scratch)) | cluster
-            found = speed.of_config(config, Path(scratch), given.seed, ROOT / "src", given.tasks)
+            found = speed.of_config(config, Path(scratch), given.seed, given.tasks)
         speed.explain(case, given.seed, found)
         truth = answer(case, found)
         cells = [f"{found[key]:,.0f}" for key in ("cpu", "wall", "peak_memory_mb")]

@@ -145,10 +145,8 @@ def main():
         peers = [by_peer(case, one, arguments.seconds, arguments.reuse) for one in arguments.peers]
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
-            given = folder, arguments.seed, ROOT / "src", arguments.cores
-            speed.explain(
-                case, arguments.seed, found := speed.of_config(write(case, folder), *given)
-            )
+            found = speed.of_config(write(case, folder), folder, arguments.seed, arguments.cores)
+            speed.explain(case, arguments.seed, found)
             best = max(filter(None, peers), key=lambda one: one["ess"], default=None)
             scores = differences(shardwise.load(folder / "out").posterior, best) if best else []
         cells = [f"{found[key]:,.0f}" for key in ("cpu", "wall", "peak_memory_mb")]

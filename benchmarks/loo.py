@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import large, large_models, speed
-from benchmarks.common import ROOT, print_header, print_row
+from benchmarks.common import print_header, print_row
 
 
 def main():
@@ -20,7 +20,7 @@ def main():
         case = large.case_of(large_models.logistic, large_models.logistic_data, rows)
         with tempfile.TemporaryDirectory() as scratch:
             config = large.write_case(case, Path(scratch)) | {"loo": True}
-            found = speed.timed(config, Path(scratch), 111, ROOT, 1)
+            found = speed.of_config(config, Path(scratch), 111)
         own, loo = found["cpu_seconds_by_stage"]["inspect"], found["loo"]
         costs.append(own / rows)
         peaks.append(found["peak_memory_mb"])

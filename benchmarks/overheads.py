@@ -13,7 +13,7 @@ import pandas as pd
 import yaml
 
 from benchmarks import harness
-from benchmarks.common import ROOT, print_header, print_row
+from benchmarks.common import print_header, print_row
 from shardwise.io import storage
 from shardwise.workflow.plan import Plan
 
@@ -57,11 +57,6 @@ def sharding(scratch):
 
 
 def checking(scratch):
-    """Beside release 0.2.0, in turns."""
-    release = scratch / "release"
-    release.mkdir()
-    archive = subprocess.check_output(["git", "archive", "5eb4cd6", "src"], cwd=ROOT)
-    subprocess.run(["tar", "-x"], input=archive, cwd=release, check=True)
     rng, rows = np.random.default_rng(0), 3_000_000
     table = pd.DataFrame(rng.normal(size=(rows, 2)).round(6), columns=["x", "y"])
     table["town"] = rng.choice(["Bern", "Graz", "Oslo"], rows)
@@ -69,19 +64,19 @@ def checking(scratch):
     table.to_parquet(scratch / "rows.parquet")
     (scratch / "model.py").write_text(CHECKED_MODELS)
 
-    def check(source):
+    def check():
         words = ["/usr/bin/time", "-f", "%U %S %M", "shardwise", "check", "config.yaml"]
-        variables = harness.ENVIRONMENT | {"PYTHONPATH": str(source / "src")}
-        done = subprocess.run(words, cwd=scratch, env=variables, capture_output=True, check=True)
+        done = subprocess.run(
+            words, cwd=scratch, env=harness.ENVIRONMENT, capture_output=True, check=True
+        )
         user, system, kilobytes = map(float, done.stderr.split()[-3:])
-        return user + system, kilobytes / 1024
+        return f"{user + system:.1f}", f"{kilobytes / 1024:.0f}"
 
-    print_header("3 million rows", "model", "CPU s, 0.2.0", "now", "peak MB, 0.2.0", "now")
+    print_header("3 million rows", "model", "CPU s", "peak MB")
     for file, model in itertools.product(["rows.csv", "rows.parquet"], ["jax", "numpy"]):
         config = {"output": "out", "model": f"model.py:with_{model}", "data": file}
         (scratch / "config.yaml").write_text(yaml.safe_dump(config))
-        seconds, memory = np.transpose([check(release), check(ROOT)])
-        print_row(file, model, *(f"{x:.1f}" for x in seconds), *(f"{x:.0f}" for x in memory))
+        print_row(file, model, *check())
 
 
 def planning(scratch):

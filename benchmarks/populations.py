@@ -61,7 +61,8 @@ def main():
     print_header(*own, "peer: CPU s (ESS)", "worst median, width")
     for case in arguments.cases:
         with tempfile.TemporaryDirectory() as scratch:
-            found = speed.timed(config_for(case), Path(scratch), arguments.seed, ROOT, 1)
+            found = speed.of_config(config_for(case), Path(scratch), arguments.seed)
+            speed.explain(case, arguments.seed, found)
             result, more = shardwise.load(Path(scratch, "out")), []
             if case == "curves":
                 more = [by_peer(sys.executable, "nuts", 500, arguments.seconds)]

@@ -1,13 +1,14 @@
 """CPU seconds to a trusted result with all default products, from a cold cache.
 
-python -m benchmarks.speed [CASE ...] [--seeds N ...] [--cores N] [--release]
+python -m benchmarks.speed [CASE ...] [--seeds N ...] [--cores N]
 
 The run is pinned to `--cores` cores, and every process counts. `second_fit` counts only a second
 `shardwise.fit` of the starter's model, on other rows of the same shape, in the same process.
-`--release` also runs 0.6.0, on the first seed.
+Each run's steps go to stderr, with what `check` projected.
 """
 
 import argparse
+import compileall
 import json
 import os
 import shutil
@@ -23,9 +24,10 @@ import yaml
 
 from benchmarks import USER_ENVIRONMENT, large_models, scaling
 from benchmarks.common import ROOT, data_folder, print_header, print_row
+from shardwise.workflow import resources
+from shardwise.workflow.plan import Plan
 from shardwise.workflow.starter import write_starter
 
-RELEASE = "453fea2"
 SECOND_FIT = """
 import json, sys, time
 import jax, pandas, shardwise
@@ -64,15 +66,12 @@ CASES = {
 }
 
 
-def timed(case, folder, seed, source, cores):
-    return of_config(CASES[case](folder), folder, seed, source, cores, again=case == "second_fit")
-
-
-def of_config(config, folder, seed, source, cores, *, again=False):
+def of_config(config, folder, seed, cores=1, *, again=False):
     (folder / "run.yaml").write_text(yaml.safe_dump(config | {"output": "out", "seed": seed}))
     variables = {k: v for k, v in USER_ENVIRONMENT.items() if k != "JAX_COMPILATION_CACHE_DIR"}
-    variables |= {"PYTHONPATH": str(source), "XDG_CACHE_HOME": str(folder / "cache")}
+    variables |= {"PYTHONPATH": str(ROOT / "src"), "XDG_CACHE_HOME": str(folder / "cache")}
     words = ["-m", "shardwise", "run", "run.yaml"]
+    compileall.compile_dir(ROOT / "src", quiet=1)  # as an installed package is
     began, before = time.perf_counter(), sum(os.times()[2:4])
     done = subprocess.run(
         [sys.executable, *(["-c", SECOND_FIT, str(seed)] if again else words)],
@@ -87,43 +86,36 @@ def of_config(config, folder, seed, source, cores, *, again=False):
         return json.loads(done.stdout)
     found = {"cpu": sum(os.times()[2:4]) - before, "wall": time.perf_counter() - began}
     found["compilations"] = len(list(folder.glob("**/compiled/*-cache")))
+    plan = Plan.load(folder / "out")
+    found["projected"] = resources.projected_seconds(plan)
+    found["asked_mb"] = resources.request(plan, "refine").memory_mb
     return found | json.loads((folder / "out/summary.json").read_text())
 
 
-def run(case, seed, *given):
+def run(case, seed, cores):
     with tempfile.TemporaryDirectory() as scratch:
-        found = timed(case, Path(scratch), seed, *given)
+        folder = Path(scratch)
+        found = of_config(CASES[case](folder), folder, seed, cores, again=case == "second_fit")
     explain(case, seed, found)
     return found
 
 
 def explain(case, seed, found):
     stages = {name: round(one, 1) for name, one in found["cpu_seconds_by_stage"].items()}
-    more = found["reasons"], found.get("approximation", "")
+    more = [found["reasons"], found.get("approximation", "")]
+    if "projected" in found:
+        more.append(f"projected over true: {found['projected'] / found['cpu']:.2f};")
+        more.append(f"{found['peak_memory_mb']:.0f} of {found['asked_mb']} MB")
     print(case, seed, f"{found['cpu']:.1f}", stages, *more, file=sys.stderr, flush=True)
 
 
-def show(case, version, runs):
+def show(case, runs):
     cells = []
     for key in ("cpu", "wall", "compilations", "rounds", "likelihood_evaluations", "ess"):
         values, form = [one[key] for one in runs], ",.1f" if key in ("cpu", "wall") else ",.0f"
         worst = f" ({max(values):{form}})" if len(runs) > 1 else ""
         cells.append(f"{np.median(values):{form}}{worst}")
-    print_row(case, version, f"{sum(run['trusted'] for run in runs)} of {len(runs)}", *cells)
-
-
-def installed(folder, commit=None):
-    """A copy of the working tree or of a commit, with bytecode as an installed package has it."""
-    if commit:
-        folder.mkdir()
-        archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
-        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
-    else:
-        for name in ("src", "workflow", "profiles", "config"):
-            shutil.copytree(ROOT / name, folder / name)
-        shutil.copy(ROOT / "Snakefile", folder)
-    subprocess.run([sys.executable, "-m", "compileall", "-q", folder / "src"], check=True)
-    return folder / "src"
+    print_row(case, f"{sum(run['trusted'] for run in runs)} of {len(runs)}", *cells)
 
 
 def main():
@@ -131,26 +123,12 @@ def main():
     parser.add_argument("cases", nargs="*", default=list(CASES)[:-1], help=", ".join(CASES))
     parser.add_argument("--seeds", type=int, nargs="+", default=range(101, 106))
     parser.add_argument("--cores", type=int, default=1)
-    parser.add_argument("--release", action="store_true")
     arguments = parser.parse_args()
     print_header(
-        "case",
-        "version",
-        "trusted",
-        "CPU s",
-        "wall s",
-        "compilations",
-        "rounds",
-        "evaluations",
-        "ESS",
+        "case", "trusted", "CPU s", "wall s", "compilations", "rounds", "evaluations", "ESS"
     )
-    with tempfile.TemporaryDirectory() as scratch:
-        now = installed(Path(scratch, "now"))
-        release = arguments.release and installed(Path(scratch, "release"), RELEASE)
-        for case in arguments.cases:
-            show(case, "now", [run(case, seed, now, arguments.cores) for seed in arguments.seeds])
-            if release:
-                show(case, "0.6.0", [run(case, arguments.seeds[0], release, arguments.cores)])
+    for case in arguments.cases:
+        show(case, [run(case, seed, arguments.cores) for seed in arguments.seeds])
 
 
 if __name__ == "__main__":
