@@ -1,5 +1,6 @@
 """What a GW analysis gives besides its posterior, on a small simulated catalogue."""
 
+import filecmp
 import re
 import shutil
 import subprocess
@@ -446,3 +447,20 @@ def test_every_product_comes_again_from_the_posterior_alone_and_without_jax(whol
     assert len(list(tmp_path.iterdir())) == 10
     for name in ("events.csv", "parameters.tex", "report.html"):
         assert (tmp_path / name).read_text() == (whole.folder / name).read_text()
+
+
+def test_the_figures_are_the_same_beside_gwpy_and_a_style_of_the_users(whole, tmp_path):
+    posterior = Path(shutil.copy(whole.folder / "posterior.nc", tmp_path))
+    script = """
+import sys, pathlib, gwpy.plot, matplotlib.figure
+from shardwise.products import writing
+
+matplotlib.rcParams["savefig.bbox"] = "tight"
+writing.write(pathlib.Path(sys.argv[1]), [pathlib.Path("report.html")])
+axes = matplotlib.figure.Figure().add_subplot(xscale="log")
+print(type(axes).__module__, type(axes.xaxis.get_major_formatter()).__module__)
+print(matplotlib.rcParams["savefig.bbox"])
+"""
+    after = subprocess.check_output([sys.executable, "-c", script, posterior], cwd=tmp_path)
+    assert filecmp.cmp(tmp_path / "report.html", whole.folder / "report.html", shallow=False)
+    assert after.split() == [b"gwpy.plot.axes", b"gwpy.plot.log", b"tight"]

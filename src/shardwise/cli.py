@@ -196,7 +196,7 @@ def _plot(arguments: argparse.Namespace) -> int:
     """Overlay the distributions of GW results: output folders, or popsummary files."""
     from shardwise.io import storage
     from shardwise.products.gw.overlay import overlay
-    from shardwise.products.style import save_pdf
+    from shardwise.products.style import own_style, save_pdf
     from shardwise.workflow import ownership
 
     results: dict[str, Path] = {}
@@ -207,10 +207,11 @@ def _plot(arguments: argparse.Namespace) -> int:
     if arguments.out.suffix != ".pdf":
         raise InputError(f"{arguments.out}: name the .pdf file to write first, then the results.")
     ownership.require_replaceable(arguments.out, b"", map(str, results.values()))
-    drawn = overlay(results)
-    with storage.atomic(arguments.out, shared=True) as scratch:
-        save_pdf([drawn[0]], scratch)
-    print(*drawn[1], sep="\n")
+    with own_style():
+        figure, notes = overlay(results)
+        with storage.atomic(arguments.out, shared=True) as scratch:
+            save_pdf([figure], scratch)
+    print(*notes, sep="\n")
     return 0
 
 

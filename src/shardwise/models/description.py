@@ -35,7 +35,7 @@ class Cost:
 
 @dataclass(frozen=True)
 class Effort:
-    """What runs of one kind take, fitted to `benchmarks.projection`. The defaults are a table's."""
+    """What runs of one kind take, fitted to the benchmarks. The defaults are a table's."""
 
     serial_seconds: float = 20
     """Checking, compiling, fitting proposals and writing the results."""

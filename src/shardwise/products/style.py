@@ -1,10 +1,12 @@
 """Figures as journals take them."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from matplotlib import rc_context
+from matplotlib import projections, scale, style
+from matplotlib.axes import Axes
 from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 
@@ -13,10 +15,23 @@ from shardwise.io.storage import FORMAT_VERSION
 BLUE, ORANGE = "#0072B2", "#D55E00"
 
 
+@contextmanager
+def own_style() -> Iterator[None]:
+    """Around all drawing, whose margins are fixed. Importing GWpy restyles Matplotlib, and replaces
+    its axes and its logarithmic scale. Journals want TrueType fonts, and not Type 3."""
+    with style.context(["default", {"pdf.fonttype": 42}]), ExitStack() as after:
+        logarithmic = scale.scale_factory("log", Figure().add_subplot().xaxis)
+        after.callback(scale.register_scale, type(logarithmic))
+        after.callback(projections.register_projection, projections.get_projection_class())
+        scale.register_scale(scale.LogScale)
+        projections.register_projection(Axes)
+        yield
+
+
 def save_pdf(figures: Sequence[Figure], path: Path) -> None:
-    """A page each, with embedded TrueType fonts in place of Matplotlib's Type 3."""
+    """A page each."""
     metadata = {"Keywords": f"format_version {FORMAT_VERSION}", "CreationDate": None}
-    with rc_context({"pdf.fonttype": 42}), PdfPages(path, metadata=metadata) as pages:
+    with PdfPages(path, metadata=metadata) as pages:
         for figure in figures or [blank("No draw had a likelihood above zero.")]:
             pages.savefig(figure)
 

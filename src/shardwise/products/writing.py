@@ -16,7 +16,7 @@ from shardwise.products.gw import tables
 from shardwise.products.gw.popsummary import write_popsummary
 from shardwise.products.spreadsheet import write_table
 from shardwise.products.stored import Stored
-from shardwise.products.style import add_caveats, blank, save_pdf
+from shardwise.products.style import add_caveats, blank, own_style, save_pdf
 
 _FIGURES = {
     "replicates": figures.replicates,
@@ -35,7 +35,7 @@ def names(posterior: Path) -> list[str]:
 
 def write(posterior: Path, files: list[Path]) -> None:
     """Each of the `files` is known by its name. If one fails, the others are still written."""
-    with _opened(posterior) as result, ExitStack() as each:
+    with _opened(posterior) as result, own_style(), ExitStack() as each:
         writers = _writers(result)
         for path in files:
             each.callback(_write_one, writers[path.name], path)

@@ -11,7 +11,7 @@ from shardwise.models.outcome import Table, listing
 from shardwise.numerics import uniformity
 from shardwise.products.calibration import probability_plot
 from shardwise.products.spreadsheet import write_table
-from shardwise.products.style import save_pdf
+from shardwise.products.style import own_style, save_pdf
 from shardwise.types import Arrays, Json
 from shardwise.workflow.calibration.study import FEWEST_FITS, Study
 
@@ -28,7 +28,7 @@ def conclude(study: Study) -> tuple[int, str]:
     table, figure, record = study.result_files
     with storage.atomic(table, shared=True) as scratch:
         write_table(scratch, _table(fits, list(summary["parameters"])))
-    with storage.atomic(figure, shared=True) as scratch:
+    with storage.atomic(figure, shared=True) as scratch, own_style():
         symbols = study.plan.description.symbols
         save_pdf([probability_plot(_ranks(fits), summary, symbols)], scratch)
     storage.write_json(record, summary | {"truths": [one["truth"] for one in fits]}, shared=True)

@@ -68,14 +68,17 @@ def run(folders: dict[str, Path], files: list[Path]) -> None:
         with storage.atomic(paths[name], shared=True) as scratch:
             write_table(scratch, tables[name])
     if path := paths.get("report.html"):
-        page = _report(summary, members, factors, folders if is_gw else {})
+        from shardwise.products.style import own_style  # Matplotlib is slow to import
+
+        with own_style():
+            page = _report(summary, members, factors, folders if is_gw else {})
         storage.write_text(path, page, shared=True)
     if path := paths.get("summary.json"):
         storage.write_json(path, summary, shared=True)
 
 
 def _report(summary: Json, members: Json, factors: Table, populations: dict[str, Path]) -> str:
-    from shardwise.products import report  # Matplotlib is slow to import
+    from shardwise.products import report
     from shardwise.products.gw.overlay import overlay
 
     text = (
