@@ -28,3 +28,10 @@ def moment_errors(draws, reference):
     shifts = [abs(draws[n].mean() - reference[n].mean()) / reference[n].std() for n in reference]
     ratios = [abs(draws[n].std() / reference[n].std() - 1) for n in reference]
     return float(np.max(shifts)), float(np.max(ratios))
+
+
+def mock_catalogue(events, samples=2000, injections=400, **settings):
+    """A config, with so many of each for an event. The cut grows with the catalogue's variance."""
+    sizes = {"events": events, "samples": samples, "injections": injections * events}
+    cut = events * (0.015 + 10 / samples)
+    return {"output": "out", "gw": {"simulate": sizes, "max_variance": cut}} | settings

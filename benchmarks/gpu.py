@@ -23,10 +23,11 @@ POINTS = 256
 
 
 def config_for(case, folder, events):
-    from benchmarks import large, scaling
+    from benchmarks import large
+    from benchmarks.common import mock_catalogue
 
     if case == "population":
-        return scaling.config_for(events, samples=1000)
+        return mock_catalogue(events, samples=1000)
     return large.write("logistic_1m", folder)
 
 

@@ -20,8 +20,8 @@ import jax
 import numpy as np
 from jax.experimental import topologies
 
-from benchmarks import large, scaling
-from benchmarks.common import ROOT, print_header, print_row
+from benchmarks import large
+from benchmarks.common import ROOT, mock_catalogue, print_header, print_row
 from shardwise import runtime
 from shardwise.io.config.loading import parse_config
 from shardwise.io.config.yaml_file import read_yaml
@@ -33,7 +33,7 @@ from shardwise.workflow.check import make_plan
 
 CASES = {
     "gwtc3": lambda folder: read_yaml(ROOT / "config/gwtc3.yaml"),
-    "events_1000": lambda folder: scaling.config_for(1000),
+    "events_1000": lambda folder: mock_catalogue(1000),
     "logistic_1m": lambda folder: large.write("logistic_1m", folder),
     "groups_10k": lambda folder: large.write("groups_10k", folder),
 }

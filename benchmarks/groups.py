@@ -95,8 +95,7 @@ def on_nodes(folder, seed):
     rows = pd.read_parquet(table)
     rows.assign(group="person-" + rows["group"].astype(str)).to_parquet(table, row_group_size=2**16)
     config["arguments"] = {"group": {"codes": "group"}, "groups": {"levels": "group"}}
-    cluster = {"tasks": 2, "cores": 1, "memory_mb": 5000}  # which one node cannot hold twice
-    config |= {"output": "out", "seed": seed, "cluster": cluster}
+    config |= {"output": "out", "seed": seed, "cluster": harness.TWO_NODES}
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
     status, output = harness.on_slurm(
         folder, "start --profile slurm; finish; exit $status", seconds=None
@@ -152,7 +151,8 @@ def main():
                 if is_sampler
                 else by_glmmtmb(case, truth)
             )
-        print_row(case, found["trusted"], *cells, *worst_errors(found, truth))
+        errors = worst_errors(found, truth)[: 1 if case == "infusions_10k" else 2]  # no known sd
+        print_row(case, found["trusted"], *cells, *errors)
 
 
 if __name__ == "__main__":

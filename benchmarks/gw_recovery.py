@@ -4,10 +4,14 @@ python -m benchmarks.gw_recovery [--catalogues N] [--keep FILE]
 
 Each catalogue's population and cosmology are drawn from the prior. The simulator shares no code
 with the package: it uses Astropy's distances, and measures and detects in the detector frame.
-Each has injections of its own, so few that a cut at a variance of 1 would bite.
+Each has injections of its own, so few that a cut at a variance of 1 would bite: the last column
+gives the bias under it. Finished fits are kept, and not run again.
 """
 
+import argparse
+import json
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +19,8 @@ import pandas as pd
 from astropy.cosmology import FlatLambdaCDM, Planck15
 from scipy import stats
 
-from benchmarks.gw_calibration import study
+import shardwise
+from benchmarks.common import print_header, print_row
 
 RANGES = {"H0": (40, 110), "slope": (-0.8, 0.8), "mu": (-0.1, 0.1), "peak": (28, 38)}
 EVENTS, SAMPLES, FOUND, DRAWN = 30, 300, 10_000, 140_000
@@ -104,5 +109,61 @@ def simulated(index, scratch):
     return truth, {"gw": gw}
 
 
+def fitted(index):
+    """The truth's ranks, and the means' distances from it."""
+    with tempfile.TemporaryDirectory() as scratch:
+        truth, config = simulated(index, scratch)
+        config |= {"output": f"{scratch}/out", "shards": 1, "target_ess": 500, "products": False}
+        result = shardwise.run(config, progress=False)
+    draws = np.column_stack([result.posterior[name].values.ravel() for name in truth])
+    off = (draws - list(truth.values())) / draws.std(axis=0)
+    spared = off[result.draws["sample_stats"]["variance"].values.ravel() <= 1]
+    return {
+        "reasons": result.reasons,
+        "error": max(result.summary["monte_carlo"]["error"].values()),
+        "auto removes": result.summary["monte_carlo"]["cuts"]["max_variance"]["bite"],
+        "1 removes": 1 - len(spared) / len(off),
+        "ranks": np.mean(off < 0, axis=0).tolist(),
+        "off": off.mean(axis=0).tolist(),
+        "off under 1": spared.mean(axis=0).tolist() if len(spared) else None,
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--catalogues", type=int, default=40)
+    parser.add_argument("--keep", type=Path, default=Path("results/gw_recovery.jsonl"))
+    arguments = parser.parse_args()
+    arguments.keep.parent.mkdir(parents=True, exist_ok=True)
+    with arguments.keep.open("a+") as file:
+        file.seek(0)
+        fits = [json.loads(line) for line in file]
+        for index in range(len(fits), arguments.catalogues):
+            fits.append(fitted(index))
+            print(json.dumps(fits[-1]), file=file, flush=True)
+    found = {key: [one[key] for one in fits if one[key] is not None] for key in fits[0]}
+    ranks, off, under = (np.transpose(found[key]) for key in ("ranks", "off", "off under 1"))
+    print_header(
+        "parameter", "in the 50% interval", "in the 90% interval", "p of uniform ranks",
+        "bias, sd", "bias under a cut at 1, sd",
+    )  # fmt: skip
+    chances = []
+    for name, own, *both in zip(RANGES, ranks, off, under, strict=True):
+        inside = [f"{np.mean(np.abs(own - 0.5) < level / 2):.0%}" for level in (0.5, 0.9)]
+        chances += [stats.kstest(own, "uniform").pvalue, stats.ttest_1samp(both[0], 0).pvalue]
+        biases = [f"{one.mean():+.2f} ± {stats.sem(one):.2f}" for one in both]
+        print_row(name, *inside, f"{chances[-2]:.2f}", *biases)
+    inside = [f"{np.mean(np.abs(ranks - 0.5) < level / 2):.0%}" for level in (0.5, 0.9)]
+    print_row("all", *inside, "", "", "")
+    print(
+        f"\n{found['reasons'].count([])} of {len(fits)} runs were trusted. All are counted. The "
+        f"default cut removed at most {max(found['auto removes']):.1%}. A cut at 1 would remove "
+        f"over a tenth in {np.sum(np.greater(found['1 removes'], 0.1))}, and all in "
+        f"{len(fits) - under.shape[1]}, which the last column leaves out. The largest Monte Carlo "
+        f"error was {np.median(found['error']):.2f} sd in the median fit."
+    )
+    return 0 if min(chances) > 0.01 / len(chances) else 1
+
+
 if __name__ == "__main__":
-    sys.exit(study(simulated, RANGES, __doc__, "results/gw_recovery.jsonl"))
+    sys.exit(main())

@@ -21,6 +21,7 @@ ENVIRONMENT = USER_ENVIRONMENT | {
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{USER_ENVIRONMENT['PATH']}"
 }
 QUEUE_TOOLS = (ROOT / "tests/queue_tools.sh").read_text()
+TWO_NODES = {"tasks": 2, "cores": 1, "memory_mb": 5000}  # which one node cannot hold twice
 _NOTE = """
 import os, sys
 if "LOADED" in os.environ:

@@ -14,7 +14,7 @@ import numpy as np
 import yaml
 
 import shardwise
-from benchmarks import harness, scaling
+from benchmarks import harness
 from benchmarks.common import ROOT, data_folder, print_header, print_row
 
 SMOOTH = """
@@ -47,7 +47,8 @@ VARIANTS = {
 
 def timed(folder, config, *words):
     """The CPU seconds of a command, and the largest of its processes in MB."""
-    scaling.written(folder, {"output": "out", "seed": 111} | config)
+    folder.mkdir(exist_ok=True)
+    (folder / "config.yaml").write_text(yaml.safe_dump({"output": "out", "seed": 111} | config))
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     cache = {"JAX_COMPILATION_CACHE_DIR": str(folder / "compiled")}
     process = harness.start(words[0], "config.yaml", *words[1:], cwd=folder, **cache)
@@ -100,11 +101,15 @@ def large(folder, events=10_000):
     gw = {"population": "smooth.py:population", "simulate": sizes}
     seconds, megabytes = timed(folder, {"gw": gw}, "run")
     result = shardwise.load(folder / "out")
-    scaling.header()
-    scaling.report(f"{events:,} events × 1,000 samples", result)
-    print(f"\n{seconds:.0f} CPU s in all, and {megabytes:.0f} MB in the largest process.")
-    for key in {"error", "bias", "correction"} & result.summary["monte_carlo"].keys():
-        print(key, {n: round(one, 2) for n, one in result.summary["monte_carlo"][key].items()})
+    found = result.summary
+    ranks = np.array([(result.posterior[name] < true).mean() for name, true in TRUTH.items()])
+    inside = f"{np.sum(np.abs(ranks - 0.5) < 0.45)} of {len(ranks)}"
+    print_header("trusted", "rounds", "evaluations", "CPU s", "peak MB", "in the 90% interval")
+    cells = found["rounds"], found["likelihood_evaluations"], seconds, megabytes
+    print_row(found["trusted"], *(f"{one:,.0f}" for one in cells), inside)
+    print({stage: round(one) for stage, one in found["cpu_seconds_by_stage"].items()})
+    for key in {"error", "bias", "correction"} & found["monte_carlo"].keys():
+        print(key, {n: round(one, 2) for n, one in found["monte_carlo"][key].items()})
 
 
 def main():

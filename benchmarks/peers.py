@@ -105,7 +105,7 @@ def cpu_seconds_of(words, **options):
 
 
 def time_shardwise(seed):
-    """The whole workflow, Snakemake included, with a cold compilation cache."""
+    """The whole command, with a cold compilation cache."""
     config = yaml.safe_load(gwtc3.CONFIG.read_text())
     config |= {"output": "out", "seed": seed, "target_ess": TARGET}
     cold = {k: v for k, v in USER_ENVIRONMENT.items() if k != "JAX_COMPILATION_CACHE_DIR"}
@@ -113,7 +113,7 @@ def time_shardwise(seed):
         scratch = Path(folder)
         (scratch / "config.yaml").write_text(yaml.safe_dump(config))
         with (scratch / "log").open("w") as log:
-            words = [*gwtc3.COMMAND, "run", "config.yaml", "--cores", "1"]
+            words = [*gwtc3.COMMAND, "run", "config.yaml"]
             seconds = cpu_seconds_of(words, cwd=scratch, env=cold, stdout=log, stderr=log)
         if not (scratch / "out/summary.json").exists():
             raise SystemExit(f"Seed {seed} gave no result:\n{(scratch / 'log').read_text()}")

@@ -97,7 +97,7 @@ def main():
     parser.add_argument("--runs", type=int, default=100)
     seeds = range(1000, 1000 + parser.parse_args().runs)
     print_header("proposal", "`target_ess`", "draws per round", "k = 0.75", "k = 0.5", "k = 0.3")
-    for target, draws in ((300, 1500), (2000, 8000), (100, None), (2000, None)):  # slowest last
+    for target, draws in ((300, 1500), (2000, 8000), (2000, None)):  # slowest last
         for family in ("normal", "exponential"):
             shares = [
                 trusted_share(family, k, seeds, target=target, draws=draws)

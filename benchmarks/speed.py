@@ -22,7 +22,7 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from benchmarks import USER_ENVIRONMENT, large_models, scaling
+from benchmarks import USER_ENVIRONMENT, large_models
 from benchmarks.common import ROOT, data_folder, print_header, print_row
 from shardwise.workflow import resources
 from shardwise.workflow.plan import Plan
@@ -62,7 +62,6 @@ CASES = {
     "radon": radon,
     "gwtc3": lambda _: yaml.safe_load((ROOT / "config/gwtc3.yaml").read_text()),
     "gwtc4_model": lambda _: yaml.safe_load((ROOT / "config/gwtc4_model.yaml").read_text()),
-    "1000_events": lambda _: scaling.config_for(1000, injections=scaling.INJECTIONS_TO_TRUST),
 }
 
 
@@ -120,7 +119,7 @@ def show(case, runs):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=list(CASES)[:-1], help=", ".join(CASES))
+    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
     parser.add_argument("--seeds", type=int, nargs="+", default=range(101, 106))
     parser.add_argument("--cores", type=int, default=1)
     arguments = parser.parse_args()

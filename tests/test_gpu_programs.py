@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from benchmarks import scaling
+from benchmarks.common import mock_catalogue
 from shardwise import runtime
 from shardwise.inference.hmc.target import Target
 from shardwise.io.config.loading import parse_config
@@ -50,7 +50,7 @@ def test_they_lower_for_cuda_fit_in_memory_and_give_the_cpus_values(
     if kind == "table":
         plan, room = Plan.load(reference / "out"), MB // 32
     else:
-        gw = scaling.config_for(4, samples=500, shards=1, priors={"mmin": 2, "mmax": 100})
+        gw = mock_catalogue(4, samples=500, shards=1, priors={"mmin": 2, "mmax": 100})
         gw["gw"] |= {"mass": "truncated_power_law", "spin": "none"}
         plan, room = make_plan(parse_config(gw, tmp_path, "")), 2 * MB
         model_of(plan).split()

@@ -178,9 +178,6 @@ def test_a_job_that_slurm_will_never_start_ends_the_run(tmp_path, reference):
     assert (tmp_path / "refused.txt").read_text().count("invalid partition specified") == 1
 
 
-TWO_NODES = {"tasks": 2, "cores": 1, "memory_mb": 5000}  # which one node cannot hold twice
-
-
 def assert_on_two_nodes(output):
     places = [{"node": "node1", "shards": [0]}, {"node": "node2", "shards": [1]}]
     assert shardwise.load(output).summary["tasks"] == places
@@ -189,7 +186,7 @@ def assert_on_two_nodes(output):
 @needs_slurm
 def test_rounds_run_on_two_nodes_and_outlast_a_lost_task(tmp_path, reference):
     harness.copy_samples(reference, tmp_path)
-    harness.write_regression(tmp_path, cluster=TWO_NODES)
+    harness.write_regression(tmp_path, cluster=harness.TWO_NODES)
     script = """
         start --profile slurm --retries 0
         freeze node2; ss -Hltnp > listening.txt; kill -KILL $(refiners node2)
@@ -209,7 +206,7 @@ def test_rounds_run_on_two_nodes_and_outlast_a_lost_task(tmp_path, reference):
 @needs_slurm
 def test_chains_run_on_two_nodes(tmp_path, reference):
     harness.copy_samples(reference, tmp_path)
-    harness.write_regression(tmp_path, cluster=TWO_NODES, refinement={"method": "hmc"})
+    harness.write_regression(tmp_path, cluster=harness.TWO_NODES, refinement={"method": "hmc"})
     status, output = harness.on_slurm(tmp_path, "start --profile slurm; finish; exit $status")
     assert status == 0, output
     assert_on_two_nodes(tmp_path / "out")
@@ -221,7 +218,7 @@ def test_chains_run_on_two_nodes(tmp_path, reference):
 @needs_slurm
 def test_an_allocation_that_cannot_hold_the_tasks_is_an_error(tmp_path, reference):
     harness.copy_samples(reference, tmp_path)
-    harness.write_regression(tmp_path, cluster=TWO_NODES)
+    harness.write_regression(tmp_path, cluster=harness.TWO_NODES)
     job = f"'{sys.executable}' -m shardwise.workflow.job out refine --on slurm"
     script = f"""
         shardwise run config.yaml --until shard
