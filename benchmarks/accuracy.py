@@ -96,9 +96,9 @@ def describe(errors):
 
 
 def against(result, reference):
-    before, after = (
-        moment_errors(columns(result, g), reference) for g in ("consensus", "posterior")
-    )
+    merged = columns(result, "consensus")  # which lacks the effects that stay on their shards
+    before = moment_errors(merged, {name: one for name, one in reference.items() if name in merged})
+    after = moment_errors(columns(result, "posterior"), reference)
     return Row(describe(before), describe(after), after[0] < 0.1 and after[1] < 0.1, [result])
 
 
