@@ -1,5 +1,7 @@
 """Trace once, compile once: what fits share, and what they must not."""
 
+import subprocess
+import sys
 from contextlib import contextmanager
 
 import jax
@@ -144,3 +146,26 @@ def test_functions_that_differ_only_in_a_callback_or_in_a_rule_for_gradients_are
     x = np.float32(0.5)
     assert [calling(one)(x) for one in (np.sin, np.cos)] == pytest.approx([0.4794255, 0.8775826])
     assert [jax.grad(with_slope(slope))(1.0) for slope in (2.0, 3.0)] == [2, 3]
+
+
+MANY_SHAPES = """
+import mmap, numpy as np, numpyro, numpyro.distributions as dist, shardwise
+
+def model(y):
+    numpyro.sample("y", dist.Normal(numpyro.sample("mean", dist.Normal()), 1), obs=y)
+
+def check(rows):
+    shardwise.check(model, {"y": np.linspace(-1, 1, rows)}, progress=False)
+
+check(50)
+free = int(open("/proc/sys/vm/max_map_count").read()) - len(open("/proc/self/maps").readlines())
+taken = [mmap.mmap(-1, 1) for _ in range(free - 60)]
+for rows in range(100, 900, 100):
+    check(rows)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits a process's memory maps")
+def test_a_long_session_does_not_run_out_of_memory_maps():
+    done = subprocess.run([sys.executable, "-c", MANY_SHAPES], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-500:]

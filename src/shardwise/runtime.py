@@ -177,6 +177,17 @@ def cached_compilation() -> Iterator[None]:
         apply(theirs)
 
 
+def make_room_to_compile() -> None:
+    """Between analyses. Each compiled program holds memory maps, of which Linux allows a process
+    only so many: a few hundred fits of different shapes would use them up."""
+    import jax
+
+    with suppress(FileNotFoundError):  # on another system
+        allowed = int(Path("/proc/sys/vm/max_map_count").read_text())
+        if Path("/proc/self/maps").read_bytes().count(b"\n") > allowed / 2:
+            jax.clear_caches()
+
+
 def claim_once(cores: int) -> None:
     """For a long-lived worker, which takes whatever device JAX finds there."""
     if not _claimed:

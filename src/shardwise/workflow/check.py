@@ -37,6 +37,7 @@ def make_plan(
     """`stores` are the folders of converted input. By default the output folder has one."""
     kind = kind_of(config)
     loading.forget()
+    runtime.make_room_to_compile()
     with runtime.double_precision(), exit_refused():
         stores = stores or [store_folder(Path(config.output))]
         found = model_class(kind).describe(config, functions or {}, stores)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from shardwise import runtime
 from shardwise.models import loading
 from shardwise.workflow.plan import Plan
 
@@ -16,6 +17,7 @@ def reused[T](plan: Plan, name: Hashable, build: Callable[[], T]) -> T:
     if owner != _owner:
         _kept.clear()
         loading.forget()
+        runtime.make_room_to_compile()
         _owner = owner
     if name not in _kept:
         _kept[name] = build()
