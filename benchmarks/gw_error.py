@@ -102,9 +102,10 @@ def measure(case, seed, sets, scratch):
         draws = Draws(points, log_weights, at.log_target, at.values, chosen)
         answers = list(pool.map(Request("inspect", model.question(draws))))
         seen = inspection.gather(plan, model.likelihood.population, draws, answers)
-        outcome = error.assess(facts, draws, seen, {n: c[chosen] for n, c in columns.items()}, [])
+        kept = {name: one[chosen] for name, one in columns.items()}
+        outcome = error.assess(facts, model.likelihood, draws, seen, kept)
         means = np.array([shares @ one for one in columns.values()])
-        widths = np.array([one[chosen].std() for one in columns.values()])
+        widths = np.array([one.std() for one in kept.values()])
         errors = outcome.summary["monte_carlo"]["from_events" if case == REAL else "error"]
         stated = np.array(list(errors.values()))
         found.append(
