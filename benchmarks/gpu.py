@@ -82,7 +82,8 @@ def main():
                 words = ["-m", "benchmarks.gpu", "--cases", case, "--into", file]
                 words += ["--points", str(arguments.points), "--events", str(arguments.events)]
                 variables = os.environ | {"JAX_PLATFORMS": platform}
-                subprocess.run([sys.executable, *words], cwd=ROOT, env=variables, check=True)
+                if subprocess.run([sys.executable, *words], cwd=ROOT, env=variables).returncode:
+                    return f"It failed on '{platform}'. Is there such a device, and its extra?"
                 found.append(dict(np.load(file)))
         value, gradient = differences(*found)
         agrees &= bool(value < 0.01 and gradient < 0.01)
