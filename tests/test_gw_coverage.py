@@ -67,7 +67,7 @@ def event_at(mass, **columns):
     return scaled.assign(redshift=0.15 * event.redshift / event.redshift.mean(), **columns)
 
 
-def assessed(plan_of, sets):
+def assessed(plan_of, sets, events=EVENTS):
     """The outcome at draws of a made-up posterior, and the share that is really missing."""
     alpha, lamb = np.random.default_rng(1).normal([2.5, 0], [0.2, 1], (256, 2)).T
 
@@ -79,7 +79,7 @@ def assessed(plan_of, sets):
     selection = sum(map(detected, kept.values()))
     missing = sum(detected(table) for table, _ in sets.values()) / selection - 1
     plan = plan_of([event_at(12)], **kept)
-    facts = plan.description.facts | {"events": plan.description.facts["events"] * EVENTS}
+    facts = plan.description.facts | {"events": plan.description.facts["events"] * events}
     points, zeros = ndtri(np.column_stack([(alpha + 4) / 16, (lamb + 10) / 20])), np.zeros(256)
     final = Draws(points, zeros, zeros, {"selection": selection, "variance": zeros}, np.arange(256))
     with runtime.double_precision():
@@ -112,6 +112,15 @@ def test_a_region_where_next_to_nothing_is_detected_is_harmless(error, plan_of):
     outcome, missing = assessed(plan_of, {"o3": (found(3, error, 0.25), "redshift < 0.7")})
     assert EVENTS * missing.std() < effect.MOST_SHIFT / 2
     assert outcome.reasons == []
+
+
+@pytest.mark.parametrize(("cut", "is_real"), [("mass_1 > 0", False), ("mass_1 < 60", True)])
+def test_a_gap_among_thinned_injections_counts_only_if_more_have_it(
+    cut, is_real, plan_of, monkeypatch
+):
+    monkeypatch.setattr(effect, "_FOUND_AT_FIRST", 2000)
+    outcome, missing = assessed(plan_of, {"o3": (found(2), cut)}, events=300)
+    assert bool(outcome.reasons) == is_real == bool(missing.any())
 
 
 def test_one_file_cannot_cover_for_another(plan_of):

@@ -30,6 +30,7 @@ MOST_SHIFT = 0.3
 """In posterior standard deviations."""
 _MOST_APART = 0.1  # in a log Bayes factor
 _SAMPLES, _SAMPLES_AT_ONCE = 32768, 8192
+_FOUND_AT_FIRST, _FOUND_TO_CONFIRM = 2**15, 2**18
 _DRAWS, _DRAWS_AT_ONCE = 256, POINTS_AT_ONCE
 _CELLS = 100
 
@@ -51,7 +52,19 @@ class Missing:
 
 
 def assess(facts: Facts, likelihood: CatalogueLikelihood, final: Draws, columns: Arrays) -> Outcome:
-    """`columns` are the posterior's draws of each scalar."""
+    """`columns` are the posterior's draws of each scalar.
+
+    Thinned injections have wider gaps than all, so a gap that matters is sought again among more.
+    """
+    outcome = _among(_FOUND_AT_FIRST, facts, likelihood, final, columns)
+    if outcome.reasons != facts["uncovered"] and facts["found"] > 2 * _FOUND_AT_FIRST:
+        return _among(_FOUND_TO_CONFIRM, facts, likelihood, final, columns)
+    return outcome
+
+
+def _among(
+    most: int, facts: Facts, likelihood: CatalogueLikelihood, final: Draws, columns: Arrays
+) -> Outcome:
     # In an order of which any beginning is spread over the whole posterior.
     draws = np.linspace(0, len(final.chosen) - 1, _DRAWS).round().astype(int)
     draws = draws.reshape(_DRAWS_AT_ONCE, -1).T.ravel()
@@ -66,7 +79,8 @@ def assess(facts: Facts, likelihood: CatalogueLikelihood, final: Draws, columns:
 
     each = []
     for file, paths in facts["injection_files"].items():
-        if (one := _missing(file, paths, likelihood.population, weigh)) is None:
+        found = store.load_some(paths, most)
+        if (one := _missing(file, found, likelihood.population, weigh)) is None:
             return Outcome(reasons=[f"{file}: no found injection lies inside the population."])
         each.append(one)
     share = sum(one.shares.sum(axis=0) for one in each)
@@ -116,10 +130,9 @@ def cancels(summaries: list[Json]) -> bool:
     return all(abs(own[0][key] - own[1][key]) < _MOST_APART for key in keys)
 
 
-def _missing(file: str, paths: list[str], population: Population, weigh: Weigh) -> Missing | None:
+def _missing(file: str, found: Arrays, population: Population, weigh: Weigh) -> Missing | None:
     """None if the file and the population have nothing in common."""
     conversion, first = population.conversion, slice(_DRAWS_AT_ONCE)
-    found = store.load_some(paths, _SAMPLES)
     found_weights = weigh(conversion.convert(found, of_injections=True), first).mean(axis=1)
     if not found_weights.any():
         return None
