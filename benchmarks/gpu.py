@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import ROOT, print_header, print_row
+from benchmarks.common import ROOT, mock_catalogue, print_header, print_row
 
 CASES = "population", "table"
 POINTS = 256
@@ -24,7 +24,6 @@ POINTS = 256
 
 def config_for(case, folder, events):
     from benchmarks import large
-    from benchmarks.common import mock_catalogue
 
     if case == "population":
         return mock_catalogue(events, samples=1000)

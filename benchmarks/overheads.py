@@ -64,19 +64,16 @@ def checking(scratch):
     table.to_parquet(scratch / "rows.parquet")
     (scratch / "model.py").write_text(CHECKED_MODELS)
 
-    def check():
-        words = ["/usr/bin/time", "-f", "%U %S %M", "shardwise", "check", "config.yaml"]
-        done = subprocess.run(
-            words, cwd=scratch, env=harness.ENVIRONMENT, capture_output=True, check=True
-        )
-        user, system, kilobytes = map(float, done.stderr.split()[-3:])
-        return f"{user + system:.1f}", f"{kilobytes / 1024:.0f}"
-
+    words = ["/usr/bin/time", "-f", "%U %S %M", "shardwise", "check", "config.yaml"]
     print_header("3 million rows", "model", "CPU s", "peak MB")
     for file, model in itertools.product(["rows.csv", "rows.parquet"], ["jax", "numpy"]):
         config = {"output": "out", "model": f"model.py:with_{model}", "data": file}
         (scratch / "config.yaml").write_text(yaml.safe_dump(config))
-        print_row(file, model, *check())
+        done = subprocess.run(
+            words, cwd=scratch, env=harness.ENVIRONMENT, capture_output=True, check=True
+        )
+        user, system, kilobytes = map(float, done.stderr.split()[-3:])
+        print_row(file, model, f"{user + system:.1f}", f"{kilobytes / 1024:.0f}")
 
 
 def planning(scratch):
