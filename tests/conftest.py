@@ -11,6 +11,7 @@ import pytest
 from hypothesis import settings
 
 from benchmarks import harness
+from shardwise import runtime
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -48,6 +49,13 @@ def reference(tmp_path_factory):
             assert status == 0, output
             (folder / "terminal.txt").write_text(output)
     return folder
+
+
+@pytest.fixture
+def programs_stay(monkeypatch):
+    """After enough other tests, a fit would drop the programs that are being counted."""
+    runtime.make_room_to_compile()
+    monkeypatch.setattr(runtime, "make_room_to_compile", lambda: None)
 
 
 @pytest.fixture

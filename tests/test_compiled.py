@@ -21,6 +21,7 @@ from shardwise.workflow.check import make_plan
 from shardwise.workflow.loglike import log_likelihood
 
 CALLS = []
+pytestmark = pytest.mark.usefixtures("programs_stay")
 
 
 @contextmanager

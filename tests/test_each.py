@@ -66,6 +66,7 @@ def test_a_dataset_may_link_its_own_rows():
         assert found == pytest.approx(own[:-1] @ own[1:] / precision, abs=0.12 / precision**0.5)
 
 
+@pytest.mark.usefixtures("programs_stay")
 def test_a_second_fit_of_other_values_and_priors_compiles_nothing():
     def spread_after(scale, y):
         def model(y):

@@ -39,6 +39,13 @@ def is_alive(process):
         return False
 
 
+def command_line(process):
+    try:
+        return " ".join(process.cmdline())
+    except psutil.NoSuchProcess:  # it ended after it was listed
+        return ""
+
+
 def sampling_job(run, out):
     harness.wait_for(lambda: list(out.glob("logs/sample-*.progress")))
     return psutil.Process(harness.running_jobs(run, out)[0])
@@ -72,9 +79,10 @@ def test_ctrl_c_gives_no_traceback_and_no_advice(when, flags, tmp_path):
     signal.signal(signal.SIGINT, before)
     main = psutil.Process(run.pid)
     if when == "starting":  # Snakemake is being imported
-        harness.wait_for(lambda: "--snakefile" in main.cmdline() and main.memory_info().rss > 4e7)
+        harness.wait_for(lambda: "--snakefile" in command_line(main))
+        harness.wait_for(lambda: main.memory_info().rss > 4e7)
     elif when == "checking":
-        harness.wait_for(lambda: any("shardwise" in "".join(p.cmdline()) for p in main.children()))
+        harness.wait_for(lambda: any("shardwise" in command_line(p) for p in main.children()))
     else:
         sampling_job(run, tmp_path / "out")
     os.killpg(run.pid, signal.SIGINT)
