@@ -153,6 +153,7 @@ def main():
             )
         errors = worst_errors(found, truth)[: 1 if case == "infusions_10k" else 2]  # no known sd
         print_row(case, found["trusted"], *cells, *errors)
+    speed.judge_projections()
 
 
 if __name__ == "__main__":

@@ -152,6 +152,7 @@ def main():
         cells = [f"{found[key]:,.0f}" for key in ("cpu", "wall", "peak_memory_mb")]
         cells += map(cell, peers)
         print_row(case, found["trusted"], found["method"], *cells, *scores)
+    speed.judge_projections()
 
 
 if __name__ == "__main__":

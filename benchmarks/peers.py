@@ -9,7 +9,6 @@ gwpopulation's own value or gradient. Each sampler's file says how it is set up 
 """
 
 import argparse
-import ctypes
 import json
 import os
 import subprocess
@@ -21,10 +20,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import yaml
 
 import shardwise
-from benchmarks import USER_ENVIRONMENT, gwtc3
+from benchmarks import gwtc3, speed
 from benchmarks.common import ROOT, data_folder, print_header, print_row
 from benchmarks.peer_kernel import TARGET, reference
 
@@ -41,7 +39,6 @@ COLUMNS = {
     "worst_median": ("worst median, sd", "{:.2f}"),
     "worst_width": ("worst 90% width", "{:.0%}"),
 }
-PR_SET_CHILD_SUBREAPER = 36
 
 
 def time_gwpopulation():
@@ -91,43 +88,19 @@ def last_line_of(*words):
     return json.loads(output.stdout.splitlines()[-1])
 
 
-def cpu_seconds_of(words, **options):
-    """Of a command and all its descendants, even those that outlive their parents."""
-    if ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
-        raise SystemExit("Orphaned processes cannot be adopted here, so they would go uncounted.")
-    before = sum(os.times()[2:4])
-    subprocess.run(words, **options)
-    try:
-        while True:
-            os.wait()
-    except ChildProcessError:
-        return sum(os.times()[2:4]) - before
-
-
 def time_shardwise(seed):
     """The whole command, with a cold compilation cache."""
-    config = yaml.safe_load(gwtc3.CONFIG.read_text())
-    config |= {"output": "out", "seed": seed, "target_ess": TARGET}
-    cold = {k: v for k, v in USER_ENVIRONMENT.items() if k != "JAX_COMPILATION_CACHE_DIR"}
-    with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
-        (scratch / "config.yaml").write_text(yaml.safe_dump(config))
-        with (scratch / "log").open("w") as log:
-            words = [*gwtc3.COMMAND, "run", "config.yaml"]
-            seconds = cpu_seconds_of(words, cwd=scratch, env=cold, stdout=log, stderr=log)
-        if not (scratch / "out/summary.json").exists():
-            raise SystemExit(f"Seed {seed} gave no result:\n{(scratch / 'log').read_text()}")
-        result = shardwise.load(scratch / "out")
-        median, width = gwtc3.draw_errors(result.posterior.to_dataframe())
-        return {
-            "seconds": seconds,
-            "trusted": result.summary["trusted"],
-            "values": result.summary["likelihood_evaluations"],
-            "least_ess": result.summary["least_ess"],
-            "pareto_k": result.summary.get("pareto_k"),
-            "worst_median": float(median),
-            "worst_width": float(width),
-        }
+    config = speed.CASES["gwtc3"](None) | {"target_ess": TARGET}
+    with tempfile.TemporaryDirectory() as scratch:
+        found = speed.of_config(config, Path(scratch), seed)
+        draws = shardwise.load(Path(scratch, "out")).posterior.to_dataframe()
+    median, width = gwtc3.draw_errors(draws)
+    return {key: found.get(key) for key in ("trusted", "least_ess", "pareto_k")} | {
+        "seconds": found["cpu"],
+        "values": found["likelihood_evaluations"],
+        "worst_median": float(median),
+        "worst_width": float(width),
+    }
 
 
 def own_rows(runs):

@@ -75,6 +75,7 @@ def main():
             ]
         cells = [f"{found[key]:,.0f}" for key in ("cpu", "peak_memory_mb", "least_ess")]
         print_row(case, size, found["trusted"], found["method"], *cells, *more)
+    speed.judge_projections()
 
 
 if __name__ == "__main__":

@@ -4,7 +4,8 @@ python -m benchmarks.speed [CASE ...] [--seeds N ...] [--cores N]
 
 The run is pinned to `--cores` cores, and every process counts. `second_fit` counts only a second
 `shardwise.fit` of the starter's model, on other rows of the same shape, in the same process.
-Each run's steps go to stderr, with what `check` projected.
+Each run's steps go to stderr, with what `check` projected. The exit status is 1 if a projected time
+was off by over a factor of two, or a run used more memory than it asks for.
 """
 
 import argparse
@@ -28,6 +29,7 @@ from shardwise.workflow import resources
 from shardwise.workflow.plan import Plan
 from shardwise.workflow.starter import write_starter
 
+MISPROJECTED = []
 SECOND_FIT = """
 import json, sys, time
 import jax, pandas, shardwise
@@ -103,9 +105,16 @@ def explain(case, seed, found):
     stages = {name: round(one, 1) for name, one in found["cpu_seconds_by_stage"].items()}
     more = [found["reasons"], found.get("approximation", "")]
     if "projected" in found:
-        more.append(f"projected over true: {found['projected'] / found['cpu']:.2f};")
-        more.append(f"{found['peak_memory_mb']:.0f} of {found['asked_mb']} MB")
+        ratio, peak = found["projected"] / found["cpu"], found["peak_memory_mb"]
+        more.append(f"projected over true: {ratio:.2f}; {peak:.0f} of {found['asked_mb']} MB")
+        if not (0.5 <= ratio <= 2 and peak <= found["asked_mb"]):
+            MISPROJECTED.append(case)
     print(case, seed, f"{found['cpu']:.1f}", stages, *more, file=sys.stderr, flush=True)
+
+
+def judge_projections():
+    if MISPROJECTED:
+        raise SystemExit(f"The projection missed its bounds for {', '.join(MISPROJECTED)}.")
 
 
 def show(case, runs):
@@ -128,6 +137,7 @@ def main():
     )
     for case in arguments.cases:
         show(case, [run(case, seed, arguments.cores) for seed in arguments.seeds])
+    judge_projections()
 
 
 if __name__ == "__main__":
