@@ -55,6 +55,14 @@ def test_retrying_does_not_wear_down_the_verdict_on_a_heavy_tail(family):
     assert trusted_share(family, 0.3, range(20), target=300, draws=1500) > 0.9
 
 
+def test_too_few_draws_are_blamed_on_a_parameter_only_if_it_has_the_fewest():
+    """A wide proposal favours the tails, so a mean is more precise than the weights suggest."""
+    for scale, named in ((2.0, "the weighted draws"), (0.85, "x[0]")):
+        found = verdict.of_weights(rounds_of((normal(scale), 4000, 0)), verdict.Criteria(9000, []))
+        assert (found.ess < found.least_ess) == (scale > 1)
+        assert f"of {named} is {min(found.ess, found.least_ess):,.0f}," in found.objections[0]
+
+
 def test_a_heavy_weight_stays_in_the_pool_until_the_proposal_has_changed():
     history, _ = refined(Formula(standard_normal), normal(1), 0, fixed=normal(0.5), draws=2000)
     efficiencies = [one.ess / one.size for one in history]

@@ -84,7 +84,8 @@ def of_weights(history: History, criteria: Criteria) -> Verdict:
         return replace(found, objections=objections)
     points = np.concatenate([one.query.points for one in rounds])
     site = criteria.site(weights.noisiest(log_weights, points))
-    objections = _too_few(min(sizes), site, criteria.target_ess, _MORE) + objections
+    fewest = site if found.least_ess <= found.ess else "the weighted draws"
+    objections = _too_few(min(sizes), fewest, criteria.target_ess, _MORE) + objections
     if not is_light:
         behind_errors = weights.effective_size(2 * log_weights)
         objections.append(
