@@ -44,8 +44,10 @@ def comparisons(summary: Json) -> list[str]:
         if value is not None and pair["note"]:
             lines.append(f"  ! {pair['note']}")
         if (gain := pair.get("elpd_difference")) is not None:
-            found = f"{gain:+.1f} +/- {pair['elpd_error']:.1f} {pair['loo_note']}"
-            lines.append(f"  Difference in leave-one-out elpd: {found}".rstrip())
+            found = f"{gain:+.1f} +/- {pair['elpd_error']:.1f}"
+            lines.append(f"  Difference in leave-one-out elpd: {found}")
+            if pair["loo_note"]:
+                lines.append(f"  ! {pair['loo_note']}")
     for name, variant in summary.get("variants", {}).items():
         if shifts := {n: one["shift"] for n, one in variant["parameters"].items()}:
             most = max(shifts, key=lambda parameter: abs(shifts[parameter]))
