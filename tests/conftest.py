@@ -51,6 +51,12 @@ def reference(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module", autouse=True)
+def room_to_compile():
+    """Many tests compile outside any analysis, which is where the product makes room."""
+    runtime.make_room_to_compile()
+
+
 @pytest.fixture
 def programs_stay(monkeypatch):
     """After enough other tests, a fit would drop the programs that are being counted."""
