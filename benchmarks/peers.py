@@ -20,6 +20,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import yaml
 
 import shardwise
 from benchmarks import gwtc3, speed
@@ -90,7 +91,7 @@ def last_line_of(*words):
 
 def time_shardwise(seed):
     """The whole command, with a cold compilation cache."""
-    config = speed.CASES["gwtc3"](None) | {"target_ess": TARGET}
+    config = yaml.safe_load(gwtc3.CONFIG.read_text()) | {"target_ess": TARGET}
     with tempfile.TemporaryDirectory() as scratch:
         found = speed.of_config(config, Path(scratch), seed)
         draws = shardwise.load(Path(scratch, "out")).posterior.to_dataframe()

@@ -79,8 +79,7 @@ def test_ctrl_c_gives_no_traceback_and_no_advice(when, flags, tmp_path):
     signal.signal(signal.SIGINT, before)
     main = psutil.Process(run.pid)
     if when == "starting":  # Snakemake is being imported
-        harness.wait_for(lambda: "--snakefile" in command_line(main))
-        harness.wait_for(lambda: main.memory_info().rss > 4e7)
+        harness.wait_for(lambda: "--snakefile" in main.cmdline() and main.memory_info().rss > 4e7)
     elif when == "checking":
         harness.wait_for(lambda: any("shardwise" in command_line(p) for p in main.children()))
     else:
